@@ -1,0 +1,1 @@
+"""Frames, scores, statistics and the gate."""

@@ -1,0 +1,35 @@
+"""Gathers the commands, and turns errors into messages and exit codes."""
+
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+
+import typer
+
+from benchlib.study.errors import BenchlibError
+
+# Each is a module of this package with a function `command`.
+COMMANDS = (
+    "demo", "init", "doctor", "run", "ask", "ab", "probe", "inspect", "import",
+    "grade", "report", "gate", "bisect", "lab", "cache",
+)  # fmt: skip
+
+app = typer.Typer(
+    help="Does this code-intelligence MCP server make a coding agent better, cheaper and faster?",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for name in COMMANDS:
+    module = f"benchlib.cli.{name}_command"
+    if find_spec(module):
+        app.command(name)(import_module(module).command)
+
+
+def main() -> None:
+    try:
+        app(prog_name="benchlib")
+    except (BenchlibError, OSError) as error:
+        print(f"benchlib: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,1 @@
+"""Carrying a study out: order, budget, notebooks and workers."""

@@ -1,0 +1,1 @@
+"""Facts from source, and the graders that use them."""

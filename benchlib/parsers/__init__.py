@@ -1,0 +1,1 @@
+"""Pure readers of transcripts, responses, scorecards, panes and tables."""

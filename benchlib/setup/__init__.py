@@ -1,0 +1,1 @@
+"""Source trees, server builds, indexes and child processes."""

@@ -1,0 +1,1 @@
+"""What a study says, and the run folder that it fills."""

@@ -1,0 +1,45 @@
+"""A bar: one pass condition of the gate."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from benchlib.study.settings import AnyCase, Settings
+
+
+class Bar(Settings):
+    """One pass condition."""
+
+    name: str
+    """How the verdict names it."""
+    metric: str
+    """Any numeric column of `trials`."""
+    rule: Annotated[Literal["every", "median", "worst", "interval"], AnyCase] = "interval"
+    """How trials decide it."""
+    at_most: float | None = None
+    """For `every`: no trial is above this."""
+    at_least: float | None = None
+    """For `every`: no trial is below this."""
+    above: float | None = None
+    """For `every`: each trial is above this."""
+    margin: Annotated[float, Field(ge=0)] | None = None
+    """How much worse is tolerated: a fraction for ratios (default 0.1), an amount for differences (0)."""
+    worse: Annotated[Literal["higher", "lower"], AnyCase] | None = None
+    """Which way is worse. Built-in metrics know."""
+    hard: bool = False
+    """Named first when it fails, and keeps the gate from passing when it was not measured."""
+    arm: str | None = None
+    """The arm that is judged; by default the last one that is not the baseline."""
+    targets: list[str] | Literal["control"] | None = None
+    """The targets that count, or `"control"`; by default all."""
+
+    @model_validator(mode="after")
+    def _limits_fit_the_rule(self) -> Self:
+        has_limit = any(limit is not None for limit in (self.at_most, self.at_least, self.above))
+        if self.rule == "every" and not has_limit:
+            raise ValueError('rule = "every" needs at_most, at_least or above')
+        if self.rule != "every" and has_limit:
+            raise ValueError(f'at_most, at_least and above need rule = "every", not "{self.rule}"')
+        if self.rule == "every" and self.margin is not None:
+            raise ValueError('rule = "every" compares with a fixed limit, so it takes no margin')
+        return self

@@ -1,0 +1,20 @@
+"""The errors that reach a user as one message, with no traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class BenchlibError(Exception):
+    """Says what is wrong, where, and what to do. A command prints it and exits with 2."""
+
+
+class RunStopped(BenchlibError):
+    """No further trial can succeed until the user acts: a bad key, an empty balance, a full disk."""
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """The end of a message about an unknown name: the likeliest choice, or else all of them."""
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    if close := get_close_matches(word.lower(), by_lower_case, n=1):
+        return f'did you mean "{by_lower_case[close[0]]}"?'
+    return f"choose from {', '.join(by_lower_case.values())}" if by_lower_case else "there is none to choose"

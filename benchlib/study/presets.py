@@ -1,0 +1,162 @@
+"""A preset: how one MCP server is installed or built, indexed, served and stopped."""
+
+import re
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from benchlib.study.probing import Probe, Reader
+from benchlib.study.questions import MinedKind, ToolCall
+from benchlib.study.settings import Command, Commands, Settings, Strings
+
+VARIABLE = re.compile(r"\$\{(\w+)\}")
+_SECRET_NAME = re.compile(
+    r"authorization|cookie|(^|[-_])(token|secret|password|(api|access|private)[-_]?key)$", re.IGNORECASE
+)
+
+
+def _no_literal_secret(values: dict[str, str]) -> dict[str, str]:
+    for name, value in values.items():
+        if value and _SECRET_NAME.search(name) and not VARIABLE.search(value):
+            raise ValueError(f"{name} would be stored in the run; take the secret from a variable: ${{NAME}}")
+    return values
+
+
+def _no_password(url: str) -> str:
+    found = re.match(r"https?://([^/@]+)@", url)
+    if found and not VARIABLE.search(found[1]) and (":" in found[1] or len(found[1]) >= 32):
+        raise ValueError("the URL's password would be stored in the run; take it from a variable: ${NAME}")
+    return url
+
+
+Variables = Annotated[dict[str, str], AfterValidator(_no_literal_secret)]
+Location = Annotated[str, AfterValidator(_no_password)]
+Seconds = Annotated[float, Field(gt=0)]
+
+
+class Recipe(Settings):
+    """Commands that leave a server in the folder `{build}`, where they run."""
+
+    commands: Commands = []
+    """Run in order."""
+    program: Command
+    """What `{program}` stands for afterwards."""
+    timeout_s: Seconds = 1800
+    """For each command."""
+
+
+class Install(Recipe):
+    """How a published `{version}` is installed."""
+
+    version: str | None = None
+    """The version for an arm that names none."""
+    versions: Command | None = None
+    """Prints the published versions, for `bisect`."""
+
+
+class Index(Settings):
+    """How a tree is indexed. With no commands and no calls, the server needs no index."""
+
+    commands: Commands = []
+    """Run in the tree, and timed."""
+    calls: list[ToolCall] = []
+    """Tool calls that index, for a server with no command for it; timed."""
+    prepare: Commands = []
+    """Run first, and not timed."""
+    stats: Command | ToolCall | None = None
+    """Reports on the index. By default the last command's or call's output is read."""
+    nodes: str | None = None
+    """A regular expression whose group is the node count in that report."""
+    edges: str | None = None
+    """Likewise for the edge count."""
+    failed: str | None = None
+    """A regular expression that the report matches when indexing failed without saying so."""
+    parse_errors: str | None = None
+    """A regular expression whose group is each file that the report says could not be parsed."""
+    writes_tree: bool = True
+    """Whether the server writes inside the tree. If not, arms share one copy of it."""
+    files: Strings = []
+    """The index's files and folders inside the tree, which agents may not open."""
+    timeout_s: Seconds = 1800
+    """For each command or call."""
+
+
+class Serve(Settings):
+    """How the server is reached: a command that speaks MCP on standard input and output, or a URL."""
+
+    command: Command = ["{program}"]
+    """Run in the tree."""
+    url: Location | None = None
+    """A streamable HTTP endpoint, in place of a command."""
+    headers: Variables = {}
+    """Sent with each request to `url`."""
+    legacy: bool = False
+    """Skip protocol discovery, for a server that cannot take it."""
+    warm: list[ToolCall] = []
+    """Calls made after connecting and before the clock starts."""
+    stop: Commands = []
+    """Run after each trial, for a server that leaves a daemon."""
+    start_timeout_s: Seconds = 60
+    """How long connecting may take."""
+    call_timeout_s: Seconds = 120
+    """How long one call may take."""
+
+
+class Diagnostic(Settings):
+    """A build's own account of how it shared a response's budget among files."""
+
+    env: dict[str, str]
+    """Variables that make the server append it, as JSON lines, to `{file}`."""
+
+
+class Hints(Settings):
+    """What an agent that has only this server's tools is told about them."""
+
+    strategy: str = ""
+    """How to cover many questions in few calls."""
+    retry: str = ""
+    """What to do differently after weak answers."""
+
+
+class Preset(Settings):
+    """One MCP server."""
+
+    name: Annotated[str, Field(pattern=r"^[A-Za-z0-9]+([_-][A-Za-z0-9]+)*$")]
+    """Agents see its tools as `mcp__<name>__<tool>`. By default the file's name."""
+    description: str = ""
+    """One line for `doctor` and reports."""
+    program: Command | None = None
+    """A command that the user has, for an arm that names no version or checkout."""
+    env: Variables = {}
+    """Variables for every command of this server."""
+    install: Install | None = None
+    """For an arm with a `version`."""
+    build: Recipe | None = None
+    """For an arm with a `checkout`, which is copied to `{build}`."""
+    index: Index = Index()
+    """How a tree is indexed."""
+    serve: Serve = Serve()
+    """How the server is started and reached."""
+    query: ToolCall | None = None
+    """The call that replay makes for a `{query}`."""
+    envelope: Reader = Reader()
+    """How source is recognised in responses."""
+    probe: dict[MinedKind, Probe] = {}
+    """How each kind of mined question is asked. A kind that is absent is not offered."""
+    diagnostic: Diagnostic | None = None
+    """The allocation diagnostic, if builds have one."""
+    hints: Hints = Hints()
+    """Advice for the language benchmark's prompts."""
+
+    @model_validator(mode="after")
+    def _patterns_compile(self) -> Self:
+        for name in ("nodes", "edges", "failed", "parse_errors"):
+            if (pattern := getattr(self.index, name)) is None:
+                continue
+            try:
+                groups = re.compile(pattern).groups
+            except re.error as error:
+                raise ValueError(f"index.{name} is no regular expression: {error}") from error
+            if name != "failed" and groups != 1:
+                raise ValueError(f"index.{name} needs exactly one (group)")
+        return self

@@ -1,0 +1,134 @@
+"""What a run stores beside its transcripts. These shapes are format 1: add optional fields, change none."""
+
+from datetime import datetime
+from typing import Any, ClassVar, Literal, NamedTuple
+
+from pydantic import BaseModel, ConfigDict
+
+from benchlib.study.questions import Question
+
+Status = Literal["ok", "capped", "invalid", "error", "incomplete"]
+COUNTED_STATUSES = ("ok", "capped")
+
+
+class Record(BaseModel):
+    """One JSON file of a run, at `<folder>/<key>.json`."""
+
+    model_config = ConfigDict(defer_build=True)
+    folder: ClassVar[str]
+
+    def key(self) -> tuple[str, ...]:
+        raise NotImplementedError
+
+
+class BuildRecord(Record):
+    """The server build that an arm ran."""
+
+    folder = "builds"
+    arm: str
+    server: str
+    origin: Literal["version", "ref", "working tree", "command", "url"]
+    version: str | None = None
+    commit: str | None = None
+    hash: str
+
+    def key(self) -> tuple[str, ...]:
+        return (self.arm,)
+
+
+class TreeRecord(Record):
+    """A target as it was pinned. With an `error`, it could not be had."""
+
+    folder = "targets"
+    target: str
+    source: str
+    version: str | None = None
+    commit: str | None = None
+    digest: str | None = None
+    files: int | None = None
+    mined: list[Question] = []
+    error: str | None = None
+
+    def key(self) -> tuple[str, ...]:
+        return (self.target,)
+
+
+class FileList(Record):
+    """The length in lines of each file of a tree (None if binary), so that analysis needs no source."""
+
+    folder = "files"
+    digest: str
+    lines: dict[str, int | None]
+
+    def key(self) -> tuple[str, ...]:
+        return (self.digest,)
+
+
+class IndexRecord(Record):
+    """One cold index, and what the server offered once it had it. With an `error`, it failed."""
+
+    folder = "indexes"
+    target: str
+    arm: str
+    index_ms: float | None = None
+    peak_memory_bytes: int | None = None
+    nodes: int | None = None
+    edges: int | None = None
+    output: str = ""
+    tools: list[dict[str, Any]] = []
+    instructions: str | None = None
+    server_version: str | None = None
+    error: str | None = None
+
+    def key(self) -> tuple[str, ...]:
+        return (self.target, self.arm)
+
+
+class Slot(NamedTuple):
+    """One planned trial, which may take several attempts."""
+
+    target: str
+    task: str
+    arm: str
+    repeat: int
+
+
+class Outcome(BaseModel):
+    """What a runner knows about a trial that its transcript cannot say."""
+
+    model_config = ConfigDict(defer_build=True)
+    status: Status = "incomplete"
+    reason: str | None = None
+    # From the question to the answer, less `waited_s`: time lost to rate limits and retries.
+    duration_s: float | None = None
+    waited_s: float = 0
+    client: str | None = None
+    # A subscription paid, so the dollars are only what the API would have charged.
+    notional_cost: bool = False
+
+
+class TrialRecord(Outcome):
+    """One attempt by one arm at one task."""
+
+    target: str
+    task: str
+    arm: str
+    repeat: int
+    attempt: int = 1
+    # The attempt whose weak answers this one retries.
+    retry_of: int | None = None
+    runner: str
+    model: str | None = None
+    prompt: str | None = None
+    started_at: datetime | None = None
+    # Where the tree lay, so that absolute paths in the transcript can be made relative.
+    tree_path: str | None = None
+
+    @property
+    def slot(self) -> Slot:
+        return Slot(self.target, self.task, self.arm, self.repeat)
+
+    @property
+    def trial(self) -> str:
+        """The trial's id, which is also its folder under `trials/`."""
+        return f"{self.target}/{self.task}/{self.arm}/{self.repeat}.{self.attempt}"

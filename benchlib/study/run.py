@@ -1,0 +1,172 @@
+"""The run folder: the one place that knows its layout. See docs/run-folder.md."""
+
+import json
+import uuid
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from benchlib.study.errors import BenchlibError
+from benchlib.study.files import read_text, write_atomically
+from benchlib.study.presets import Preset
+from benchlib.study.questions import Question, Task, tasks_of
+from benchlib.study.records import FileList, Record, Slot, TreeRecord, TrialRecord
+from benchlib.study.schema import Study
+
+FORMAT = 1
+MANIFEST = "run.json"
+# In a trial's folder: a Claude Code stream, or records shaped like a Claude Code session's.
+TRANSCRIPT = "transcript.jsonl"
+_STARTED, _FINISHED = "started.json", "trial.json"
+
+M = TypeVar("M", bound=BaseModel)
+R = TypeVar("R", bound=Record)
+
+
+class Manifest(BaseModel):
+    """`run.json`: all that was decided before the first trial."""
+
+    model_config = ConfigDict(defer_build=True)
+    format: int = FORMAT
+    id: str = Field(default_factory=lambda: uuid.uuid4().hex[:12])
+    benchlib: str = Field(default_factory=lambda: version("benchlib"))
+    created_at: datetime = Field(default_factory=lambda: datetime.now(UTC))
+    study: Study
+    # By arm, for arms with a server, with the arm's own url, headers and env merged in.
+    presets: dict[str, Preset] = {}
+    # The rounds planned so far; `repeats = "auto"` raises it.
+    rounds: int = 1
+    # The command that repeats the run, and the folder whose edited notebooks and data it used.
+    command: str | None = None
+    study_folder: str | None = None
+    # Made from someone else's transcripts, so that nothing was enforced and nothing can be resumed.
+    imported: bool = False
+
+
+class Run:
+    def __init__(self, folder: Path, manifest: Manifest) -> None:
+        self.folder = folder.resolve()
+        self.manifest = manifest
+
+    @classmethod
+    def create(cls, folder: Path, manifest: Manifest) -> Self:
+        run = cls(folder, manifest)
+        run.save_manifest()
+        return run
+
+    @classmethod
+    def open(cls, folder: Path | str) -> Self:
+        path = Path(folder).expanduser() / MANIFEST
+        if not path.is_file():
+            problem = f"it has no {MANIFEST}" if path.parent.exists() else "there is no such folder"
+            raise BenchlibError(f"{folder} is not a run: {problem}")
+        try:
+            written = json.loads(read_text(path))["format"]
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
+            raise BenchlibError(f"{path} is damaged, or is not benchlib's: {error}") from error
+        if written != FORMAT:
+            raise BenchlibError(
+                f"{folder} has run format {written}, and this benchlib reads format {FORMAT}; upgrade benchlib"
+            )
+        return cls(path.parent, _read(path, Manifest))
+
+    @property
+    def study(self) -> Study:
+        return self.manifest.study
+
+    @property
+    def reports(self) -> Path:
+        return self.folder / "reports"
+
+    @property
+    def scratch(self) -> Path:
+        """Locks and process identities: nothing that a result depends on."""
+        return self.folder / ".state"
+
+    def save_manifest(self) -> None:
+        write_atomically(self.folder / MANIFEST, self.manifest.model_dump_json(indent=1))
+
+    def save(self, record: Record) -> None:
+        write_atomically(self._path(type(record), record.key()), record.model_dump_json(indent=1))
+
+    def find(self, kind: type[R], *key: str) -> R | None:
+        path = self._path(kind, key)
+        return _read(path, kind) if path.is_file() else None
+
+    def all(self, kind: type[R]) -> list[R]:
+        return [_read(path, kind) for path in sorted((self.folder / kind.folder).rglob("*.json"))]
+
+    def questions(self, target: str) -> list[Question]:
+        """Mined questions are empty until the target has been fetched."""
+        questions = self.study.targets[target].questions
+        if isinstance(questions, list):
+            return questions
+        tree = self.find(TreeRecord, target)
+        return tree.mined if tree else []
+
+    def tasks(self, target: str) -> list[Task]:
+        return tasks_of(self.questions(target), self.study.ask)
+
+    def file_lines(self, target: str) -> dict[str, int | None]:
+        tree = self.find(TreeRecord, target)
+        listed = self.find(FileList, tree.digest) if tree and tree.digest else None
+        return listed.lines if listed else {}
+
+    def planned(self) -> list[Slot]:
+        return [
+            Slot(target, task.id, arm, repeat)
+            for target in self.study.targets
+            for task in self.tasks(target)
+            for arm in self.study.arms
+            for repeat in range(1, self.manifest.rounds + 1)
+        ]
+
+    def trial_folder(self, trial: str) -> Path:
+        return self.folder / "trials" / trial
+
+    def begin_trial(self, record: TrialRecord) -> Path:
+        folder = self.trial_folder(record.trial)
+        write_atomically(folder / _STARTED, record.model_dump_json(indent=1))
+        return folder
+
+    def finish_trial(self, record: TrialRecord) -> None:
+        """The last write to a trial's folder: from here on it never changes."""
+        write_atomically(self.trial_folder(record.trial) / _FINISHED, record.model_dump_json(indent=1))
+
+    def is_finished(self, trial: str) -> bool:
+        return (self.trial_folder(trial) / _FINISHED).is_file()
+
+    def trial(self, trial: str) -> TrialRecord | None:
+        """One that began and never finished is `incomplete`."""
+        folder = self.trial_folder(trial)
+        if (folder / _FINISHED).is_file():
+            return _read(folder / _FINISHED, TrialRecord)
+        if not (folder / _STARTED).is_file():
+            return None
+        unfinished = {"status": "incomplete", "reason": "interrupted"}
+        return _read(folder / _STARTED, TrialRecord).model_copy(update=unfinished)
+
+    def trial_ids(self, target: str = "*") -> list[str]:
+        root = self.folder / "trials"
+        return [folder.relative_to(root).as_posix() for folder in root.glob(f"{target}/*/*/*/")]
+
+    def trials(self, target: str = "*") -> list[TrialRecord]:
+        records = filter(None, map(self.trial, self.trial_ids(target)))
+        return sorted(records, key=lambda record: (*record.slot, record.attempt))
+
+    def _path(self, kind: type[Record], key: tuple[str, ...]) -> Path:
+        return self.folder / kind.folder / f"{'/'.join(key)}.json"
+
+
+def _read(path: Path, kind: type[M]) -> M:
+    try:
+        return kind.model_validate_json(path.read_bytes())
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"]))
+        raise BenchlibError(
+            f"{path} is damaged, or from a newer benchlib: {place} {first['msg']}".replace(":  ", ": ")
+        ) from error

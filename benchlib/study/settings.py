@@ -1,0 +1,174 @@
+"""TOML settings files: reading them, and naming the key and line of a mistake."""
+
+import re
+import shlex
+import tomllib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, TypeVar, get_args
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic_core import ErrorDetails
+
+from benchlib.study.errors import BenchlibError, suggest
+from benchlib.study.files import read_text
+
+MAX_SETTINGS_BYTES = 16 * 2**20
+MAX_NESTING = 32
+
+
+class Settings(BaseModel):
+    """A table that a user types: an unknown key is a mistake."""
+
+    model_config = ConfigDict(extra="forbid", defer_build=True, allow_inf_nan=False)
+
+
+S = TypeVar("S", bound=Settings)
+
+
+def _check_name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.+#@ -]{0,79}", name) or name.endswith((" ", ".")):
+        raise ValueError(f'"{name}" will name a folder, so use up to 80 letters, digits and . _ - + # @')
+    return name
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+def _split(value: object) -> object:
+    return shlex.split(value) if isinstance(value, str) else value
+
+
+def _filled(command: list[str]) -> list[str]:
+    if not command:
+        raise ValueError("the command is empty")
+    return command
+
+
+Name = Annotated[str, AfterValidator(_check_name)]
+Strings = Annotated[list[str], BeforeValidator(_listed)]
+# Split before placeholders are filled and never given to a shell, so a path with spaces stays one word.
+Command = Annotated[list[str], BeforeValidator(_split), AfterValidator(_filled)]
+Commands = Annotated[list[Command], BeforeValidator(_listed)]
+AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path, MAX_SETTINGS_BYTES)
+    try:
+        table = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise BenchlibError(f"{path}: not valid TOML: {error}{_syntax_hint(text, str(error))}") from error
+    except RecursionError as error:
+        raise BenchlibError(f"{path}: nested more than {MAX_NESTING} deep") from error
+    if _too_deep(table, MAX_NESTING):
+        raise BenchlibError(f"{path}: nested more than {MAX_NESTING} deep")
+    return table
+
+
+def validate(model: type[S], table: dict[str, Any], path: Path | None) -> S:
+    """`table` as a `model`, or one error that lists each mistake with its place in `path`."""
+    try:
+        return model.model_validate(table)
+    except ValidationError as error:
+        mistakes: dict[tuple[str | int, ...], str] = {}
+        for details in error.errors():
+            key = _typed_key(table, details)
+            mistakes.setdefault(key, _describe(model, key, details))
+        # A union reports every branch; the deepest complaint is the useful one.
+        deepest = [key for key in mistakes if not any(key == other[: len(key)] != other for other in mistakes)]
+        raise BenchlibError("\n".join(f"{where(path, key)}{mistakes[key]}" for key in deepest)) from None
+
+
+def where(path: Path | None, key: Sequence[str | int] = ()) -> str:
+    """The start of a message about `key`: `study.toml:12: `."""
+    if path is None:
+        return ""
+    line = _line_of(read_text(path), key) if path.is_file() else None
+    return f"{path}:{line}: " if line else f"{path}: "
+
+
+def dotted(key: Sequence[str | int]) -> str:
+    return "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in key).lstrip(".")
+
+
+def _too_deep(value: object, room: int) -> bool:
+    children = list(value.values()) if isinstance(value, dict) else value if isinstance(value, list) else []
+    return room < 0 or any(_too_deep(child, room - 1) for child in children)
+
+
+def _syntax_hint(text: str, message: str) -> str:
+    found = re.search(r"line (\d+)", message)
+    line = text.split("\n")[int(found[1]) - 1] if found else ""
+    if re.search("[“”‘’]", line):
+        return '; replace the curly quotes with straight ones (")'
+    if re.search("[\u00a0\u200b\u202f\ufeff]", line):
+        return "; the line has a no-break or invisible space, so type it again"
+    if "\\" in line:
+        return "; put text that has a backslash in single quotes"
+    if re.search(r"=\s*-?\d+(,\d+|\s*%)\s*$", line):
+        return "; write a number with a decimal point and no percent sign, such as 0.1"
+    if re.search(r"=\s*[A-Za-z]", line):
+        return "; text needs quotes, and true and false are in lower case"
+    return ""
+
+
+def _typed_key(table: dict[str, Any], details: ErrorDetails) -> tuple[str | int, ...]:
+    """The error's location, without the labels that pydantic adds for a union's branches."""
+    key: list[str | int] = []
+    value: Any = table
+    for part in details["loc"]:
+        if (isinstance(value, dict) and part in value) or (isinstance(value, list) and isinstance(part, int)):
+            key.append(part)
+            value = value[part]
+    return (*key, details["loc"][-1]) if details["type"] == "missing" else tuple(key)
+
+
+def _describe(model: type[BaseModel], key: tuple[str | int, ...], details: ErrorDetails) -> str:
+    name, message = dotted(key), details["msg"].removeprefix("Value error, ")
+    if details["type"] == "extra_forbidden":
+        return f"{name} is not a setting; {suggest(str(key[-1]), _fields_at(model, key[:-1]))}"
+    if details["type"] == "missing":
+        return f"{name} is missing"
+    if details["type"] != "value_error":
+        message = f"{message.removeprefix('Input ')}, not {str(details['input'])[:60]!r}"
+    return f"{name}: {message}" if name else message
+
+
+def _fields_at(model: type[BaseModel], key: Sequence[str | int]) -> list[str]:
+    for part in key:
+        if isinstance(part, str) and part in model.model_fields:
+            model = _model_in(model.model_fields[part].annotation) or model
+    return list(model.model_fields)
+
+
+def _model_in(annotation: object) -> type[BaseModel] | None:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_model_in, get_args(annotation))), None)
+
+
+def _line_of(text: str, key: Sequence[str | int]) -> int | None:
+    """The line that sets most of `key`. tomllib keeps no positions, so headers and keys are followed here."""
+    table: list[str | int] = []
+    entries: dict[tuple[str | int, ...], int] = {}
+    best_length, best_line = 0, None
+    for number, line in enumerate(text.split("\n"), 1):
+        if header := re.match(r"\s*(\[\[?)([^\[\],=]+)\]", line):
+            place = table = [*_key_parts(header[2])]
+            if header[1] == "[[":
+                entries[tuple(table)] = entries.get(tuple(table), -1) + 1
+                table.append(entries[tuple(table)])
+        elif setting := re.match(r"""\s*([\w"'. -]+?)\s*=""", line):
+            place = [*table, *_key_parts(setting[1])]
+        else:
+            continue
+        shared = min(len(place), len(key))
+        if shared > best_length and place[:shared] == list(key[:shared]):
+            best_length, best_line = shared, number
+    return best_line
+
+
+def _key_parts(text: str) -> list[str]:
+    return [part.strip("\"'") for part in re.findall(r""""[^"]*"|'[^']*'|[^.\s]+""", text)]
