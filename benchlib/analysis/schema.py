@@ -1,0 +1,212 @@
+"""The frames: each column's type and meaning. The frame reference is generated from this file."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import polars as pl
+
+
+class Column(NamedTuple):
+    dtype: pl.DataType
+    description: str
+
+
+class Frame(NamedTuple):
+    one_row_per: str
+    columns: dict[str, Column]
+
+
+def _text(description: str) -> Column:
+    return Column(pl.String(), description)
+
+
+def _count(description: str) -> Column:
+    return Column(pl.Int64(), description)
+
+
+def _number(description: str) -> Column:
+    return Column(pl.Float64(), description)
+
+
+def _flag(description: str) -> Column:
+    return Column(pl.Boolean(), description)
+
+
+def _time(description: str) -> Column:
+    return Column(pl.Datetime("us", "UTC"), description)
+
+
+_TRIAL = _text("The trial's id.")
+_THREAD = _text("`main`, or a subagent's id.")
+_TARGET = _text("The target's name.")
+_QUESTION = _text("The question's id.")
+
+TRIALS = {
+    "trial": _text("Unique and stable: `target/task/arm/repeat.attempt` in a run, else the session's id."),
+    "target": _text("The target's name; for a log, the name of its working folder."),
+    "task": _text("The question's id, or `all` when a target's questions were asked together."),
+    "arm": _text("The arm's name."),
+    "repeat": _count("The round, from 1."),
+    "attempt": _count("The attempt at this task, arm and repeat, from 1."),
+    "retry_of": _count("The attempt whose weak answers this one retries."),
+    "counted": _flag(
+        "Whether this attempt stands for its task, arm and repeat: the last `ok` or `capped` one."
+    ),
+    "status": _text("`ok`, `capped`, `invalid`, `error` or `incomplete`."),
+    "reason": _text("Why the status is not `ok`."),
+    "runner": _text("What played the agent; for a log, `headless` (a stream) or `session`."),
+    "model": _text("The model that answered most of the main thread's requests."),
+    "client": _text("The client's version."),
+    "started_at": _time("When it began."),
+    "duration_s": _number("From the question to the answer, less `waited_s`."),
+    "waited_s": _number("Time lost to rate limits and retries."),
+    "input_tokens": _count("Input tokens that were neither read from the cache nor written to it."),
+    "output_tokens": _count("Output tokens, thinking included."),
+    "cache_read_tokens": _count("Input tokens read from the cache."),
+    "cache_write_tokens": _count("Input tokens written to the cache."),
+    "tokens": _count("The sum of the four token columns. All cover the whole trial, subagents included."),
+    "output_is_lower_bound": _flag("The log has placeholder output counts, so output and cost are too low."),
+    "context_tokens": _count("The size of the main thread's context after its last message."),
+    "cost_usd": _number("The client's own figure where a log has one, else from the price table."),
+    "notional_cost": _flag("A subscription paid, so `cost_usd` is only what the API would have charged."),
+    "turns": _count("API messages, subagents' included."),
+    "calls": _count("Tool calls, subagents' included."),
+    "server_calls": _count("Calls of an MCP server's tools."),
+    "subagent_calls": _count("Calls made inside subagents."),
+    "reads": _count("Calls that read files, through Bash too."),
+    "searches": _count("Calls that search or list files, through Bash too."),
+    "bash_reads": _count("Those of `reads` that went through Bash."),
+    "bash_searches": _count("Those of `searches` that went through Bash."),
+    "first_tool": _text("The tool of the first server call, read or search, in any thread."),
+    "led_with_server": _flag("Whether `first_tool` is a server's; null when there is none."),
+    "envelope_chars": _count("The size of all source sections that servers delivered."),
+    "answer_share": _number("The fraction of the envelope in files that match an `answer` glob."),
+    "generated_share": _number("The fraction of the envelope in files that match a `generated` glob."),
+    "answers_missed": _count("How many `answer` globs no delivered file matched."),
+    "score": _number("The mean final grade: 1 for PASS, 0.5 for PARTIAL, 0 for FAIL. Null until graded."),
+}
+
+MESSAGES = {
+    "trial": _TRIAL,
+    "thread": _THREAD,
+    "seq": _count("Its place among the trial's messages, from 1, over all threads."),
+    "message_id": _text("The API's id of the message."),
+    "model": _text("The model that wrote it."),
+    "started_at": _time("When its first part was logged."),
+    "input_tokens": TRIALS["input_tokens"],
+    "output_tokens": _count("Output tokens; null in a stream, which has only placeholders."),
+    "cache_read_tokens": TRIALS["cache_read_tokens"],
+    "cache_write_tokens": TRIALS["cache_write_tokens"],
+    "context_tokens": _count("The size of the request: input, cache read and cache write tokens."),
+}
+
+CALLS = {
+    "trial": _TRIAL,
+    "thread": _THREAD,
+    "seq": _count("Its place among the trial's calls, from 1, over all threads."),
+    "call_id": _text("The API's id of the call."),
+    "message_id": _text("The message that made it."),
+    "tool": _text("The name that the model used, such as `Read` or `mcp__codegraph__codegraph_explore`."),
+    "server": _text("The MCP server whose tool it is."),
+    "kind": _text(
+        "`server`, `read`, `search`, `edit`, `subagent`, `shell` or `other`. Bash goes by its command."
+    ),
+    "started_at": _time("When it was logged."),
+    "duration_s": _number("Until its result was logged."),
+    "is_error": _flag("Whether it failed; null if no result was logged."),
+    "result_chars": _count("Characters of text in the result, as the model saw it."),
+    "question": _text("Under replay, the question that it was made for."),
+}
+
+SECTIONS = {
+    "trial": _TRIAL,
+    "call_id": _text("The call whose response holds it."),
+    "path": _text("The file, from the tree's root."),
+    "chars": _count("From its header through the blank line after its closing fence. Shares use this."),
+    "code_chars": _count("What lies inside the fence."),
+    "lines": _count("How many lines of the file it delivers."),
+    "render": _text(
+        "`whole`, `clusters` or `stub`; null where that takes the file's length, and it is unknown."
+    ),
+    "is_answer": _flag("Whether the file matches an `answer` glob; null if there are none."),
+    "is_generated": _flag("Whether the file matches a `generated` glob; null if there are none."),
+}
+
+QUESTIONS = {
+    "target": _TARGET,
+    "question": _text("Its id, unique within the target; `Q1` to `Q12` in scorecards."),
+    "kind": _text("The type of question."),
+    "tag": _text("A short title."),
+    "text": _text("What was asked."),
+}
+
+ANSWERS = {
+    "trial": _TRIAL,
+    "question": _QUESTION,
+    "text": _text("The answer."),
+    "confidence": _text("Self-reported: `HIGH`, `MEDIUM` or `LOW`. It is no measure of quality."),
+    "zero_results": _flag("Whether the agent said that its tools found nothing."),
+}
+
+GRADES = {
+    "trial": _TRIAL,
+    "question": _QUESTION,
+    "grader": _text("Who or what graded it."),
+    "correctness": _number("From 0 to 1."),
+    "completeness": _number("From 0 to 1."),
+    "specificity": _number("From 0 to 1."),
+    "grade": _text("`PASS`, `PARTIAL` or `FAIL`."),
+    "reason": _text("The grader's reason."),
+    "final": _flag("Whether this is the grade that counts for the answer."),
+}
+
+INDEXES = {
+    "target": _TARGET,
+    "arm": _text("The arm whose server built it."),
+    "files": _count("Source files in the tree."),
+    "loc": _count("Their lines."),
+    "index_ms": _number("The time of a cold index."),
+    "nodes": _count("Nodes, as the server reports them."),
+    "edges": _count("Edges, as the server reports them."),
+    "peak_memory_bytes": _count("The most memory that indexing took."),
+    "error": _text("Why it failed."),
+}
+
+PROBLEMS = {
+    "file": _text("The file that it concerns."),
+    "line": _count("The line, from 1; null if it concerns the whole file."),
+    "message": _text("What was skipped or doubted, and why."),
+}
+
+FRAMES = {
+    "trials": Frame("trial, session or stream", TRIALS),
+    "messages": Frame("API message", MESSAGES),
+    "calls": Frame("tool call", CALLS),
+    "sections": Frame("file in a response", SECTIONS),
+    "questions": Frame("question", QUESTIONS),
+    "answers": Frame("answered question", ANSWERS),
+    "grades": Frame("grade of an answer", GRADES),
+    "indexes": Frame("index built", INDEXES),
+    "problems": Frame("thing skipped or doubted", PROBLEMS),
+}
+
+
+def dtypes(name: str) -> dict[str, pl.DataType]:
+    return {column: described.dtype for column, described in FRAMES[name].columns.items()}
+
+
+def frame(name: str, rows: Iterable[Mapping[str, Any]] = ()) -> pl.DataFrame:
+    """The frame `name`, from rows that may leave columns out."""
+    return pl.DataFrame(list(rows), schema=dtypes(name))
+
+
+def conform(name: str, table: pl.DataFrame) -> pl.DataFrame:
+    """`table` with the columns of the frame `name`, in order, null where it had none, and then its own."""
+    known = dtypes(name)
+    columns = (
+        pl.col(column).cast(dtype) if column in table.columns else pl.lit(None, dtype).alias(column)
+        for column, dtype in known.items()
+    )
+    if not table.columns:
+        return frame(name)
+    return table.with_columns(columns).select(*known, *(own for own in table.columns if own not in known))
