@@ -1,0 +1,19 @@
+"""What a report is made of: one or more notebooks, each exported as a page."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Page:
+    """One notebook, executed and written as `<name>.html` and `<name>.md`."""
+
+    # Such as "report_ab", found in `notebooks/`.
+    notebook: str
+    # Its path under the reports' folder, with no ending: "report", "v1.6.1/go".
+    name: str = "report"
+    # Given to the notebook, beside `run`.
+    parameters: dict[str, object] = field(default_factory=dict)
+    # The targets whose trials the page shows as timelines; None is all of them.
+    targets: tuple[str, ...] | None = None
+    # Internal analysis, which a public report leaves out.
+    private: bool = False
