@@ -1,0 +1,139 @@
+"""The envelope: which source a server's response delivered, file by file."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from benchlib.parsers.responses import Hit, read_hits
+
+if TYPE_CHECKING:
+    from benchlib.study.probing import Reader
+
+Render = Literal["clusters", "stub"]
+
+_HEADER = re.compile(
+    r"(?:\*\*`(?P<bold>[^`]+)`\*\*"
+    r"|#{2,6} `(?P<quoted>[^`]+)`"
+    r"|#{2,6} (?P<plain>[^\s`—]+(?: [^\s`—]+)*(?= —)|\S+$))"
+    r"(?P<suffix> — .*)?$"
+)
+_FENCE = re.compile(r"(`{3,})([^`\s]*)\s*$")
+_NUMBERED = re.compile(r" *(\d{1,9})\t")
+_OMISSION = re.compile(r"\.\.\. \((gap|trimmed)\b|… (\+\d|lines? \d)")
+_TRUNCATION = "... (output truncated"
+
+
+@dataclass(frozen=True)
+class Section:
+    """One file's part of a response."""
+
+    # As the server wrote it, so it may be absolute.
+    path: str
+    chars: int
+    code_chars: int
+    # The line numbers delivered, ascending; empty if the server numbers none.
+    lines: tuple[int, ...]
+    # Where the text shows that the file is not whole. Only the file's length can show that it is.
+    render: Render | None
+    code: str
+
+
+def read_sections(text: str, reader: "Reader | None" = None) -> list[Section]:
+    """The files in one response. `reader` is a preset's `envelope`; by default source is in fences."""
+    sections = list(_fenced_sections(text)) if "```" in text else []
+    if sections or reader is None or not reader.read:
+        return sections
+    return _sections_by_rule(text, reader)
+
+
+def _fenced_sections(text: str) -> Iterator[Section]:
+    # Not splitlines(): form feeds and U+2028 occur inside lines of source.
+    lines = text.split("\n")
+    at = 0
+    while at < len(lines):
+        header = _HEADER.match(lines[at].rstrip())
+        opening = _opening_fence(lines, at + 1) if header else None
+        if header is None or opening is None:
+            at += 1
+            continue
+        end, closed = _end_of_code(lines, opening)
+        after = end + closed
+        if closed and after < len(lines) and not lines[after].strip():
+            after += 1
+        code = lines[opening + 1 : end]
+        numbers = tuple(sorted({int(found[1]) for found in map(_NUMBERED.match, code) if found}))
+        body = "\n".join(code) if closed else "\n".join(code).rstrip("\n")
+        yield Section(
+            path=(header["bold"] or header["quoted"] or header["plain"]).removeprefix("./"),
+            # The text's last line has no line end to count.
+            chars=sum(len(line) + 1 for line in lines[at:after]) - (after == len(lines)),
+            code_chars=len(body),
+            lines=numbers,
+            render=_render(header["suffix"] or "", code, numbers, closed),
+            code=body,
+        )
+        at = after
+
+
+def _opening_fence(lines: list[str], start: int) -> int | None:
+    """Only blank lines and quoted notes may stand between a file's header and its fence."""
+    for at in range(start, len(lines)):
+        if _FENCE.match(lines[at]):
+            return at
+        if lines[at].strip() and not lines[at].startswith(">"):
+            break
+    return None
+
+
+def _end_of_code(lines: list[str], opening: int) -> tuple[int, bool]:
+    """The line after the code, and whether it is a closing fence, which a cut response lacks."""
+    ticks = len(lines[opening]) - len(lines[opening].lstrip("`"))
+    numbered = opening + 1 < len(lines) and bool(_NUMBERED.match(lines[opening + 1]))
+    inside_example = False
+    for at in range(opening + 1, len(lines)):
+        if lines[at].startswith(_TRUNCATION):
+            return at, False
+        fence = _FENCE.match(lines[at])
+        if fence is None or len(fence[1]) < ticks:
+            continue
+        # Source without line numbers can hold fences of its own. One that opens has a language or text below.
+        below = lines[at + 1].rstrip() if at + 1 < len(lines) else ""
+        opens = bool(fence[2] or (below and not _HEADER.match(below)))
+        if inside_example:
+            inside_example = False
+        elif opens and not numbered and ticks == 3:
+            inside_example = True
+        else:
+            return at, True
+    return len(lines), False
+
+
+def _render(suffix: str, code: list[str], numbers: tuple[int, ...], closed: bool) -> Render | None:
+    if "· skeleton" in suffix:
+        return "stub"
+    has_holes = bool(numbers) and numbers[-1] != len(numbers)
+    if "· focused" in suffix or has_holes or not closed or any(map(_OMISSION.match, code)):
+        return "clusters"
+    return None
+
+
+def _sections_by_rule(text: str, reader: "Reader") -> list[Section]:
+    by_path: dict[str, list[Hit]] = {}
+    for hit in read_hits(text, reader.read):
+        if hit.path and hit.code:
+            by_path.setdefault(hit.path, []).append(hit)
+    sections = []
+    for path, hits in by_path.items():
+        numbers = tuple(sorted({number for hit in hits for number in hit.code_lines}))
+        sections.append(
+            Section(
+                path=path,
+                chars=sum(hit.chars for hit in hits),
+                code_chars=sum(len(hit.code or "") for hit in hits),
+                lines=numbers,
+                render="clusters" if numbers and numbers[-1] != len(numbers) else None,
+                code="\n".join(hit.code or "" for hit in hits),
+            )
+        )
+    return sections
