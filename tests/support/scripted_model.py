@@ -81,7 +81,8 @@ class Request:
 
     @property
     def last_text(self):
-        return text_of(self.body["messages"][-1]["content"])
+        """The text of the last user message."""
+        return [text_of(each["content"]) for each in self.body["messages"] if each["role"] == "user"][-1]
 
     @property
     def system(self):
