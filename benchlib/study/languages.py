@@ -1,0 +1,131 @@
+"""The language benchmark's list of languages, and its rule for weak answers."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from benchlib.study import resources
+from benchlib.study.errors import BenchlibError, suggest
+from benchlib.study.questions import Question, QuestionSet
+from benchlib.study.schema import Target
+from benchlib.study.settings import Name, Settings, read_toml, validate, where
+
+LANGUAGES_FILE = "data/languages.toml"
+CONFIDENCE_WEIGHTS = {"HIGH": 1.0, "MEDIUM": 0.5, "LOW": 0.1}
+
+
+class Group(Settings):
+    """Languages that are asked the same questions."""
+
+    title: str
+    """The group's name in reports."""
+    questions: str
+    """A question set's name or file."""
+
+
+class Language(Target):
+    """A target in a list of languages. With no `questions`, it is asked its group's."""
+
+    by_content: dict[str, str] = {}
+    readings: dict[str, str] = {}
+    """By question id, a sentence that says how the question applies to this language."""
+
+
+class LanguageList(Settings):
+    """`data/languages.toml`, or a file like it."""
+
+    groups: dict[str, Group] = {}
+    """Added to the shipped groups."""
+    languages: dict[Name, Language]
+    """By the name that studies and reports' files use."""
+
+
+@dataclass(frozen=True)
+class Tally:
+    """What one arm said of its own answers about one language."""
+
+    questions: int
+    high: int = 0
+    medium: int = 0
+    low: int = 0
+    zero_results: int = 0
+
+    @property
+    def is_weak(self) -> bool:
+        """At most 3 of 12 are HIGH, or at least 6 of 12 found nothing; other counts in proportion."""
+        return self.high * 4 <= self.questions or self.zero_results * 2 >= self.questions
+
+    @property
+    def confidence_score(self) -> float:
+        """From 0 to 1. It is the agent's opinion of itself, and no measure of quality."""
+        counts = {"HIGH": self.high, "MEDIUM": self.medium, "LOW": self.low}
+        return sum(CONFIDENCE_WEIGHTS[label] * count for label, count in counts.items()) / self.questions
+
+
+def read_languages(path: Path) -> LanguageList:
+    return validate(LanguageList, read_toml(path), path)
+
+
+def known_languages(near: Path | None = None) -> LanguageList:
+    return read_languages(resources.find(LANGUAGES_FILE, near))
+
+
+def language_targets(names: list[str], near: Path | None = None) -> dict[str, dict[str, Any]]:
+    """Target tables for a study's `languages`: names (`cpp` or `C++`), `"all"`, or files of languages."""
+    known_path = resources.find(LANGUAGES_FILE, near)
+    known = read_languages(known_path)
+    targets: dict[str, dict[str, Any]] = {}
+    for name in map(str.strip, names):
+        path, listed = known_path, known
+        if name.lower().endswith(".toml"):
+            path = (near or Path.cwd()) / Path(name).expanduser()
+            listed = read_languages(path)
+            listed.groups = known.groups | listed.groups
+            chosen = list(listed.languages)
+        else:
+            chosen = list(known.languages) if name.lower() == "all" else [_key_of(name, known)]
+        targets |= {key: _target_table(key, listed, path, near) for key in chosen}
+    return targets
+
+
+def _key_of(name: str, known: LanguageList) -> str:
+    for key, language in known.languages.items():
+        if name.lower() in (key.lower(), (language.language or key).lower()):
+            return key
+    raise BenchlibError(f'languages: "{name}" is not a listed language; {suggest(name, known.languages)}')
+
+
+def _target_table(key: str, listed: LanguageList, path: Path, near: Path | None) -> dict[str, Any]:
+    language = listed.languages[key]
+    table = {"language": key, **language.model_dump(exclude_unset=True, exclude={"readings"})}
+    if "by_content" not in Target.model_fields:
+        table.pop("by_content", None)
+    if language.source and not re.match(r"[\w+.@-]+:", language.source):
+        table["source"] = str((path.parent / Path(language.source).expanduser()).resolve())
+    questions = _questions(key, listed, path, near)
+    if unknown := language.readings.keys() - {question.id for question in questions}:
+        place = where(path, ("languages", key, "readings"))
+        raise BenchlibError(f"{place}{key} has a reading for {min(unknown)}, which it is not asked")
+    table["questions"] = [
+        question.model_dump(exclude_unset=True)
+        | {"text": f"{question.text} {language.readings.get(question.id, '')}".strip()}
+        for question in questions
+    ]
+    return table
+
+
+def _questions(key: str, listed: LanguageList, path: Path, near: Path | None) -> list[Question]:
+    language = listed.languages[key]
+    questions = language.questions
+    if not questions:
+        if language.group not in listed.groups:
+            place = where(path, ("languages", key, "group"))
+            hint = suggest(language.group or "", listed.groups)
+            raise BenchlibError(f"{place}{key} needs questions, or a group that has some; {hint}")
+        questions = listed.groups[language.group].questions
+    if isinstance(questions, list):
+        return questions
+    beside = path.parent / questions
+    file = beside if beside.is_file() else resources.named(questions, "questions", near=near)
+    return validate(QuestionSet, read_toml(file), file).questions
