@@ -1,0 +1,44 @@
+"""Token counts."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+from msgspec import Struct
+
+
+class Usage(Struct, gc=False):
+    """The tokens of one request, or of several."""
+
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    # The part of `cache_write` that is kept for an hour, which costs more.
+    cache_write_1h: int = 0
+
+    @property
+    def context(self) -> int:
+        """All that the model was sent."""
+        return self.input + self.cache_read + self.cache_write
+
+    @classmethod
+    def from_api(cls, usage: Mapping[str, Any]) -> Self:
+        """From a message's `usage`, as the Messages API sends it."""
+        return cls(
+            usage.get("input_tokens") or 0,
+            usage.get("output_tokens") or 0,
+            usage.get("cache_read_input_tokens") or 0,
+            usage.get("cache_creation_input_tokens") or 0,
+            (usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens") or 0,
+        )
+
+    @classmethod
+    def total(cls, parts: Iterable["Usage"]) -> Self:
+        total = cls()
+        for part in parts:
+            total.input += part.input
+            total.output += part.output
+            total.cache_read += part.cache_read
+            total.cache_write += part.cache_write
+            total.cache_write_1h += part.cache_write_1h
+        return total
