@@ -1,0 +1,248 @@
+"""What one file of source defines, calls and imports, read with tree-sitter."""
+
+import re
+import sys
+from array import array
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import NamedTuple
+
+from tree_sitter import Node, Parser, QueryCursor
+
+from benchlib.grading.grammars import compiled, grammars, reads_calls
+
+MAX_PARSED_BYTES = 2 * 2**20
+MAX_LINE_BYTES = 20_000
+
+# A name that several patterns capture takes the earliest of these roles.
+ROLES = ("function", "constructor", "type", "value", "extension", "prototype", "member")
+_USES = ("import", "call", "local", "bare")
+_SCRIPT = re.compile(rb"(?ms)^<script\b[^>]*>(.*?)(?:</script>|\Z)")
+
+
+@dataclass(slots=True, eq=False)
+class Definition:
+    """A named construct. `role` is one of `ROLES`; `owner` is the type that a method belongs to."""
+
+    path: str
+    name: str
+    role: str
+    node_type: str
+    line: int
+    start_line: int
+    end_line: int
+    name_byte: int
+    start_byte: int
+    end_byte: int
+    owner: str | None = None
+    parent: "Definition | None" = None
+
+    @property
+    def has_calls(self) -> bool:
+        return self.role in ("function", "constructor")
+
+
+class Call(NamedTuple):
+    """A call of `name`. `caller` is the innermost named function around it."""
+
+    name: str
+    line: int
+    name_byte: int
+    node_type: str
+    caller: Definition | None
+
+
+class Import(NamedTuple):
+    """An import of `module`, as written."""
+
+    module: str
+    line: int
+    start_line: int
+    end_line: int
+    node_type: str
+
+
+@dataclass(slots=True)
+class FileFacts:
+    """One file's facts, each list in the order of the source. Lines count from 1; bytes are UTF-8's."""
+
+    path: str
+    language: str
+    definitions: list[Definition] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
+    imports: list[Import] = field(default_factory=list)
+    errors: list[tuple[int, int]] = field(default_factory=list)
+    """The first and last line of each stretch that the grammar could not parse."""
+    prose_edges: "array[int]" = field(default_factory=lambda: array("I"))
+    """Where each comment or string starts and ends, in turn."""
+
+    def in_prose(self, byte: int) -> bool:
+        """Whether a byte is in a comment or a string."""
+        return bisect_right(self.prose_edges, byte) % 2 == 1
+
+    def has_error_in(self, first_line: int, last_line: int) -> bool:
+        return any(start <= last_line and first_line <= end for start, end in self.errors)
+
+
+def parse(source: bytes, language: str) -> Node | None:
+    """A file's syntax tree, or None if it has no grammar or is past the limits on size."""
+    if len(source) > MAX_PARSED_BYTES or max(map(len, source.split(b"\n"))) > MAX_LINE_BYTES:
+        return None
+    if (tools := compiled(language)) is None:
+        return None
+    if grammars().languages[language].script_only:
+        source = _scripts_alone(source)
+    return Parser(tools[0]).parse(source).root_node
+
+
+def read_facts(path: str, source: bytes, language: str) -> FileFacts | None:
+    """Parses a file. Its syntax tree, many times its size, is not kept."""
+    if (root := parse(source, language)) is None or (tools := compiled(language)) is None:
+        return None
+    found: dict[str, list[dict[str, list[Node]]]] = defaultdict(list)
+    role_of_pattern: dict[int, str] = {}
+    for pattern, captures in QueryCursor(tools[1]).matches(root):
+        if captures:
+            if pattern not in role_of_pattern:
+                role_of_pattern[pattern] = next(
+                    role for role in (*ROLES, *_USES, "prose") if role in captures
+                )
+            found[role_of_pattern[pattern]].append(captures)
+
+    facts = FileFacts(path, language, errors=sorted(_errors(root)))
+    facts.definitions = _nested(_definitions(path, source, found), grammars().languages[language].clauses)
+    if reads_calls(language):
+        facts.calls = _calls(source, found, facts.definitions)
+        facts.imports = _imports(source, found["import"])
+    for start, end in sorted(captures["prose"][0].byte_range for captures in found["prose"]):
+        if not facts.prose_edges or start >= facts.prose_edges[-1]:
+            facts.prose_edges.extend((start, end))
+    return facts
+
+
+def _scripts_alone(source: bytes) -> bytes:
+    """All but the scripts is blanked, so that lines and bytes keep their places."""
+    blanked = bytearray(re.sub(rb"[^\n]", b" ", source))
+    for script in _SCRIPT.finditer(source):
+        blanked[script.start(1) : script.end(1)] = script[1]
+    return bytes(blanked)
+
+
+def _text(source: bytes, node: Node) -> str:
+    return sys.intern(source[node.start_byte : node.end_byte].decode(errors="replace").strip("\"'`: \t\n"))
+
+
+def _first_line(node: Node) -> int:
+    return node.start_point[0] + 1
+
+
+def _last_line(source: bytes, node: Node) -> int:
+    """Some grammars end a node after the blank lines that follow it."""
+    end, row = node.end_byte, node.end_point[0]
+    while end > node.start_byte and source[end - 1] in b" \t\n":
+        end -= 1
+        row -= source[end] == ord("\n")
+    return row + 1
+
+
+def _errors(root: Node) -> Iterator[tuple[int, int]]:
+    waiting = [root] if root.has_error else []
+    while waiting:
+        node = waiting.pop()
+        inner = [] if node.is_error else [child for child in node.children if child.has_error]
+        waiting += inner
+        if not inner:
+            yield _first_line(node), node.end_point[0] + 1
+
+
+def _definitions(path: str, source: bytes, found: dict[str, list[dict[str, list[Node]]]]) -> list[Definition]:
+    definitions: dict[tuple[str, int], Definition] = {}
+    for role in ROLES:
+        for captures in found[role]:
+            name, node = captures["name"][0], captures[role][0]
+            last = captures["end"][0] if "end" in captures else node
+            definition = Definition(
+                path=path,
+                name=_text(source, name),
+                role=role,
+                node_type=sys.intern(node.type),
+                line=_first_line(name),
+                start_line=_first_line(node),
+                end_line=max(_last_line(source, last), _first_line(name)),
+                name_byte=name.start_byte,
+                start_byte=node.start_byte,
+                end_byte=last.end_byte,
+                owner=_owner_name(_text(source, captures["owner"][0])) if "owner" in captures else None,
+            )
+            if definition.name:
+                definitions.setdefault((definition.name, definition.line), definition)
+    return sorted(definitions.values(), key=lambda definition: (definition.start_byte, -definition.end_byte))
+
+
+def _owner_name(written: str) -> str | None:
+    """`Tree`, from `*Tree[T]` or `shapes.Tree.prototype`."""
+    words = re.findall(r"[\w$]+", written.split("[")[0].removesuffix(".prototype"))
+    return words[-1] if words and words[-1] not in ("exports", "this") else None
+
+
+def _nested(definitions: list[Definition], clauses: bool) -> list[Definition]:
+    """Gives each definition its parent and owner, and joins those that are one construct."""
+    kept: list[Definition] = []
+    for definition in definitions:
+        parent = previous = kept[-1] if kept else None
+        if clauses and previous and (previous.name, previous.role) == (definition.name, definition.role):
+            previous.end_line, previous.end_byte = definition.end_line, definition.end_byte
+            continue
+        while parent and not parent.start_byte < definition.start_byte < parent.end_byte:
+            parent = parent.parent
+        # `exports.parse = function parser() {}` is one function, known by its outer name.
+        same_lines = parent and (parent.line, parent.end_byte) == (definition.line, definition.end_byte)
+        if parent and same_lines and parent.role == definition.role == "function":
+            continue
+        definition.parent = parent
+        if parent and parent.role in ("type", "extension"):
+            definition.owner = definition.owner or parent.name
+        kept.append(definition)
+    return kept
+
+
+def _calls(
+    source: bytes, found: dict[str, list[dict[str, list[Node]]]], definitions: list[Definition]
+) -> list[Call]:
+    starts = [definition.start_byte for definition in definitions]
+
+    def caller_at(byte: int) -> Definition | None:
+        index = bisect_right(starts, byte)
+        around = definitions[index - 1] if index else None
+        while around and not (byte < around.end_byte and around.has_calls):
+            around = around.parent
+        return around
+
+    def call(name: Node, node: Node) -> Call:
+        byte = name.start_byte
+        return Call(_text(source, name), _first_line(name), byte, sys.intern(node.type), caller_at(byte))
+
+    calls = [call(captures["name"][0], captures["call"][0]) for captures in found["call"]]
+    if found["bare"]:
+        # In Ruby, a lone name is a call unless it is a variable of the same method.
+        taken = {item.name_byte for item in calls} | {definition.name_byte for definition in definitions}
+        bound = (call(captures["name"][0], captures["local"][0]) for captures in found["local"])
+        variables = {(variable.name, variable.caller) for variable in bound}
+        lone = (captures["name"][0] for captures in found["bare"])
+        maybe = (call(name, name) for name in lone if name.start_byte not in taken)
+        calls += [item for item in maybe if (item.name, item.caller) not in variables]
+    return sorted(calls, key=attrgetter("name_byte"))
+
+
+def _imports(source: bytes, found: list[dict[str, list[Node]]]) -> list[Import]:
+    imports = []
+    for captures in found:
+        name, node = captures["name"][0], captures["import"][0]
+        module = _text(source, name).strip("<>")
+        imports.append(
+            Import(module, _first_line(name), _first_line(node), _last_line(source, node), node.type)
+        )
+    return sorted(imports, key=attrgetter("line"))
