@@ -19,7 +19,7 @@ from benchlib.study.files import wide_or_marked_encoding
 MAX_COLUMNS = 500
 MAX_GREP_LINES = 100_000
 MAX_GREP_CHARS, PREVIEW_CHARS = 20_000, 2_000
-MAX_GLOB_FILES, MAX_GLOB_CHARS, GLOB_PAGE = 500, 20_000, 100
+MAX_GLOB_FILES, GLOB_PAGE = 500, 100
 MAX_WHOLE_FILE_BYTES = 256 * 2**10
 # 25,000 tokens, at four characters to a token.
 MAX_READ_CHARS = 100_000
@@ -68,8 +68,7 @@ class FileTools:
             raise ToolError(f"Path is not a directory: {base}")
         names = self._list(["--files", f"--glob={pattern}"], folder, cwd=folder)
         paths = [(folder.relative_to(self._root) / name).as_posix() for name in names]
-        fits = len(paths) <= MAX_GLOB_FILES and sum(map(len, paths)) <= MAX_GLOB_CHARS
-        if fits or len(paths) <= GLOB_PAGE:
+        if len(paths) <= MAX_GLOB_FILES:
             return "\n".join(paths) or "No files found"
         note = f"(Showing {GLOB_PAGE} of {len(paths)} matching files. Narrow the pattern or the path.)"
         return "\n".join([*paths[:GLOB_PAGE], note])
@@ -144,8 +143,8 @@ class FileTools:
         self._saved[name] = text
         preview = text[:PREVIEW_CHARS].rpartition("\n")[0]
         return (
-            f"<persisted-output>\nOutput too large ({len(text) / 1024:.1f}KB). Full output saved to: {name}\n\n"
-            f"Preview (first 2KB):\n{preview}\n...\n</persisted-output>"
+            f"<persisted-output>\nOutput too large ({len(text) / 1024:.1f}KB). "
+            f"Full output saved to: {name}\n\nPreview (first 2KB):\n{preview}\n...\n</persisted-output>"
         )
 
 

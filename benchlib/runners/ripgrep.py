@@ -1,4 +1,4 @@
-"""Running the ripgrep that is installed with benchlib. Its matching takes linear time, whatever the pattern."""
+"""The ripgrep that is installed with benchlib. Its matching takes linear time, whatever the pattern."""
 
 import subprocess
 import tempfile

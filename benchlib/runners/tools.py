@@ -15,5 +15,3 @@ class Tool:
     description: str
     input_schema: dict[str, Any]
     call: Callable[[dict[str, Any]], str]
-    # Calls of a server's tools have a budget of their own.
-    of_server: bool = False

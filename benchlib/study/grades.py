@@ -43,7 +43,7 @@ class GradeRecord(Record):
     # Whether the question makes sense for this repository; None if the grader has no view.
     applies: bool | None = None
     # What the judge says that the answer should have found, as far as the source bears it out.
-    missed: list[Place] = []
+    missed: list[Place] = Field(default_factory=list)
     error: str | None = None
 
     def key(self) -> tuple[str, ...]:

@@ -1,0 +1,149 @@
+"""One streamed request to a Messages API, and what its failure means."""
+
+import os
+import re
+import threading
+from dataclasses import dataclass
+from typing import Any, Self
+from urllib.parse import urlsplit
+
+import anthropic
+
+from benchlib.setup.environment import expand, scrub
+from benchlib.study.errors import BenchlibError, RunStopped
+
+ANTHROPIC_URL = "https://api.anthropic.com"
+CLIENT = f"anthropic {anthropic.__version__}"
+CONNECT_TIMEOUT_S, SILENCE_TIMEOUT_S = 15, 600
+
+_URL = re.compile(r"https?://([^/\s]*@)?([\w.-]+|\[[\da-f:.]+\])(:\d{1,5})?(/\S*)?", re.IGNORECASE)
+_NO_MONEY = re.compile(r"credit balance|usage limit|spend limit|billing", re.IGNORECASE)
+_TOO_LONG = re.compile(r"prompt is too long|context (size|window|length|limit)", re.IGNORECASE)
+
+
+class ContextFull(Exception):
+    """The conversation has outgrown the model's context."""
+
+
+@dataclass(frozen=True)
+class Response:
+    # As much of the message as arrived. Its tokens are billed even if it is not whole.
+    message: dict[str, Any] | None = None
+    # Why the request should be sent again, and after how long if the server said.
+    failure: str | None = None
+    retry_after_s: float | None = None
+    out_of_time: bool = False
+
+
+def endpoint(base_url: str | None) -> str:
+    """Where requests go, fit to show: without a password, and with the study's variables unfilled."""
+    return re.sub(r"//[^/]*@", "//", _url(base_url))
+
+
+def _url(base_url: str | None) -> str:
+    return base_url or os.environ.get("ANTHROPIC_BASE_URL", "").strip() or ANTHROPIC_URL
+
+
+def check_access(base_url: str | None) -> None:
+    _client_arguments(base_url)
+
+
+def _client_arguments(base_url: str | None) -> dict[str, Any]:
+    """Always a URL and a credential: without them the SDK would look for profiles on disk."""
+    url = expand(_url(base_url))
+    if not _URL.fullmatch(url):
+        raise BenchlibError(
+            f'base_url "{endpoint(base_url)}" should be like http://host:port or https://host'
+        )
+    for argument, variable in (("api_key", "ANTHROPIC_API_KEY"), ("auth_token", "ANTHROPIC_AUTH_TOKEN")):
+        if secret := os.environ.get(variable, "").strip():
+            if not (secret.isascii() and secret.isprintable()):
+                raise BenchlibError(f"{variable} holds a character that no key has; copy the key again")
+            return {"base_url": url, argument: secret}
+    if urlsplit(url).hostname == urlsplit(ANTHROPIC_URL).hostname:
+        raise BenchlibError(
+            "ANTHROPIC_API_KEY is not set; set it, or set base_url to a server that needs no key"
+        )
+    return {"base_url": url, "api_key": "no-key"}
+
+
+class MessagesApi:
+    def __init__(self, base_url: str | None) -> None:
+        arguments = _client_arguments(base_url)
+        self._name = f"the model's server ({endpoint(base_url)})"
+        self._client = anthropic.Anthropic(
+            **arguments,
+            max_retries=0,
+            timeout=anthropic.Timeout(SILENCE_TIMEOUT_S, connect=CONNECT_TIMEOUT_S),
+            open_telemetry=False,
+        )
+        # The SDK imports this on first use, which must not fall inside a trial's time.
+        self._messages = self._client.messages
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._client.close()
+
+    def send(self, request: dict[str, Any], seconds: float) -> Response:
+        """Gives up after `seconds`. A failure that no retry can mend is raised."""
+        reader = _StreamReader(self._messages, request)
+        reader.start()
+        try:
+            reader.join(min(seconds, threading.TIMEOUT_MAX))
+            out_of_time = reader.is_alive()
+        finally:
+            reader.abandoned = True
+        message = reader.message.to_dict(mode="json", warnings=False) if reader.message else None
+        if out_of_time:
+            return Response(message, out_of_time=True)
+        if isinstance(reader.error, anthropic.APIStatusError):
+            return self._refusal(reader.error, message)
+        if reader.error is not None:
+            return Response(message, failure=scrub(f"{self._name}: {reader.error}"))
+        if message is None or not message.get("stop_reason"):
+            return Response(message, failure=f"{self._name} ended its stream before the message was whole")
+        return Response(message)
+
+    def _refusal(self, error: anthropic.APIStatusError, message: dict[str, Any] | None) -> Response:
+        status = error.status_code
+        words = scrub(str(error.api_message or error.message))[:500]
+        said = f"{self._name} answered {error.type if status == 200 else status}: {words}"
+        if status in (401, 403):
+            raise RunStopped(f"{said}; check ANTHROPIC_API_KEY")
+        if status == 402 or (status == 400 and _NO_MONEY.search(words)):
+            raise RunStopped(f"{said}; add credit, then run the same command again")
+        if status == 404:
+            raise RunStopped(f"{said}; check the model's name and base_url")
+        if status == 413 or _TOO_LONG.search(words):
+            raise ContextFull(words)
+        # An error in the middle of a stream has the status with which the stream began.
+        if status in (200, 408, 409, 429) or status >= 500:
+            wait = error.response.headers.get("retry-after", "")
+            return Response(message, said, float(wait) if re.fullmatch(r"\d+(\.\d+)?", wait) else None)
+        raise BenchlibError(said)
+
+
+class _StreamReader(threading.Thread):
+    """The SDK hides a stream's pings, so only another thread can hold a slow reply to a time limit."""
+
+    def __init__(self, messages: anthropic.resources.Messages, request: dict[str, Any]) -> None:
+        super().__init__(daemon=True)
+        self._messages = messages
+        self._request = request
+        self.message: anthropic.types.Message | None = None
+        self.error: Exception | None = None
+        self.abandoned = False
+
+    def run(self) -> None:
+        try:
+            with self._messages.stream(**self._request) as stream:
+                for event in stream:
+                    if event.type == "message_start":
+                        # The SDK fills this object in as the rest arrives.
+                        self.message = stream.current_message_snapshot
+                    if self.abandoned:
+                        return
+        except Exception as error:
+            self.error = error
