@@ -121,7 +121,7 @@ def _render(suffix: str, code: list[str], numbers: tuple[int, ...], closed: bool
 def _sections_by_rule(text: str, reader: "Reader") -> list[Section]:
     by_path: dict[str, list[Hit]] = {}
     for hit in read_hits(text, reader.read):
-        if hit.path and hit.code:
+        if hit.path and hit.code is not None:
             by_path.setdefault(hit.path, []).append(hit)
     sections = []
     for path, hits in by_path.items():

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -27,22 +27,25 @@ class Hit:
 
     @property
     def code_lines(self) -> range:
-        if not self.code or self.line is None:
+        if self.code is None or self.line is None:
             return range(0)
         return range(self.line, self.line + self.code.removesuffix("\n").count("\n") + 1)
 
+    def names(self, name: str | None) -> bool:
+        """Whether its symbol is `name`, however the server qualifies it."""
+        if not self.symbol or not name:
+            return False
+        return self.symbol == name or self.symbol.endswith(tuple(mark + name for mark in ".:#"))
 
-def read_hits(text: str, rules: "Sequence[Rule]", values: Mapping[str, str] | None = None) -> list[Hit]:
-    """What each rule finds, in order. `values` fill placeholders, such as `{symbol}`, in patterns."""
+
+def read_hits(text: str, rules: "Sequence[Rule]", tree: str | None = None) -> list[Hit]:
+    """What each rule finds, in order. Absolute paths inside `tree` are made relative to it."""
     document = _json_in(text) if any(rule.each is not None for rule in rules) else None
     hits = []
     for rule in rules:
-        if rule.each is not None:
-            records = _json_records(document, rule, values or {})
-        else:
-            records = _text_records(text, rule, values or {})
-        hits += [_hit(fields, chars) for fields, chars in records]
-    return [hit for hit in hits if hit.path or hit.symbol]
+        records = _text_records(text, rule) if rule.each is None else _json_records(document, rule)
+        hits += [_hit(fields, chars, tree) for fields, chars in records]
+    return [hit for hit in hits if hit.path or hit.symbol or hit.line]
 
 
 def _json_in(text: str) -> object:
@@ -52,35 +55,27 @@ def _json_in(text: str) -> object:
         return None
 
 
-def _filled(pattern: str, values: Mapping[str, str]) -> re.Pattern[str]:
-    def escaped(found: re.Match[str]) -> str:
-        return re.escape(values[found[1]]) if found[1] in values else found[0]
-
-    return re.compile(re.sub(r"\{([a-z_]+)\}", escaped, pattern), re.MULTILINE)
-
-
 def _groups(found: re.Match[str]) -> _Fields:
     return {name: value for name, value in found.groupdict().items() if value is not None}
 
 
-def _text_records(text: str, rule: "Rule", values: Mapping[str, str]) -> Iterator[tuple[_Fields, int]]:
+def _text_records(text: str, rule: "Rule") -> Iterator[tuple[_Fields, int]]:
     parts: list[tuple[str, _Fields]] = [(text, {})]
     if rule.within is not None:
-        parts = [(part[0], _groups(part)) for part in _filled(rule.within, values).finditer(text)]
-    pattern = _filled(rule.pattern or "", values)
+        parts = [(part[0], _groups(part)) for part in re.finditer(rule.within, text, re.MULTILINE)]
     for part, shared in parts:
-        for found in pattern.finditer(part):
+        for found in re.finditer(rule.pattern or "", part, re.MULTILINE):
             yield shared | _groups(found), len(found[0])
 
 
-def _json_records(document: object, rule: "Rule", values: Mapping[str, str]) -> Iterator[tuple[_Fields, int]]:
+def _json_records(document: object, rule: "Rule") -> Iterator[tuple[_Fields, int]]:
     for record, outer in _descend(document, _keys(rule.each or ""), ()):
-        fields = {name: _nearest(key, (record, *outer)) for name, key in rule.fields.items()}
+        fields: _Fields = {name: _nearest(key, (record, *outer)) for name, key in rule.fields.items()}
         chars = len(json.dumps(record, ensure_ascii=False, separators=(",", ":")))
         if rule.pattern is None:
             yield fields, chars
         elif isinstance(record, str):
-            for found in _filled(rule.pattern, values).finditer(record):
+            for found in re.finditer(rule.pattern, record, re.MULTILINE):
                 yield fields | _groups(found), chars
 
 
@@ -106,16 +101,23 @@ def _nearest(key: str, objects: tuple[object, ...]) -> object:
     return None
 
 
-def _hit(fields: _Fields, chars: int) -> Hit:
-    path = _text(fields.get("path"))
+def _hit(fields: _Fields, chars: int, tree: str | None) -> Hit:
+    path, code = _text(fields.get("path")), fields.get("code")
     return Hit(
-        path=path and path.removeprefix("./"),
+        path=path and from_root(path, tree),
         line=_number(fields.get("line")),
         end_line=_number(fields.get("end_line")),
         symbol=_text(fields.get("symbol")),
-        code=_text(fields.get("code")),
+        code=code if isinstance(code, str) else None,
         chars=chars,
     )
+
+
+def from_root(path: str, tree: str | None) -> str:
+    if tree:
+        # A server may resolve links, and on macOS /tmp and /var are links into /private.
+        path = path.removeprefix(f"{tree}/").removeprefix(f"/private{tree}/")
+    return path.removeprefix("./")
 
 
 def _text(value: object) -> str | None:

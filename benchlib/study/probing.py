@@ -1,14 +1,28 @@
 """The part of a preset that says how to ask a server about a symbol, and how to read its responses."""
 
 import re
-from typing import Literal, Self, get_args
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal, Self, get_args
 
-from pydantic import model_validator
+from pydantic import AfterValidator, Field, model_validator
 
-from benchlib.study.questions import ToolCall
-from benchlib.study.settings import Settings
+from benchlib.study import resources
+from benchlib.study.errors import suggest
+from benchlib.study.questions import MinedKind, Question, ToolCall
+from benchlib.study.settings import Settings, read_toml, validate
+
+if TYPE_CHECKING:
+    from benchlib.study.presets import Preset
 
 HitField = Literal["path", "line", "end_line", "symbol", "code"]
+
+# The reason of a trial whose kind of question the arm has no probe for.
+NOT_OFFERED = "not offered"
+
+_SUBJECT = ("symbol", "symbol_regex", "word_regex", "path")
+_FOUND = ("found_symbol", "found_line")
+_SERVER = ("tree", "target", "home", "data", "short", "build", "version")
 
 
 class Rule(Settings):
@@ -34,8 +48,8 @@ class Rule(Settings):
         names = {*self.fields, *_groups("pattern", self.pattern), *_groups("within", self.within)}
         if unknown := sorted(names - set(get_args(HitField))):
             raise ValueError(f"the group {unknown[0]} is none of {', '.join(get_args(HitField))}")
-        if not names & {"path", "symbol"}:
-            raise ValueError("a rule must yield a path or a symbol")
+        if not names & {"path", "line", "symbol"}:
+            raise ValueError("a rule must yield a path, a line or a symbol")
         return self
 
 
@@ -56,5 +70,63 @@ class Reader(Settings):
 class Probe(Settings):
     """A server's best way to answer one kind of mined question."""
 
-    calls: list[ToolCall]
-    """The calls to make."""
+    calls: Annotated[list[ToolCall], Field(min_length=1)]
+    """Tried in order, until `read` finds something in a response. That response is the answer."""
+    read: Annotated[list[Rule], Field(min_length=1)]
+    """How the answer is read. A line with no path is in the file that was asked about."""
+    reuse_connection: bool = False
+    """These calls leave no state behind, so questions may share a connection. It saves a start for each."""
+
+    @model_validator(mode="after")
+    def _placeholders_exist(self) -> Self:
+        known = [*_SUBJECT, *_FOUND, *_SERVER]
+        for name in (name for call in self.calls for name in _placeholders(call)):
+            if name not in known:
+                raise ValueError(f"{{{name}}} is no placeholder of a probe; {suggest(name, known)}")
+        return self
+
+
+def _check_probes(probes: dict[MinedKind, Probe]) -> dict[MinedKind, Probe]:
+    definition = probes.get("definition")
+    if definition and any(_placeholders(call) & {"path", *_FOUND} for call in definition.calls):
+        raise ValueError("definition asks where a symbol is, so its calls cannot use {path} or {found_...}")
+    for kind, probe in probes.items():
+        if definition is None and any(map(needs_definition, probe.calls)):
+            raise ValueError(f"{kind} uses {{found_...}}, which needs a probe for definition")
+    return probes
+
+
+Probes = Annotated[dict[MinedKind, Probe], AfterValidator(_check_probes)]
+
+
+class GrepAndRead(Settings):
+    """`data/grep-and-read.toml`: how an arm with no server answers mined questions."""
+
+    probe: Probes
+    """As in a preset, with the tools Grep, Glob and Read."""
+
+
+@cache
+def _grep_and_read(path: Path) -> Probes:
+    return validate(GrepAndRead, read_toml(path), path).probe
+
+
+def probes_of(preset: "Preset | None", near: Path | None = None) -> Probes:
+    """An arm's probes: its preset's, or with no server the baseline's."""
+    return preset.probe if preset else _grep_and_read(resources.find("data/grep-and-read.toml", near))
+
+
+def mined_kind(question: Question) -> MinedKind | None:
+    """Its kind, if it has a subject to ask about and a known answer."""
+    kinds: tuple[MinedKind, ...] = get_args(MinedKind)
+    has_key = question.subject is not None and bool(question.expected)
+    return next((kind for kind in kinds if has_key and kind == question.kind), None)
+
+
+def needs_definition(call: ToolCall) -> bool:
+    return not _placeholders(call).isdisjoint(_FOUND)
+
+
+def _placeholders(call: ToolCall) -> set[str]:
+    # Not a regular expression's \p{alpha}.
+    return set(re.findall(r"(?<!\\[pP])\{([a-z_]+)\}", str(call.arguments)))

@@ -1,0 +1,61 @@
+"""Asking a server about a symbol or a file, in the way that its preset's probes say."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
+
+from benchlib.parsers.responses import Hit, read_hits
+from benchlib.setup.server import Server
+from benchlib.study.probing import Probes, needs_definition
+from benchlib.study.questions import MinedKind, Place, ToolCall
+
+if TYPE_CHECKING:
+    from benchlib.setup.connection import Connection
+
+# Fills a call's placeholders, makes it, and gives the response's text; nothing, if it was an error.
+Send = Callable[[ToolCall, Mapping[str, object]], str]
+
+
+def ask_server(
+    server: Server, connection: "Connection", kind: MinedKind, symbol: str | None, path: str = ""
+) -> list[Hit] | None:
+    """The places that a connected server gives for `symbol`, defined in `path`; None if it has no such probe.
+
+    A definition needs no `path`, and imports need no `symbol`.
+    """
+
+    def send(call: ToolCall, values: Mapping[str, object]) -> str:
+        result = connection.call(call.tool, server.fill(call, **values))
+        return "" if result.is_error else result.text
+
+    if kind not in server.preset.probe:
+        return None
+    return ask(server.preset.probe, kind, Place(path=path, symbol=symbol), send, str(server.tree))
+
+
+def ask(probes: Probes, kind: MinedKind, subject: Place, send: Send, tree: str) -> list[Hit]:
+    """Only what the question states reaches the server: the subject's name and file, never its lines."""
+    values = _values(subject)
+    for call in probes[kind].calls:
+        if needs_definition(call) and "found_line" not in values:
+            found = _subject_among(ask(probes, "definition", subject, send, tree), subject)
+            if found is None:
+                break
+            values |= {"found_symbol": found.symbol or values["symbol"], "found_line": found.line or 1}
+        if hits := read_hits(send(call, values), probes[kind].read, tree):
+            return hits
+    return []
+
+
+def _values(subject: Place) -> dict[str, object]:
+    symbol = subject.symbol or ""
+    escaped = re.escape(symbol)
+    # A name such as `empty?` or `$el` has no word boundary at that end.
+    start, end = (r"\b" if re.match(r"\w", edge) else "" for edge in (symbol[:1], symbol[-1:]))
+    word = f"{start}{escaped}{end}"
+    return {"symbol": symbol, "symbol_regex": escaped, "word_regex": word, "path": subject.path}
+
+
+def _subject_among(hits: list[Hit], subject: Place) -> Hit | None:
+    in_file = (hit for hit in hits if hit.path == subject.path or not subject.path)
+    return next((hit for hit in in_file if hit.symbol is None or hit.names(subject.symbol)), None)

@@ -1,0 +1,218 @@
+"""The runner with no model: it makes the calls that the study and the preset spell out."""
+
+import time
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from benchlib.runners.file_tools import FileTools
+from benchlib.runners.probing import ask
+from benchlib.runners.protocol import Assignment
+from benchlib.runners.tools import Tool, ToolError
+from benchlib.runners.transcript import REPLAY_MODEL, Transcript
+from benchlib.setup.connection import Connection, ServerFailure, ToolResult
+from benchlib.setup.environment import fill
+from benchlib.setup.server import Server
+from benchlib.study.errors import BenchlibError, suggest
+from benchlib.study.probing import NOT_OFFERED, Probes, mined_kind, probes_of
+from benchlib.study.questions import Question, ToolCall
+from benchlib.study.records import Outcome
+from benchlib.study.run import Run
+
+DIAGNOSTIC = "diagnostic.jsonl"
+SERVER_LOG = "server.log"
+
+
+@dataclass
+class _Shared:
+    """The one connection that consecutive trials of an arm may share."""
+
+    closer: ExitStack = field(default_factory=ExitStack)
+    server: Server | None = None
+    connection: Connection | None = None
+
+    def connection_to(self, server: Server) -> Connection:
+        if self.connection is None or self.server != server:
+            self.close()
+            self.server, self.connection = server, self.closer.enter_context(server.connect())
+        return self.connection
+
+    def close(self) -> None:
+        self.connection = None
+        self.closer.close()
+
+
+_shared: ContextVar[_Shared | None] = ContextVar("shared connection", default=None)
+
+
+@contextmanager
+def sharing_connections() -> Iterator[None]:
+    """Inside, trials whose probes all say `reuse_connection` share a server. Others still get a fresh one."""
+    shared = _Shared()
+    token = _shared.set(shared)
+    try:
+        yield
+    finally:
+        _shared.reset(token)
+        shared.close()
+
+
+def check(run: Run) -> None:
+    for name, target in run.study.targets.items():
+        is_mined = target.questions == "mined"
+        written = [] if is_mined else [each for each in run.questions(name) if not mined_kind(each)]
+        for arm in run.study.arms:
+            preset = run.manifest.presets.get(arm)
+            if preset is None and written:
+                raise BenchlibError(
+                    f"arm {arm} has no server, so replay has nothing to send {name}'s questions to; "
+                    'choose an agent with --runner, or use questions = "mined"'
+                )
+            if is_mined and not probes_of(preset, run.folder).keys() & set(target.mining.kinds):
+                raise BenchlibError(
+                    f"arm {arm}: its preset has no [probe] table for any of {', '.join(target.mining.kinds)}; "
+                    "docs/probe.md shows how to write one"
+                )
+            if preset and preset.query is None and any(map(_queries, written)):
+                raise BenchlibError(
+                    f"arm {arm}: the preset {preset.name} has no `query`, so replay cannot send {name}'s "
+                    "questions; add one, or give each question `calls`"
+                )
+
+
+def play(assignment: Assignment) -> Outcome:
+    server = assignment.workspace.server
+    probes = probes_of(server.preset if server else None, assignment.run.folder)
+    transcript = Transcript(assignment.folder, assignment.workspace.tree)
+    offered = [each for each in assignment.task.questions if mined_kind(each) in (None, *probes)]
+    if not offered:
+        transcript.user(assignment.prompt)
+        return Outcome(status="ok", reason=NOT_OFFERED)
+    may_share = all((kind := mined_kind(each)) and probes[kind].reuse_connection for each in offered)
+    with _tools_of(assignment, may_share) as tools:
+        transcript.user(assignment.prompt)
+        player = _Player(tools, transcript, probes, str(assignment.workspace.tree))
+        for question in offered:
+            player.put(question)
+    return Outcome(status="ok", duration_s=player.seconds)
+
+
+def _queries(question: Question) -> list[str]:
+    return question.queries if question.queries or question.calls else [question.text]
+
+
+@dataclass(frozen=True)
+class _ServerTools:
+    server: Server
+    connection: Connection
+
+    def name(self, call: ToolCall) -> str:
+        return f"mcp__{self.server.name}__{call.tool}"
+
+    def arguments(self, call: ToolCall, values: Mapping[str, object]) -> dict[str, Any]:
+        return self.server.fill(call, **values)
+
+    def call(self, tool: str, arguments: dict[str, Any]) -> ToolResult:
+        return self.connection.call(tool, arguments)
+
+    def listed(self) -> list[str]:
+        return [tool["name"] for tool in self.connection.tools]
+
+
+@dataclass(frozen=True)
+class _BuiltInTools:
+    """The grep-and-read baseline's."""
+
+    tools: dict[str, Tool]
+
+    def name(self, call: ToolCall) -> str:
+        return call.tool
+
+    def arguments(self, call: ToolCall, values: Mapping[str, object]) -> dict[str, Any]:
+        return {
+            key: fill(value, values, secrets=False) if isinstance(value, str) else value
+            for key, value in call.arguments.items()
+        }
+
+    def call(self, tool: str, arguments: dict[str, Any]) -> ToolResult:
+        started = time.perf_counter()
+        try:
+            if tool not in self.tools:
+                raise ToolError(f"There is no tool {tool}.")
+            return ToolResult(self.tools[tool].call(arguments), False, time.perf_counter() - started)
+        except ToolError as error:
+            return ToolResult(str(error), True, time.perf_counter() - started)
+
+    def listed(self) -> list[str]:
+        return list(self.tools)
+
+
+@contextmanager
+def _tools_of(assignment: Assignment, may_share: bool) -> Iterator[_ServerTools | _BuiltInTools]:
+    server, shared = assignment.workspace.server, _shared.get()
+    if server is None:
+        yield _BuiltInTools({tool.name: tool for tool in FileTools(assignment.workspace.tree).tools()})
+    elif shared and may_share:
+        try:
+            yield _ServerTools(server, shared.connection_to(server))
+        except ServerFailure:
+            # The next question gets a new server, so that one crash costs one trial.
+            shared.close()
+            raise
+    else:
+        if shared:
+            # Two servers on one index could get in each other's way.
+            shared.close()
+        wanted = server.preset.diagnostic.env if server.preset.diagnostic else {}
+        env = {name: fill(value, {"file": assignment.folder / DIAGNOSTIC}) for name, value in wanted.items()}
+        with server.connect(assignment.folder / SERVER_LOG, env) as connection:
+            yield _ServerTools(server, connection)
+
+
+@dataclass
+class _Player:
+    tools: _ServerTools | _BuiltInTools
+    transcript: Transcript
+    probes: Probes
+    tree: str
+    # The tools' own time, without the time that it takes to record them.
+    seconds: float = 0
+
+    def put(self, question: Question) -> None:
+        send = partial(self._send_for_preset, question)
+        if (kind := mined_kind(question)) and question.subject:
+            ask(self.probes, kind, question.subject, send, self.tree)
+            return
+        query_call = self.tools.server.preset.query if isinstance(self.tools, _ServerTools) else None
+        for query in _queries(question):
+            if query_call is None:
+                raise BenchlibError(
+                    f"question {question.id} has queries, and the arm has no `query` for them"
+                )
+            send(query_call, {"query": query})
+        for call in question.calls:
+            self._send(question, call, {})
+
+    def _send_for_preset(self, question: Question, call: ToolCall, values: Mapping[str, object]) -> str:
+        """A preset that names a missing tool must not pass for a server that finds nothing."""
+        result = self._send(question, call, values)
+        if result.is_error and call.tool not in (listed := self.tools.listed()):
+            raise BenchlibError(
+                f"the preset calls {call.tool}, which the server does not list ({result.text[:200]}); "
+                f"{suggest(call.tool, listed)}"
+            )
+        return "" if result.is_error else result.text
+
+    def _send(self, question: Question, call: ToolCall, values: Mapping[str, object]) -> ToolResult:
+        arguments, unique = self.tools.arguments(call, values), uuid.uuid4().hex[:16]
+        use = {"type": "tool_use", "id": f"call_{unique}", "name": self.tools.name(call), "input": arguments}
+        message = {"id": f"replay_{unique}", "model": REPLAY_MODEL, "content": [use]}
+        self.transcript.assistant(message, question=question.id)
+        result = self.tools.call(call.tool, arguments)
+        self.transcript.tool_result(f"call_{unique}", result.text, result.is_error, result.seconds)
+        self.seconds += result.seconds
+        return result
