@@ -50,12 +50,12 @@ class Prices:
             return None
         return self.models.get(self.resolve(model)) or self.models.get(self.resolve(_undecorated(model)))
 
-    def cost(self, model: str | None, usage: Usage) -> float | None:
-        """The dollars for one request, or None if the model has no price."""
+    def cost(self, model: str | None, usage: Usage, one_request: bool = True) -> float | None:
+        """In dollars, or None if the model has no price. A sum of requests gets the ordinary rates."""
         price = self.price(model)
         if price is None:
             return None
-        rates = price.long_rates if usage.context > price.long_above else price.rates
+        rates = price.long_rates if one_request and usage.context > price.long_above else price.rates
         return (
             usage.input * rates.input
             + usage.output * rates.output

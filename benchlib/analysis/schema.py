@@ -84,6 +84,22 @@ TRIALS = {
     "generated_share": _number("The fraction of the envelope in files that match a `generated` glob."),
     "answers_missed": _count("How many `answer` globs no delivered file matched."),
     "score": _number("The mean final grade: 1 for PASS, 0.5 for PARTIAL, 0 for FAIL. Null until graded."),
+    "confidence_score": _number(
+        "(HIGH + 0.5 MEDIUM + 0.1 LOW) / questions. Self-reported: no measure of quality."
+    ),
+    "window_tokens": _count(
+        "Tokens of the whole messages from BENCH_START to BENCH_END, each less its thread's initial context."
+    ),
+    "window_s": _number("From one marker's message to the other's. The window is null without the markers."),
+    "window_calls": _count("Tool calls in those messages."),
+    "recall": _number("For mined questions, the fraction of the known answer found; null if not offered."),
+    "precision": _number("The fraction of the places and lines returned that belong to the known answer."),
+    "found": _count("How many of the known answer's places were found."),
+    "response_chars": _count("For mined questions, the size of all tool responses."),
+    "chars_per_found": _number("`response_chars` for each place found; null if none was."),
+    "tool_definition_chars": _count(
+        "The server's tool definitions and instructions, which every request carries."
+    ),
 }
 
 MESSAGES = {
@@ -151,13 +167,28 @@ ANSWERS = {
 GRADES = {
     "trial": _TRIAL,
     "question": _QUESTION,
-    "grader": _text("Who or what graded it."),
+    "grader": _text("`source`, `judge` or `person`."),
     "correctness": _number("From 0 to 1."),
     "completeness": _number("From 0 to 1."),
     "specificity": _number("From 0 to 1."),
-    "grade": _text("`PASS`, `PARTIAL` or `FAIL`."),
+    "grade": _text("`PASS`, `PARTIAL` or `FAIL`; null if the grader could not decide."),
+    "applies": _flag(
+        "False if the question does not apply to the repository, so that it leaves every score."
+    ),
     "reason": _text("The grader's reason."),
     "final": _flag("Whether this is the grade that counts for the answer."),
+}
+
+EXPECTED = {
+    "trial": _TRIAL,
+    "question": _QUESTION,
+    "kind": _text("The kind of mined question."),
+    "language": _text("The language of its subject."),
+    "path": _text("The place's file, from the tree's root."),
+    "line": _count("Its line, from 1."),
+    "symbol": _text("Its name."),
+    "node_type": _text("The construct's tree-sitter node type."),
+    "found": _flag("Whether the trial found it."),
 }
 
 INDEXES = {
@@ -165,6 +196,8 @@ INDEXES = {
     "arm": _text("The arm whose server built it."),
     "files": _count("Source files in the tree."),
     "loc": _count("Their lines."),
+    "language_files": _count("Those of `files` in the target's own language."),
+    "language_loc": _count("Their lines."),
     "index_ms": _number("The time of a cold index."),
     "nodes": _count("Nodes, as the server reports them."),
     "edges": _count("Edges, as the server reports them."),
@@ -186,6 +219,7 @@ FRAMES = {
     "questions": Frame("question", QUESTIONS),
     "answers": Frame("answered question", ANSWERS),
     "grades": Frame("grade of an answer", GRADES),
+    "expected": Frame("place in a mined question's known answer, for each trial", EXPECTED),
     "indexes": Frame("index built", INDEXES),
     "problems": Frame("thing skipped or doubted", PROBLEMS),
 }

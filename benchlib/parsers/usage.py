@@ -6,7 +6,7 @@ from typing import Any, Self
 from msgspec import Struct
 
 
-class Usage(Struct, gc=False):
+class Usage(Struct, gc=False, array_like=True):
     """The tokens of one request, or of several."""
 
     input: int = 0
@@ -20,6 +20,14 @@ class Usage(Struct, gc=False):
     def context(self) -> int:
         """All that the model was sent."""
         return self.input + self.cache_read + self.cache_write
+
+    def raise_to(self, other: "Usage") -> None:
+        """Each line of one message repeats its usage as it stood then, so the largest figures are right."""
+        self.input = max(self.input, other.input)
+        self.output = max(self.output, other.output)
+        self.cache_read = max(self.cache_read, other.cache_read)
+        self.cache_write = max(self.cache_write, other.cache_write)
+        self.cache_write_1h = max(self.cache_write_1h, other.cache_write_1h)
 
     @classmethod
     def from_api(cls, usage: Mapping[str, Any]) -> Self:

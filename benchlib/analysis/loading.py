@@ -1,0 +1,70 @@
+"""`benchlib.load`: tells what a path holds, and reads it.
+
+Imports are late on purpose. Logs are read without pydantic, and polars loads while workers read them.
+"""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from benchlib.analysis.log_files import find_logs
+from benchlib.analysis.log_workers import start_reading
+from benchlib.study.errors import BenchlibError
+
+if TYPE_CHECKING:
+    from benchlib.analysis.results import Results
+
+
+class NothingToLoad(BenchlibError):
+    """A path that exists, and holds nothing that `load` reads."""
+
+
+def load(
+    path: str | os.PathLike[str], answer: str | Iterable[str] = (), generated: str | Iterable[str] = ()
+) -> "Results":
+    """The frames of a run, a Claude Code log, a folder of logs or scorecards, or a metrics table.
+
+    `answer` and `generated` are globs of files, for the envelope's shares; in a run they replace the study's.
+    """
+    path = Path(os.path.abspath(Path(path).expanduser()))  # noqa: PTH100 (a link keeps its own name)
+    answer, generated = ([globs] if isinstance(globs, str) else list(globs) for globs in (answer, generated))
+    if not path.exists():
+        raise BenchlibError(f"{path}: no such file or folder")
+    folder = path.parent if path.name == "run.json" else path
+    if is_run(folder):
+        from benchlib.analysis.runs import load_run
+        from benchlib.study.run import Run
+
+        return load_run(Run.open(folder), answer=answer, generated=generated)
+
+    finish_reading = start_reading(find_logs(path))
+    from benchlib.analysis.logs import log_results, why_no_log
+
+    logs = finish_reading()
+    if any(log.recognised for log in logs):
+        return log_results(path, logs, answer, generated)
+    if results := _scorecards(path) or _table(path):
+        return results
+    if path.is_dir():
+        raise NothingToLoad(f"{path} is no run, and holds no Claude Code log or scorecard")
+    raise NothingToLoad(f"{path} is no Claude Code log: {why_no_log(logs[0]) or 'it is empty'}")
+
+
+def is_run(folder: Path) -> bool:
+    return (folder / "run.json").is_file()
+
+
+def _scorecards(path: Path) -> "Results | None":
+    from benchlib.analysis import schema
+    from benchlib.analysis.results import Results
+    from benchlib.parsers.scorecards import find_scorecards, scorecard_rows
+
+    files = find_scorecards(path)
+    if not files:
+        return None
+    return Results.of(path, {name: schema.frame(name, rows) for name, rows in scorecard_rows(files).items()})
+
+
+def _table(path: Path) -> "Results | None":
+    return None

@@ -1,0 +1,93 @@
+"""What `benchlib.load` returns."""
+
+import io
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import polars as pl
+
+from benchlib.analysis import schema
+from benchlib.analysis.timeline import Timeline, read_timeline, trial_timeline
+from benchlib.study.errors import BenchlibError
+from benchlib.study.files import write_atomically
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from benchlib.study.run import Run
+    from benchlib.study.schema import Study
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Results:
+    """Polars frames with a fixed schema, empty where nothing applies."""
+
+    path: Path
+    run: "Run | None" = None
+    study: "Study | None" = None
+    trials: pl.DataFrame = field(default_factory=partial(schema.frame, "trials"))
+    messages: pl.DataFrame = field(default_factory=partial(schema.frame, "messages"))
+    calls: pl.DataFrame = field(default_factory=partial(schema.frame, "calls"))
+    sections: pl.DataFrame = field(default_factory=partial(schema.frame, "sections"))
+    questions: pl.DataFrame = field(default_factory=partial(schema.frame, "questions"))
+    answers: pl.DataFrame = field(default_factory=partial(schema.frame, "answers"))
+    grades: pl.DataFrame = field(default_factory=partial(schema.frame, "grades"))
+    expected: pl.DataFrame = field(default_factory=partial(schema.frame, "expected"))
+    indexes: pl.DataFrame = field(default_factory=partial(schema.frame, "indexes"))
+    problems: pl.DataFrame = field(default_factory=partial(schema.frame, "problems"))
+    # For logs that are no run: each trial's files.
+    files: dict[str, list[str]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, path: Path, frames: Mapping[str, Any], run: "Run | None" = None) -> Self:
+        return cls(path, run, run.study if run else None, **frames)
+
+    @property
+    def frames(self) -> dict[str, pl.DataFrame]:
+        return {name: getattr(self, name) for name in schema.FRAMES}
+
+    def timeline(self, trial: str) -> Timeline:
+        """A trial's texts, and its calls with their inputs and results, read from its transcript now.
+
+        It is empty for a trial that has no transcript, as in a metrics table.
+        """
+        if self.run and (record := self.run.trial(trial)):
+            return trial_timeline(self.run, record)
+        if trial not in self.files and trial not in self.trials["trial"]:
+            raise BenchlibError(f'{self.path} has no trial "{trial}"')
+        return read_timeline(self.files.get(trial, []))
+
+    def to_pandas(self) -> dict[str, "pd.DataFrame"]:
+        """Every frame, by name."""
+        return {name: frame.to_pandas() for name, frame in self.frames.items()}
+
+    def to_parquet(self, folder: Path | str) -> Path:
+        """Writes every frame to `<folder>/<name>.parquet`."""
+        folder = Path(folder).expanduser()
+        for name, frame in self.frames.items():
+            content = io.BytesIO()
+            frame.write_parquet(content)
+            write_atomically(folder / f"{name}.parquet", content.getvalue())
+        return folder
+
+    def to_csv(self, folder: Path | str) -> Path:
+        """Writes every frame to `<folder>/<name>.csv`. Text like a formula gets a leading `'`."""
+        folder = Path(folder).expanduser()
+        for name, frame in self.frames.items():
+            write_atomically(folder / f"{name}.csv", csv_text(frame))
+        return folder
+
+    def __repr__(self) -> str:
+        counts = [f"{frame.height:,} {name}" for name, frame in self.frames.items() if frame.height]
+        return f"<Results of {self.path}: {', '.join(counts) or 'nothing yet'}>"
+
+
+def csv_text(frame: pl.DataFrame) -> str:
+    """CSV in which a spreadsheet takes no text for a formula."""
+    formula = r"^(\s*[=+\-@]|[\t\r])"
+    names = pl.Series(frame.columns, dtype=pl.String).str.replace(formula, "'$1")
+    safe = frame.with_columns(pl.col(pl.String).str.replace(formula, "'$1"))
+    return safe.rename(dict(zip(frame.columns, names, strict=True))).write_csv()

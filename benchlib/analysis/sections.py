@@ -1,0 +1,84 @@
+"""The envelope as rows: each file in a server's responses, and a trial's shares of them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import polars as pl
+
+from benchlib.analysis import schema
+from benchlib.analysis.timeline import Timeline
+from benchlib.parsers.log_events import Delivery
+from benchlib.parsers.transcripts import deliveries
+from benchlib.study.globs import matches
+
+# A stub is too little to work from: at most this many lines, and at most this fraction of its file.
+STUB_LINES = 30
+STUB_FRACTION = 0.25
+
+
+def parse_envelope(text: str) -> pl.DataFrame:
+    """The files in one server response: `path`, `chars`, `code_chars`, `lines` and `render`.
+
+    `render` is null where only the file's length could tell.
+    """
+    text = text.removeprefix("\ufeff").encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    if text.count("\r\n") == text.count("\n"):
+        # Saved on Windows. A file's own CRLFs are only on some lines, and count.
+        text = text.replace("\r\n", "\n")
+    rows = [_row(section, section.path, None) for section in deliveries(text)]
+    return schema.frame("sections", rows).select("path", "chars", "code_chars", "lines", "render")
+
+
+def render_of(hint: str | None, lines: int, file_lines: int | None) -> str | None:
+    """`whole`, `clusters` or `stub`, from what the text shows (`hint`) and the lines of section and file."""
+    if hint == "stub" or file_lines is None:
+        return hint
+    if hint is None and lines >= file_lines:
+        return "whole"
+    return "stub" if lines <= min(STUB_LINES, file_lines * STUB_FRACTION) else "clusters"
+
+
+def section_rows(
+    timeline: Timeline, file_lines: Mapping[str, int | None], answer: Sequence[str], generated: Sequence[str]
+) -> list[dict[str, Any]]:
+    rows = []
+    for call in timeline.calls:
+        for section in call.sections:
+            path = timeline.relative(section.path)
+            rows.append(
+                {
+                    "call_id": call.id,
+                    **_row(section, path, file_lines.get(path)),
+                    "is_answer": matches(path, answer) if answer else None,
+                    "is_generated": matches(path, generated) if generated else None,
+                }
+            )
+    return rows
+
+
+def envelope_columns(rows: list[dict[str, Any]], answer: Sequence[str]) -> dict[str, Any]:
+    """The columns of `trials` for a trial that had a server, from its `section_rows`."""
+    total = sum(row["chars"] for row in rows)
+
+    def share(flag: str) -> float | None:
+        if not total or rows[0][flag] is None:
+            return None
+        return float(sum(row["chars"] for row in rows if row[flag]) / total)
+
+    missed = sum(not any(matches(row["path"], [glob]) for row in rows) for glob in answer)
+    return {
+        "envelope_chars": total,
+        "answer_share": share("is_answer"),
+        "generated_share": share("is_generated"),
+        "answers_missed": missed if answer else None,
+    }
+
+
+def _row(section: Delivery, path: str, file_lines: int | None) -> dict[str, Any]:
+    return {
+        "path": path,
+        "chars": section.chars,
+        "code_chars": section.code_chars,
+        "lines": section.lines,
+        "render": render_of(section.render, section.lines, file_lines),
+    }

@@ -1,0 +1,69 @@
+"""Sorting anyone's log files into sessions, with each message and call counted once."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from benchlib.analysis.log_files import SUBAGENTS
+from benchlib.analysis.timeline import Timeline
+from benchlib.parsers.log_events import Call, Log, Message
+
+# The API's ids are longer than this and never repeat. A local server's or a stand-in's may.
+_UNIQUE_ID_LENGTH = 20
+
+
+def sessions_in(logs: Iterable[Log], root: Path) -> dict[str, Timeline]:
+    """By the session's id, or else its path from `root`; oldest first.
+
+    A session's stream, log and subagents make one timeline.
+    """
+    logs = [log for log in logs if log.recognised]
+    ids = {log.file.removesuffix(".jsonl"): log.session for log in logs}
+    groups: dict[str, list[Log]] = {}
+    for log in logs:
+        folder, nested, _ = log.file.rpartition(f"{os.sep}{SUBAGENTS}{os.sep}")
+        session = (nested and ids.get(folder)) or log.session
+        session = session or os.path.relpath(folder if nested else log.file, root).removesuffix(".jsonl")
+        groups.setdefault(session, []).append(log)
+    timelines = {session: Timeline.of(group) for session, group in groups.items()}
+    oldest_first = dict(sorted(timelines.items(), key=lambda item: _period(item[1])))
+    _drop_copied_history(oldest_first.values())
+    return oldest_first
+
+
+def _period(timeline: Timeline) -> tuple[float, float]:
+    """A fork begins when its original does, and ends later."""
+    messages = timeline.messages
+    return (messages[0].at or 0, messages[-1].at or 0) if messages else (0, 0)
+
+
+def _drop_copied_history(timelines: Iterable[Timeline]) -> None:
+    """A resumed or forked session begins with a copy of an older one, to which that work belongs."""
+    messages: dict[object, Message] = {}
+    calls: dict[object, Call] = {}
+    for timeline in timelines:
+        own_messages = [m for m in timeline.messages if messages.setdefault(_identity(m), m) is m]
+        own_calls = [call for call in timeline.calls if calls.setdefault(_identity(call), call) is call]
+        # A stream has no history, and has its own totals.
+        if any(log.is_stream for log in timeline.logs):
+            continue
+        if len(own_messages) < len(timeline.messages):
+            copies = [m for m in timeline.messages if messages[_identity(m)] is not m]
+            for copy in copies:
+                messages[_identity(copy)].usage.raise_to(copy.usage)
+            _drop_time_until(timeline, copies[-1].at or 0, own_messages)
+        timeline.messages, timeline.calls = own_messages, own_calls
+
+
+def _identity(event: Message | Call) -> object:
+    return event.id if len(event.id) >= _UNIQUE_ID_LENGTH else (event.id, event.at)
+
+
+def _drop_time_until(timeline: Timeline, copied_until: float, own: list[Message]) -> None:
+    first = own[0].at if own else None
+    for log in timeline.logs:
+        log.spans = [
+            [begin if begin > copied_until else first, end]
+            for begin, end in log.spans
+            if first is not None and end >= first
+        ]

@@ -1,0 +1,58 @@
+"""The trials as statistics see them: one row for each planned trial, with a retry's figures added up."""
+
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from benchlib.analysis import schema
+
+if TYPE_CHECKING:
+    from benchlib.analysis.results import Results
+
+SLOT = ["target", "task", "arm", "repeat"]
+# What both attempts paid for.
+_ADDED = (
+    "duration_s", "waited_s", "cost_usd", "turns",
+    "input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "tokens",
+    "calls", "server_calls", "subagent_calls", "reads", "searches", "bash_reads", "bash_searches",
+    "window_tokens", "window_s", "window_calls",
+)  # fmt: skip
+_SCORES = ("score", "confidence_score")
+
+
+def with_retries(trials: pl.DataFrame) -> pl.DataFrame:
+    """The same rows, but a retry after weak answers has both attempts' tokens, time, cost and calls.
+
+    It adds `first_score` and `first_confidence_score`, which are null where there was no retry.
+    Sum spending over `trials`, never over this.
+    """
+    first = trials.select(
+        *SLOT, pl.col("attempt").alias("retry_of"), pl.col(*_ADDED, *_SCORES).name.prefix("first_")
+    )
+    joined = trials.join(
+        first.drop_nulls("retry_of"), on=[*SLOT, "retry_of"], how="left", maintain_order="left"
+    )
+    is_retry = pl.col("retry_of").is_not_null()
+    return joined.with_columns(
+        pl.when(is_retry).then(pl.col(name) + pl.col(f"first_{name}")).otherwise(name).alias(name)
+        for name in _ADDED
+    ).drop(f"first_{name}" for name in _ADDED)
+
+
+def slots(results: "Results") -> pl.DataFrame:
+    """`with_retries`, with one row for each target, task, arm and repeat of the plan.
+
+    Where no attempt counts, `counted` is false and every figure is null; `trial`, `status` and `reason` are
+    the last attempt's, or null if there was none. With no plan, as for logs, each trial has a row.
+    """
+    trials = with_retries(results.trials)
+    chosen = trials.filter("counted")
+    failed = trials.filter(~pl.col("counted")).select("trial", *SLOT, "attempt", "status", "reason")
+    if results.run is not None:
+        failed = failed.join(chosen, on=SLOT, how="anti").sort("attempt").unique(SLOT, keep="last")
+    rows = pl.concat([chosen, failed], how="diagonal")
+    if results.run is not None:
+        dtypes = {name: schema.dtypes("trials")[name] for name in SLOT}
+        plan = pl.DataFrame(results.run.planned(), schema=dtypes, orient="row")
+        rows = plan.join(rows, on=SLOT, how="full", coalesce=True, maintain_order="left_right")
+    return rows.with_columns(pl.col("counted").fill_null(False)).select(trials.columns)

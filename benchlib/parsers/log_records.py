@@ -1,0 +1,222 @@
+"""The lines of a Claude Code log, decoded. Only the fields that benchlib uses are built."""
+
+import json
+import re
+from collections.abc import Iterator
+from itertools import islice
+from typing import Annotated, Any, NamedTuple
+
+import msgspec
+from msgspec import Meta, Raw, Struct, field
+
+MAX_LINE_BYTES = 64 * 2**20
+MAX_NESTING = 200
+
+# The bounds keep a damaged figure from overflowing a column.
+Count = Annotated[int, Meta(ge=0, le=10**12)]
+Amount = Annotated[float, Meta(ge=0, le=1e15)]
+
+
+class Problem(NamedTuple):
+    line: int | None
+    message: str
+
+
+class CacheWrites(Struct, gc=False):
+    ephemeral_1h_input_tokens: Count | None = None
+
+
+class ApiUsage(Struct, gc=False):
+    input_tokens: Count | None = None
+    output_tokens: Count | None = None
+    cache_read_input_tokens: Count | None = None
+    cache_creation_input_tokens: Count | None = None
+    cache_creation: CacheWrites | None = None
+
+
+class ModelUsage(Struct, gc=False, rename="camel"):
+    input_tokens: Count = 0
+    output_tokens: Count = 0
+    cache_read_input_tokens: Count = 0
+    cache_creation_input_tokens: Count = 0
+    cost_basis: str | None = None
+
+
+class Part(Struct, gc=False):
+    """Of a tool's result. An image has no text."""
+
+    text: str | None = None
+
+
+class Block(Struct, gc=False):
+    type: str | None = None
+    text: Raw = Raw()
+    id: str | None = None
+    name: str | None = None
+    input: Raw = Raw()
+    tool_use_id: str | None = None
+    content: str | list[Part | str] | Part | None = None
+    is_error: bool | None = None
+
+
+class Body(Struct, gc=False):
+    id: str | None = None
+    model: str | None = None
+    content: str | list[Block] | None = None
+    usage: ApiUsage | None = None
+
+
+class Attachment(Struct, gc=False):
+    type: str | None = None
+
+
+class ServerState(Struct, gc=False):
+    name: str = ""
+    status: str = ""
+
+
+class Record(Struct, gc=False):
+    type: str | None = None
+    subtype: str | None = None
+    message: Body | str | None = None
+    timestamp: str | float | None = None
+    cwd: str | None = None
+    # In a session.
+    session: str | None = field(default=None, name="sessionId")
+    version: str | float | None = None
+    uuid: str | None = None
+    parent: str | None = field(default=None, name="parentUuid")
+    is_sidechain: bool | None = field(default=None, name="isSidechain")
+    agent: str | None = field(default=None, name="agentId")
+    is_meta: bool | None = field(default=None, name="isMeta")
+    is_api_error: bool | None = field(default=None, name="isApiErrorMessage")
+    result_details: Raw = field(default=Raw(), name="toolUseResult")
+    retry_in_ms: Amount | None = field(default=None, name="retryInMs")
+    attachment: Attachment | None = None
+    # In a stream.
+    stream_session: str | None = field(default=None, name="session_id")
+    parent_tool_use_id: str | None = None
+    claude_code_version: str | None = None
+    key_source: str | None = field(default=None, name="apiKeySource")
+    mcp_servers: list[ServerState] | None = None
+    task_id: str | None = None
+    tool_use_id: str | None = None
+    retry_delay_ms: Amount | None = None
+    # In a stream's result.
+    is_error: bool | None = None
+    result: Raw = Raw()
+    result_index: Count | None = None
+    duration_ms: Amount | None = None
+    total_cost_usd: Amount | None = None
+    usage: ApiUsage | None = None
+    model_usage: dict[str, ModelUsage] | None = field(default=None, name="modelUsage")
+    # In benchlib's own transcripts.
+    call_ms: Amount | None = field(default=None, name="durationMs")
+    question: str | None = None
+
+
+_DECODER = msgspec.json.Decoder(Record)
+_UNDECODABLE = (msgspec.DecodeError, ValueError, RecursionError)
+_USED_TYPES = ("assistant", "user", "result")
+_RECORD_START = re.compile(r'\{\s*"(?:type|parentUuid|isSidechain|sessionId|duration_api_ms)"')
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def decode_records(block: bytes, first_line: int, problems: list[Problem]) -> list[Record]:
+    """The records in some whole lines of UTF-8. A line that holds none is added to `problems`."""
+    if len(block) <= MAX_LINE_BYTES:
+        try:
+            return _DECODER.decode_lines(block)
+        except _UNDECODABLE:
+            pass
+    lines = block.splitlines()
+    if first_line == 1 and lines and lines[0].strip() == b"[":
+        # `--output-format json` gives one array, which someone may have indented.
+        lines = [block]
+    records = []
+    for number, line in enumerate(lines, first_line):
+        try:
+            records += _decode_line(line)
+        except ValueError as error:
+            problems.append(Problem(number, str(error)))
+            records += _salvage(line)
+    return records
+
+
+def value_of(raw: Raw) -> Any:
+    """A field that was left undecoded, or None if it is absent or nested too deeply."""
+    try:
+        return _mended(json.loads(bytes(raw).decode(errors="replace")), MAX_NESTING) if raw else None
+    except _UNDECODABLE:
+        return None
+
+
+def _decode_line(line: bytes) -> list[Record]:
+    if len(line) > MAX_LINE_BYTES:
+        raise ValueError(f"skipped: longer than the limit of {MAX_LINE_BYTES // 2**20} MiB for a line")
+    try:
+        return [_DECODER.decode(line)]
+    except _UNDECODABLE:
+        return _decode_text(line.decode(errors="replace").strip().lstrip("\ufeff"))
+
+
+def _decode_text(text: str) -> list[Record]:
+    """The slow way, for what msgspec refuses: lone surrogates, arrays, odd records of unknown types."""
+    if not text:
+        return []
+    try:
+        value = _mended(json.loads(text), MAX_NESTING)
+    except RecursionError:
+        raise ValueError(f"skipped: nested more than {MAX_NESTING} deep") from None
+    except ValueError:
+        value = None
+    entries = value if isinstance(value, list) else [value]
+    if not entries or not all(isinstance(entry, dict) for entry in entries):
+        if text.startswith("{"):
+            raise ValueError("skipped: a cut or damaged record")
+        raise ValueError(f"skipped: not a record: {text[:60]!r}")
+    records = []
+    for entry in entries:
+        try:
+            records.append(_DECODER.decode(msgspec.json.encode(entry)))
+        except (*_UNDECODABLE, OverflowError) as error:
+            if entry.get("type") in _USED_TYPES:
+                raise ValueError(f"skipped: a damaged {entry['type']} record: {error}") from None
+    return records
+
+
+def _salvage(line: bytes) -> list[Record]:
+    """A whole record at the end of a line that a crash or a message to stderr began."""
+    if len(line) > MAX_LINE_BYTES:
+        return []
+    text = line.decode(errors="replace")
+    for start in islice(_RECORD_START.finditer(text, 1), 20):
+        try:
+            return [
+                found
+                for found in _decode_text(text[start.start() :])
+                if found.session or found.stream_session
+            ]
+        except ValueError:
+            continue
+    return []
+
+
+def _mended(value: Any, room: int) -> Any:
+    """With U+FFFD for each lone surrogate, which no file or frame can hold."""
+    if room < 0:
+        raise RecursionError
+    if isinstance(value, str):
+        return _SURROGATE.sub("\ufffd", value)
+    if isinstance(value, list):
+        return [_mended(item, room - 1) for item in value]
+    if isinstance(value, dict):
+        return {_mended(key, room): _mended(item, room - 1) for key, item in value.items()}
+    return value
+
+
+def texts_in(content: str | list[Part | str] | Part | None) -> Iterator[str]:
+    for part in content if isinstance(content, list) else [content]:
+        text = part.text if isinstance(part, Part) else part
+        if text:
+            yield text

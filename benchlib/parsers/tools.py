@@ -1,0 +1,39 @@
+"""What kind of work a tool call does."""
+
+from msgspec import Raw
+
+from benchlib.parsers.log_records import value_of
+from benchlib.parsers.shell import shell_kind
+
+SHELL = "Bash"
+# The kinds of call by which an agent learns about the code.
+LOOKUPS = ("server", "read", "search")
+
+_KINDS = {
+    "Read": "read",
+    "NotebookRead": "read",
+    "Grep": "search",
+    "Glob": "search",
+    "Edit": "edit",
+    "MultiEdit": "edit",
+    "NotebookEdit": "edit",
+    "Write": "edit",
+    "Agent": "subagent",
+    "Task": "subagent",
+}
+
+
+def split_tool(tool: str) -> tuple[str | None, str]:
+    """The server, if any, and the tool's own name, from `mcp__<server>__<name>`."""
+    if not tool.startswith("mcp__"):
+        return None, tool
+    server, _, name = tool.removeprefix("mcp__").partition("__")
+    return server, name or tool
+
+
+def kind_of(tool: str, arguments: Raw) -> str:
+    if tool == SHELL:
+        given = value_of(arguments)
+        command = given.get("command") if isinstance(given, dict) else None
+        return shell_kind(command) if isinstance(command, str) else "shell"
+    return _KINDS.get(tool) or ("server" if tool.startswith("mcp__") else "other")
