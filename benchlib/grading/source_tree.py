@@ -74,6 +74,11 @@ class SourceTree:
             )
         return self._languages[path]
 
+    def is_code(self, path: str) -> bool:
+        """False for build files, data, documents and files in no known language."""
+        language = self.language(path)
+        return language is not None and not grammars().languages[language].supporting
+
     def facts(self, path: str) -> FileFacts | None:
         """None if the file has no grammar or is past the limits on size."""
         if path not in self._facts:
