@@ -1,6 +1,9 @@
 """What a report is made of: one or more notebooks, each exported as a page."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
+
+TEMPLATES = Path(__file__).parent / "templates"
 
 
 @dataclass(frozen=True)

@@ -58,7 +58,9 @@ def _cell(value: Any, column: str, shown_as: Callable[[Any], object] | None) -> 
 
 
 def _is_numeric(cells: Iterable[Rich]) -> bool:
-    texts = [cell.markdown.lstrip("*").replace("\\", "") for cell in cells if cell.markdown not in (MISSING, "")]
+    texts = [
+        cell.markdown.lstrip("*").replace("\\", "") for cell in cells if cell.markdown not in (MISSING, "")
+    ]
     return sum(bool(_NUMERIC.match(text)) for text in texts) * 2 >= len(texts)
 
 

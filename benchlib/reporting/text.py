@@ -22,7 +22,9 @@ _TONES: dict[str, Tone] = {
     **dict.fromkeys(("inconclusive", "undecided", "partial", "capped", "incomplete"), "unsure"),
 }
 # Control characters, lone surrogates, and the marks that reverse the order of text.
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\ud800-\udfff\u202a-\u202e\u2066-\u2069\ufffe\uffff]")
+_UNPRINTABLE = re.compile(
+    "[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\ud800-\udfff\u202a-\u202e\u2066-\u2069\ufffe\uffff]"
+)
 # An underscore inside a word means nothing to markdown, so names such as read_file stay searchable.
 _MARKUP = re.compile(r"[\\`*\[\]<>&|~$]|(?<![^\W_])_|_(?![^\W_])|^[#=]|^[-+](?![\d.])|(?<!\w)#")
 _LIST_NUMBER = re.compile(r"^(\d+)([.)])(?= |$)")

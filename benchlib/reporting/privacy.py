@@ -1,0 +1,47 @@
+"""The last guard of a public report: whatever a notebook shows, no local path gets out."""
+
+import html
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from benchlib.reporting.text import escape_markdown
+from benchlib.study.run import Run
+
+Scrub = Callable[[str], str]
+HIDDEN = "(local path)"
+
+_REST = r"""[^\s"'`<>|,;)]*"""
+_USUAL_ROOTS = "home|Users|root|tmp|var|private|mnt|media|opt|srv|usr|nix|Volumes|workspaces?"
+_USUAL_PATH = rf"(?:file://)?/(?:{_USUAL_ROOTS})/|\\?~/|[A-Z]:\\+(?=\w\w)"
+_URL_LOGIN = re.compile(r"(?<=://)[^/\s@<>]+@")
+
+
+def scrubber(path: Path, run: Run | None) -> Scrub:
+    """Hides the folders that this run is known to touch, those where people keep files, and logins in URLs."""
+    folders = {str(path), str(Path.home()), str(Path.cwd()), *(_folders_of(run) if run else [])}
+    spellings = {
+        spell(folder)
+        for folder in folders
+        if folder.startswith("/") and folder != "/"
+        for spell in (str, html.escape, escape_markdown)
+    }
+    known = "|".join(rf"{re.escape(spelling)}\b" for spelling in sorted(spellings, key=len, reverse=True))
+    local = re.compile(rf"(?<![\w./<-])(?:{known}|{_USUAL_PATH}){_REST}")
+    return lambda text: _URL_LOGIN.sub("", local.sub(HIDDEN, text))
+
+
+def is_local(location: str) -> bool:
+    """Whether a study's `source` or `checkout` is a folder, not a package or a URL."""
+    return location.startswith("file:") or not re.match(
+        r"(npm|pypi|https?|ssh|git):|[\w.-]+@[\w.-]+:", location
+    )
+
+
+def _folders_of(run: Run) -> list[str]:
+    places = [
+        run.manifest.study_folder,
+        *(target.source for target in run.study.targets.values()),
+        *(arm.checkout for arm in run.study.arms.values()),
+    ]
+    return [place for place in places if place]

@@ -1,0 +1,21 @@
+import polars as pl
+
+from benchlib.reporting.tables import table
+
+
+def test_numbers_take_the_unit_of_their_column_and_align_right():
+    frame = pl.DataFrame({"arm": ["a", "b"], "duration_s": [52.0, None], "answer_share": [0.5, 0.0]})
+    assert table(frame, headers={"duration_s": "Time"}).markdown.splitlines() == [
+        "| arm | Time | answer_share |",
+        "|:--|--:|--:|",
+        "| a | 52 s | 50.0% |",
+        "| b | — | 0% |",
+    ]
+
+
+def test_rows_past_the_limit_are_counted():
+    assert table(pl.DataFrame({"n": range(12)}), limit=2).markdown.endswith("10 more rows not shown.")
+
+
+def test_no_rows_show_nothing():
+    assert table(pl.DataFrame({"n": []})).html == ""
