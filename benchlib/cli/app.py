@@ -11,7 +11,7 @@ from benchlib.study.errors import BenchlibError
 # Each is a module of this package with a function `command`.
 COMMANDS = (
     "demo", "init", "doctor", "run", "ask", "ab", "probe", "inspect", "import",
-    "grade", "report", "gate", "bisect", "lab", "cache",
+    "grade", "report", "gate", "bisect", "replay", "lab", "cache",
 )  # fmt: skip
 
 app = typer.Typer(

@@ -57,15 +57,16 @@ def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
         raise BenchlibError(f"{path}: {error.strerror}") from error
 
 
-def write_atomically(path: Path, content: str | bytes) -> None:
-    """After a kill or a full disk, `path` holds the old content or the new, never a part."""
+def write_atomically(path: Path, content: str | bytes, *, durable: bool = True) -> None:
+    """After a kill or a full disk, `path` has the old content or the new. If `durable`, after a power cut too."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}.part")
     try:
         with draft.open("wb") as file:
             file.write(content.encode(errors="replace") if isinstance(content, str) else content)
-            file.flush()
-            os.fsync(file.fileno())
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

@@ -5,8 +5,8 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from benchlib.study.probing import Probe, Reader
-from benchlib.study.questions import MinedKind, ToolCall
+from benchlib.study.probing import Probes, Reader
+from benchlib.study.questions import ToolCall
 from benchlib.study.settings import Command, Commands, Settings, Strings
 
 VARIABLE = re.compile(r"\$\{(\w+)\}")
@@ -64,7 +64,7 @@ class Index(Settings):
     prepare: Commands = []
     """Run first, and not timed."""
     stats: Command | ToolCall | None = None
-    """Reports on the index. By default the last command's or call's output is read."""
+    """Adds to the index's report, which is the last command's or call's output."""
     nodes: str | None = None
     """A regular expression whose group is the node count in that report."""
     edges: str | None = None
@@ -90,8 +90,6 @@ class Serve(Settings):
     """A streamable HTTP endpoint, in place of a command."""
     headers: Variables = {}
     """Sent with each request to `url`."""
-    legacy: bool = False
-    """Skip protocol discovery, for a server that cannot take it."""
     warm: list[ToolCall] = []
     """Calls made after connecting and before the clock starts."""
     stop: Commands = []
@@ -141,7 +139,7 @@ class Preset(Settings):
     """The call that replay makes for a `{query}`."""
     envelope: Reader = Reader()
     """How source is recognised in responses."""
-    probe: dict[MinedKind, Probe] = {}
+    probe: Probes = {}
     """How each kind of mined question is asked. A kind that is absent is not offered."""
     diagnostic: Diagnostic | None = None
     """The allocation diagnostic, if builds have one."""

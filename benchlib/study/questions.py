@@ -60,6 +60,8 @@ class Question(Settings):
     """For a mined question, what it asks about."""
     expected: list[Place] = []
     """For a mined question, the known answer."""
+    tolerated: list[Place] = []
+    """For a mined question, what is true or unsettled but not required; it counts neither way."""
 
 
 class QuestionSet(Settings):
@@ -79,7 +81,7 @@ class Mining(Settings):
     kinds: list[MinedKind] = ["definition", "source", "callers", "callees", "imports"]
     """The kinds to ask."""
     languages: Strings = []
-    """Mine only these languages; by default, all that the tree has."""
+    """Mine only these languages; by default, all the tree's code, without its build files, data and documents."""
 
 
 @dataclass(frozen=True)

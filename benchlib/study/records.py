@@ -84,6 +84,19 @@ class IndexRecord(Record):
         return (self.target, self.arm)
 
 
+class Reservation(Record):
+    """Money in a remote worker's hands. One that outlives its block counts as spent, since nobody can tell."""
+
+    folder = "reservations"
+    id: str
+    target: str
+    repeat: int
+    usd: float
+
+    def key(self) -> tuple[str, ...]:
+        return (self.id,)
+
+
 class Slot(NamedTuple):
     """One planned trial, which may take several attempts."""
 

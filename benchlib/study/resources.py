@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from benchlib.study.errors import BenchlibError, suggest
+from benchlib.study.files import write_atomically
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel carries both folders inside the package; a checkout has them beside it.
@@ -45,3 +46,14 @@ def named(name: str, folder: str, suffix: str = ".toml", near: Path | None = Non
     if name.endswith(suffix) or "/" in name:
         raise BenchlibError(f"{path}: no such file")
     raise BenchlibError(f'"{name}" is no file, and is not among the {folder}; {suggest(name, known)}')
+
+
+def copy_shipped(folder: Path) -> tuple[int, int]:
+    """Copies `data/` and `notebooks/`. Returns how many files were copied, and how many were there already."""
+    paths = [path for part in ("data", "notebooks") for path in sorted((SHIPPED / part).rglob("*"))]
+    names = [path.relative_to(SHIPPED) for path in paths if path.is_file()]
+    names = [name for name in names if not any(part.startswith(".") for part in name.parts)]
+    missing = [name for name in names if not (folder / name).exists()]
+    for name in missing:
+        write_atomically(folder / name, (SHIPPED / name).read_bytes(), durable=False)
+    return len(missing), len(names) - len(missing)

@@ -2,6 +2,7 @@
 
 import json
 import uuid
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -20,7 +21,8 @@ FORMAT = 1
 MANIFEST = "run.json"
 # In a trial's folder: a Claude Code stream, or records shaped like a Claude Code session's.
 TRANSCRIPT = "transcript.jsonl"
-_STARTED, _FINISHED = "started.json", "trial.json"
+FINISHED = "trial.json"
+_STARTED = "started.json"
 
 M = TypeVar("M", bound=BaseModel)
 R = TypeVar("R", bound=Record)
@@ -92,6 +94,9 @@ class Run:
     def save(self, record: Record) -> None:
         write_atomically(self._path(type(record), record.key()), record.model_dump_json(indent=1))
 
+    def forget(self, record: Record) -> None:
+        self._path(type(record), record.key()).unlink(missing_ok=True)
+
     def find(self, kind: type[R], *key: str) -> R | None:
         path = self._path(kind, key)
         return _read(path, kind) if path.is_file() else None
@@ -128,34 +133,40 @@ class Run:
         return self.folder / "trials" / trial
 
     def begin_trial(self, record: TrialRecord) -> Path:
-        folder = self.trial_folder(record.trial)
-        write_atomically(folder / _STARTED, record.model_dump_json(indent=1))
-        return folder
+        return self._write_trial(record, _STARTED).parent
 
     def finish_trial(self, record: TrialRecord) -> None:
         """The last write to a trial's folder: from here on it never changes."""
-        write_atomically(self.trial_folder(record.trial) / _FINISHED, record.model_dump_json(indent=1))
+        self._write_trial(record, FINISHED)
 
     def is_finished(self, trial: str) -> bool:
-        return (self.trial_folder(trial) / _FINISHED).is_file()
+        return (self.trial_folder(trial) / FINISHED).is_file()
 
     def trial(self, trial: str) -> TrialRecord | None:
         """One that began and never finished is `incomplete`."""
         folder = self.trial_folder(trial)
-        if (folder / _FINISHED).is_file():
-            return _read(folder / _FINISHED, TrialRecord)
+        if (folder / FINISHED).is_file():
+            return _read(folder / FINISHED, TrialRecord)
         if not (folder / _STARTED).is_file():
             return None
         unfinished = {"status": "incomplete", "reason": "interrupted"}
         return _read(folder / _STARTED, TrialRecord).model_copy(update=unfinished)
 
-    def trial_ids(self, target: str = "*") -> list[str]:
+    def trial_ids(self, target: str = "*", arm: str = "*", repeat: int | str = "*") -> list[str]:
         root = self.folder / "trials"
-        return [folder.relative_to(root).as_posix() for folder in root.glob(f"{target}/*/*/*/")]
+        return [folder.relative_to(root).as_posix() for folder in root.glob(f"{target}/*/{arm}/{repeat}.*/")]
 
-    def trials(self, target: str = "*") -> list[TrialRecord]:
-        records = filter(None, map(self.trial, self.trial_ids(target)))
-        return sorted(records, key=lambda record: (*record.slot, record.attempt))
+    def trials(self, target: str = "*", arm: str = "*", repeat: int | str = "*") -> list[TrialRecord]:
+        return sorted(self.each_trial(target, arm, repeat), key=lambda record: (*record.slot, record.attempt))
+
+    def each_trial(self, target: str = "*", arm: str = "*", repeat: int | str = "*") -> Iterator[TrialRecord]:
+        return filter(None, map(self.trial, self.trial_ids(target, arm, repeat)))
+
+    def _write_trial(self, record: TrialRecord, name: str) -> Path:
+        path = self.trial_folder(record.trial) / name
+        # A replay is free, and quicker than a write to the disk itself.
+        write_atomically(path, record.model_dump_json(indent=1), durable=record.runner != "replay")
+        return path
 
     def _path(self, kind: type[Record], key: tuple[str, ...]) -> Path:
         return self.folder / kind.folder / f"{'/'.join(key)}.json"

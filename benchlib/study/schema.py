@@ -119,6 +119,8 @@ class Target(Settings):
     """1 for a programming language, 2 for a helper language."""
     extensions: Strings = []
     """The language's files: endings such as `.go`, or whole names such as `Makefile`."""
+    by_content: dict[str, str] = {}
+    """For an ending that languages share, a regular expression that this language's files match."""
 
     @model_validator(mode="after")
     def _distinct_questions(self) -> Self:

@@ -77,7 +77,9 @@ def validate(model: type[S], table: dict[str, Any], path: Path | None) -> S:
             key = _typed_key(table, details)
             mistakes.setdefault(key, _describe(model, key, details))
         # A union reports every branch; the deepest complaint is the useful one.
-        deepest = [key for key in mistakes if not any(key == other[: len(key)] != other for other in mistakes)]
+        deepest = [
+            key for key in mistakes if not any(key == other[: len(key)] != other for other in mistakes)
+        ]
         raise BenchlibError("\n".join(f"{where(path, key)}{mistakes[key]}" for key in deepest)) from None
 
 

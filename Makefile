@@ -1,0 +1,38 @@
+# `make demo` and `make test` set up all that they need, uv included, inside this folder.
+PYTHON ?= python3
+UV := $(or $(shell command -v uv 2>/dev/null),.tools/uv/bin/uv)
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: demo test lint setup docs pins
+
+demo: $(READY)
+	$(BIN)/benchlib demo
+
+test: $(READY)
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+setup: $(READY)
+
+# Regenerates docs/reference/ from the code.
+docs: $(READY)
+	$(BIN)/python docs/generate.py
+
+# Chooses the newest versions that pyproject.toml allows.
+pins: | $(UV)
+	$(UV) pip compile --quiet --universal --python-version 3.11 --upgrade --no-header --no-annotate \
+		--group dev --all-extras pyproject.toml --output-file constraints.txt
+
+$(READY): pyproject.toml constraints.txt | $(UV)
+	test -x $(BIN)/python || $(UV) venv --quiet --python $(PYTHON) .venv
+	$(UV) pip install --quiet --python $(BIN)/python --constraint constraints.txt --group dev --editable .
+	touch $@
+
+.tools/uv/bin/uv:
+	$(PYTHON) -m pip install --quiet --disable-pip-version-check --target .tools/uv uv

@@ -1,0 +1,18 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+Out = Annotated[
+    Path | None, Option(metavar="DIR", help="The run's folder; the same one resumes. By default runs/<name>.")
+]
+Runner = Annotated[str | None, Option(metavar="R", help="replay, api, headless or interactive.")]
+Model = Annotated[str | None, Option(metavar="M", help="For arms that name no model of their own.")]
+Repeats = Annotated[str | None, Option(metavar="N", help="Rounds, or auto.")]
+Workers = Annotated[int | None, Option(metavar="N", min=1, help="Agents at work at once.")]
+MaxCost = Annotated[
+    float | None, Option(metavar="USD", min=0, help="The most that the run may spend, resumes included.")
+]
+DryRun = Annotated[bool, Option("--dry-run", help="Print the plan and the most it can cost, and stop.")]

@@ -1,0 +1,55 @@
+"""What the commands that run a study share: consent to the cost, and the closing summary."""
+
+import signal
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import typer
+
+from benchlib.study.errors import BenchlibError
+
+if TYPE_CHECKING:
+    from benchlib.execution.plan import Plan
+    from benchlib.study.run import Run
+
+
+def run_plan(
+    plan: "Plan",
+    out: Path | None,
+    *,
+    max_cost: float | None = None,
+    dry_run: bool = False,
+    scheduler: str | None = None,
+    summary: bool = True,
+) -> "Run | None":
+    """None after a dry run."""
+    from benchlib.execution.opening import default_folder
+    from benchlib.execution.preview import preview
+    from benchlib.execution.start import carry_out, check_ready
+
+    if dry_run:
+        print(preview(plan, out))
+        return None
+    out = out or default_folder(plan)
+    if plan.most_cost() != 0:
+        check_ready(plan, out, max_cost, on_cluster=scheduler is not None)
+        print(preview(plan, out), end="\n\n", file=sys.stderr)
+        if max_cost is None and not (sys.stdin.isatty() and typer.confirm("Spend it?", err=True)):
+            raise BenchlibError("this run spends money, so it needs --max-cost USD or a yes at the prompt")
+    # A cancelled CI job or a closed terminal clears up as Ctrl-C does.
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(ending) == signal.SIG_DFL:
+            signal.signal(ending, signal.default_int_handler)
+    try:
+        run, page = carry_out(plan, out, max_cost=max_cost, scheduler=scheduler)
+    except KeyboardInterrupt:
+        print(f"\nInterrupted. Finished trials are kept in {out}; the same command resumes.", file=sys.stderr)
+        raise typer.Exit(130) from None
+    if summary:
+        from benchlib.analysis.loading import load
+        from benchlib.reporting.terminal import print_summary
+
+        print_summary(load(run.folder))
+        print(f"Report: {page}")
+    return run

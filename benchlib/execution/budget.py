@@ -1,0 +1,45 @@
+"""Keeping a run within `--max-cost`, across workers and resumes."""
+
+from benchlib.execution.blocks import block_spending
+from benchlib.execution.plan import Block
+from benchlib.execution.trials import charge
+from benchlib.study.records import Reservation
+from benchlib.study.run import Run
+
+
+class Budget:
+    """The allowances in workers' hands never add up to more than is left."""
+
+    def __init__(self, run: Run, limit_usd: float | None) -> None:
+        self._run, self.limit_usd = run, limit_usd
+        self._in_hand: dict[Block, tuple[float, float]] = {}
+        self._trials_usd = 0.0 if run.study.runner == "replay" else sum(charge(run, t) for t in run.trials())
+        self._lost = {reservation.id: reservation for reservation in run.all(Reservation)}
+
+    @property
+    def spent_usd(self) -> float:
+        """By blocks that have ended, with what lost ones may have spent unseen."""
+        return self._trials_usd + sum(reservation.usd for reservation in self._lost.values())
+
+    def offer(self, wanted_usd: float) -> float | None:
+        """What a block that can cost `wanted_usd` may have now; None if it must wait, or nothing is left."""
+        if self.limit_usd is None or wanted_usd == 0:
+            return wanted_usd
+        free = self.limit_usd - self.spent_usd - sum(allowance for allowance, _ in self._in_hand.values())
+        if free >= wanted_usd:
+            return wanted_usd
+        # Blocks seldom spend their caps, so a smaller share is given only when no more can come back.
+        return free if free > 0 and not self._in_hand else None
+
+    def reserve(self, block: Block, allowance_usd: float) -> None:
+        self._in_hand[block] = (allowance_usd, block_spending(self._run, block))
+
+    def settle(self, block: Block) -> float:
+        """Returns what the block spent."""
+        _, spent_before = self._in_hand.pop(block)
+        spent = block_spending(self._run, block) - spent_before
+        self._trials_usd += spent
+        for reservation in self._run.all(Reservation):
+            if (reservation.target, reservation.repeat) == (block.target, block.repeat):
+                self._lost[reservation.id] = reservation
+        return spent

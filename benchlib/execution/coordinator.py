@@ -1,0 +1,134 @@
+"""The one owner of a run's order and budget: it hands blocks to workers until none is left."""
+
+from collections import Counter
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from pathlib import Path
+
+from benchlib.execution.blocks import Job
+from benchlib.execution.budget import Budget
+from benchlib.execution.plan import Block, Plan, block_of, task_count
+from benchlib.execution.progress import Progress
+from benchlib.execution.trials import pending_tasks
+from benchlib.execution.workers import Workers
+from benchlib.setup import cache
+from benchlib.setup.kernels import KernelDied
+from benchlib.setup.workspace import release
+from benchlib.study.errors import BenchlibError, RunStopped
+from benchlib.study.records import TreeRecord
+from benchlib.study.run import Run
+
+_MAX_LOSSES = 3
+
+
+class Coordinator:
+    def __init__(self, run: Run, plan: Plan, workers: Workers, budget: Budget, progress: Progress) -> None:
+        self.run, self.plan, self.workers, self.budget, self.progress = run, plan, workers, budget, progress
+        self._waiting: list[Block] = []
+        self._running: dict[Future[None], Job] = {}
+        self._losses: Counter[Block] = Counter()
+
+    def play(self) -> list[Block]:
+        """Plays every round. Returns the blocks that the budget did not reach."""
+        rounds = range(1, 2 if self.plan.index_only else self.run.manifest.rounds + 1)
+        while True:
+            blocks = [
+                block_of(self.run.study, t, repeat) for repeat in rounds for t in self.plan.study.targets
+            ]
+            self._waiting = [block for block in blocks if not self._is_done(block)]
+            self.progress.expect(sum(sum(self._pending(block).values()) for block in self._waiting))
+            self._drain()
+            if self._waiting or not self._needs_another_round():
+                return self._waiting
+            self.run.manifest.rounds += 1
+            self.run.save_manifest()
+            rounds = range(self.run.manifest.rounds, self.run.manifest.rounds + 1)
+            self.progress.say(f"The bars are not decided yet; adding round {rounds.start}")
+
+    def _drain(self) -> None:
+        while True:
+            while len(self._running) < self.workers.capacity and (job := self._next_job()):
+                self._waiting.remove(job.block)
+                self._running[self.workers.submit(job)] = job
+            if not self._running:
+                return
+            ended, _ = wait(self._running, timeout=0.25, return_when=FIRST_COMPLETED)
+            self.progress.update()
+            for future in ended:
+                self._end(self._running.pop(future), future.exception())
+
+    def _next_job(self) -> Job | None:
+        # Stopping a server's daemon after one trial would pull it from under another round's.
+        exclusive = any(preset.serve.stop for preset in self.run.manifest.presets.values())
+        busy = {job.block.target for job in self._running.values()} if exclusive else set()
+        block = next((block for block in self._waiting if block.target not in busy), None)
+        if block is None:
+            return None
+        allowance = self.budget.offer(self._most_cost(block))
+        if allowance is None:
+            return None
+        self.budget.reserve(block, allowance)
+        is_limited = self.budget.limit_usd is not None and allowance > 0
+        return Job(block, allowance if is_limited else None, self.plan.index_only)
+
+    def _end(self, job: Job, error: BaseException | None) -> None:
+        block = job.block
+        spent = self.budget.settle(block)
+        if isinstance(error, KernelDied):
+            self._losses[block] += 1
+            if self._losses[block] == _MAX_LOSSES:
+                raise BenchlibError(f"{block} was lost {_MAX_LOSSES} times: {error}")
+            self.progress.say(f"{block}: {error}\nTaking it up again")
+            self._waiting.insert(0, block)
+        elif error is not None:
+            # One language that cannot be had leaves the others worth having.
+            tree = self.run.find(TreeRecord, block.target)
+            if (
+                self.run.study.kind != "languages"
+                or isinstance(error, RunStopped)
+                or not (tree and tree.error)
+            ):
+                raise error
+            self.progress.say(str(error))
+        elif job.allowance_usd is not None and spent >= job.allowance_usd and self._may_be_cut_short(block):
+            self._waiting.insert(0, block)
+        else:
+            self._complete(block)
+
+    def _complete(self, block: Block) -> None:
+        if not self.plan.index_only:
+            self._marker(block).parent.mkdir(exist_ok=True)
+            self._marker(block).touch()
+        self.progress.finished(block)
+        to_come = [*self._waiting, *(job.block for job in self._running.values())]
+        if self.run.study.repeats != "auto" and all(other.target != block.target for other in to_come):
+            release(self.run, block.target)
+
+    def _may_be_cut_short(self, block: Block) -> bool:
+        # A language may also be owed a retry.
+        return self.run.study.kind == "languages" or any(self._pending(block).values())
+
+    def _is_done(self, block: Block) -> bool:
+        return self._marker(block).exists() and not any(self._pending(block).values())
+
+    def _marker(self, block: Block) -> Path:
+        return self.run.scratch / "blocks" / cache.fingerprint(block.target, block.repeat)
+
+    def _pending(self, block: Block) -> dict[str, int]:
+        if self.plan.index_only:
+            return {}
+        if not self.run.tasks(block.target):
+            return dict.fromkeys(block.arms, task_count(self.run.study, block.target))
+        return {arm: len(pending_tasks(self.run, block.target, arm, block.repeat)) for arm in block.arms}
+
+    def _most_cost(self, block: Block) -> float:
+        if self.run.study.kind == "languages":
+            return task_count(self.run.study, block.target) * sum(map(self.plan.slot_cap, block.arms))
+        return sum(tasks * self.plan.slot_cap(arm) for arm, tasks in self._pending(block).items())
+
+    def _needs_another_round(self) -> bool:
+        if self.run.study.repeats != "auto" or self.plan.index_only or self.run.manifest.rounds == 1:
+            return False
+        from benchlib.analysis.loading import load
+        from benchlib.analysis.sequential import needs_another_round
+
+        return needs_another_round(load(self.run.folder))

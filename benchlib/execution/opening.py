@@ -1,0 +1,145 @@
+"""Choosing a run's folder, and creating or resuming the run in it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+
+import tomli_w
+from filelock import FileLock, Timeout
+from platformdirs import user_data_path
+
+from benchlib.analysis.prices import PRICES
+from benchlib.execution.changes import changed_settings
+from benchlib.execution.pins import changed_sources
+from benchlib.execution.plan import Plan
+from benchlib.setup import cache
+from benchlib.setup.environment import scrub_folder
+from benchlib.setup.processes import end_orphans
+from benchlib.setup.workspace import release
+from benchlib.study import resources
+from benchlib.study.errors import BenchlibError
+from benchlib.study.files import write_atomically
+from benchlib.study.lock_file import LOCK_FILE
+from benchlib.study.records import BuildRecord, FileList, IndexRecord, TreeRecord
+from benchlib.study.run import MANIFEST, Run
+
+_ENDED = "ended"
+_MAX_CHANGES_SHOWN = 8
+
+
+def default_folder(plan: Plan) -> Path:
+    """`runs/<name>`, or the next free number. An interrupted run of this very study is taken up again."""
+    study = plan.study
+    sources = [
+        *(target.source for target in study.targets.values()),
+        *(a.checkout for a in study.arms.values()),
+    ]
+    inside_source = any(Path.cwd().is_relative_to(source) for source in sources if source)
+    parent = (user_data_path("benchlib") if inside_source else Path()) / "runs"
+    folders = (parent / (f"{study.name}-{number}" if number > 1 else study.name) for number in count(1))
+    return next(folder for folder in folders if _is_unused(folder) or _is_interrupted(folder, plan))
+
+
+@contextmanager
+def opened(plan: Plan, folder: Path) -> Iterator[Run]:
+    """The run in `folder`, for this command alone."""
+    if not (_is_unused(folder) or (folder / MANIFEST).is_file()):
+        raise BenchlibError(f"{folder} holds other files and is not a run; choose a new or empty folder")
+    run = Run(folder, plan.manifest.model_copy(deep=True))
+    cache.require_space(run.folder, 0, "the run")
+    exclusive = FileLock(run.scratch / "run.lock")
+    try:
+        exclusive.acquire(blocking=False)
+    except Timeout:
+        raise BenchlibError(f"another benchlib command is working on {folder}; wait for it to end") from None
+    try:
+        with cache.in_use():
+            end_orphans()
+            if (folder / MANIFEST).is_file():
+                _take_over(Run.open(folder), run, plan)
+            run.save_manifest()
+            (run.scratch / _ENDED).unlink(missing_ok=True)
+            for name, content in _settings_files(plan).items():
+                write_atomically(run.folder / name, content)
+            yield run
+    finally:
+        exclusive.release()
+
+
+def mark_ended(run: Run) -> None:
+    (run.scratch / _ENDED).touch()
+
+
+def _is_unused(folder: Path) -> bool:
+    return not folder.exists() or (folder.is_dir() and all(p.name.startswith(".") for p in folder.iterdir()))
+
+
+def _is_interrupted(folder: Path, plan: Plan) -> bool:
+    try:
+        run = Run.open(folder)
+    except BenchlibError:
+        return False
+    # A folder that was copied without its state is no business of this command.
+    has_ended = (run.scratch / _ENDED).exists() or not run.scratch.exists()
+    return not has_ended and not (_has_results(run) and _changes(run, plan))
+
+
+def _has_results(run: Run) -> bool:
+    return bool(run.trial_ids()) or run.reports.exists()
+
+
+def _changes(stored: Run, plan: Plan) -> list[str]:
+    if stored.manifest.imported:
+        return ["it was imported"]
+    edited = [
+        f"{name} was edited"
+        for name, content in _prompts(plan).items()
+        if plan.uses_model
+        and (stored.folder / name).is_file()
+        and (stored.folder / name).read_bytes() != content
+    ]
+    return changed_settings(stored.manifest, plan.manifest) + edited or changed_sources(stored, plan.manifest)
+
+
+def _take_over(stored: Run, run: Run, plan: Plan) -> None:
+    if not _has_results(stored):
+        # A run that never got going, perhaps for a mistake that has now been mended, starts afresh.
+        for target in stored.study.targets:
+            release(stored, target)
+        for name in (*(kind.folder for kind in (BuildRecord, TreeRecord, FileList, IndexRecord)), LOCK_FILE):
+            cache.remove(stored.folder / name)
+        return
+    if changes := _changes(stored, plan):
+        listed = "".join(f"\n  {change}" for change in changes[:_MAX_CHANGES_SHOWN])
+        raise BenchlibError(
+            f"{stored.folder} cannot be resumed, because its results would not compare:{listed}\n"
+            "Undo that, or choose another --out."
+        )
+    old, new = stored.manifest, run.manifest
+    new.id, new.created_at, new.rounds = old.id, old.created_at, max(old.rounds, new.rounds)
+    new.study.targets = old.study.targets | new.study.targets
+    if old.study.repeats == "auto":
+        # Its rounds were chosen by looking at the results, which the gate must go on allowing for.
+        new.study.repeats = "auto"
+        new.study.max_repeats = max(old.study.max_repeats, new.study.max_repeats, new.rounds)
+    failures: list[TreeRecord | IndexRecord] = [*stored.all(TreeRecord), *stored.all(IndexRecord)]
+    for record in failures:
+        if record.error and record.target in plan.study.targets:
+            stored.forget(record)
+    for trial in stored.trial_ids():
+        if not stored.is_finished(trial):
+            scrub_folder(stored.trial_folder(trial))
+
+
+def _prompts(plan: Plan) -> dict[str, bytes]:
+    files = resources.available("prompts", "", plan.source.folder) | plan.prompt_files
+    return {f"data/prompts/{name}": path.read_bytes() for name, path in files.items() if path.is_file()}
+
+
+def _settings_files(plan: Plan) -> dict[str, bytes]:
+    """What the run keeps of the editable files, so that it stands alone."""
+    source = plan.source
+    written = source.path.read_bytes() if source.path else tomli_w.dumps(source.table).encode()
+    prices = resources.find(PRICES, source.folder).read_bytes()
+    return {"study.toml": written, PRICES: prices, **_prompts(plan)}

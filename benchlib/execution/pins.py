@@ -1,0 +1,124 @@
+"""Fixing what a run measures, before its trials: each target's tree and each arm's build."""
+
+from itertools import combinations
+from pathlib import Path
+
+from benchlib.setup import cache
+from benchlib.setup.builds import identify
+from benchlib.setup.trees import Tree, fetch_tree, is_working_tree
+from benchlib.study.errors import BenchlibError, RunStopped
+from benchlib.study.loading import MINED
+from benchlib.study.lock_file import Pin, read_lock_file, write_lock_file
+from benchlib.study.records import BuildRecord, FileList, TreeRecord
+from benchlib.study.run import Manifest, Run
+from benchlib.study.schema import Agent, Arm, Study
+
+
+def pin_target(run: Run, name: str) -> TreeRecord:
+    """Fetches the target once for the run. A failure is recorded and raised."""
+    target = run.study.targets[name]
+    source = target.source or ""
+    with cache.lock("pin", run.manifest.id, source):
+        record = run.find(TreeRecord, name)
+        if record is None:
+            try:
+                record = _pin(run, name)
+            except RunStopped:
+                raise
+            except BenchlibError as error:
+                record = TreeRecord(target=name, source=source, error=f"target {name}: {error}")
+            with cache.lock("pins", run.manifest.id):
+                run.save(record)
+                write_lock_file(run)
+    if record.error:
+        raise BenchlibError(record.error)
+    return record
+
+
+def pin_builds(run: Run) -> None:
+    """Records each arm's build, without building it."""
+    records = [
+        run.find(BuildRecord, name) or identify(name, run.study.arms[name], preset)[0]
+        for name, preset in run.manifest.presets.items()
+    ]
+    _check_arms_differ(run.study, {record.arm: record.hash for record in records})
+    for record in records:
+        run.save(record)
+
+
+def changed_sources(run: Run, wanted: Manifest) -> list[str]:
+    """Folders, programs and locks that are no longer what the run recorded. Commits and versions stay pinned."""
+    changes = []
+    locked = _locked(wanted.study)
+    for name, target in wanted.study.targets.items():
+        tree = run.find(TreeRecord, name)
+        if tree and tree.digest and is_working_tree(target) and fetch_tree(target).digest != tree.digest:
+            changes.append(f"the files of target {name} ({target.source}) have changed")
+        elif tree and tree.digest and name in locked and locked[name].digest not in (None, tree.digest):
+            changes.append(f"lock pins target {name} to another tree")
+    for name, preset in wanted.presets.items():
+        build = run.find(BuildRecord, name)
+        is_local = build is not None and build.origin in ("working tree", "command")
+        if build and is_local and identify(name, wanted.study.arms[name], preset)[0].hash != build.hash:
+            changes.append(f"the {build.origin} of arm {name} has changed")
+    return changes
+
+
+def _pin(run: Run, name: str) -> TreeRecord:
+    target = run.study.targets[name]
+    pin = _locked(run.study).get(name) or _pin_of_twin(run, name)
+    if pin and pin.source != target.source:
+        raise BenchlibError(f"{run.study.lock} pins it to {pin.source}, but its source is {target.source}")
+    tree = fetch_tree(target, version=pin.version, commit=pin.commit) if pin else fetch_tree(target)
+    if pin and pin.digest not in (None, tree.digest):
+        raise BenchlibError(f"its files differ from those that {run.study.lock} pins")
+    lines = tree.lines()
+    if not lines:
+        raise BenchlibError(f"{target.source} has no files")
+    run.save(FileList(digest=tree.digest, lines=lines))
+    record = TreeRecord(target=name, source=target.source or "", files=len(lines), **vars(tree))
+    if target.questions == MINED:
+        _mine(run, record, tree)
+    return record
+
+
+def _mine(run: Run, record: TreeRecord, tree: Tree) -> None:
+    from benchlib.grading.mining import mine
+
+    target = run.study.targets[record.target]
+    record.mined = mine(tree.path, target.mining, run.study.seed, target.generated)
+    if not record.mined:
+        raise BenchlibError(f"{target.source} has no source from which a question could be mined")
+
+
+def _locked(study: Study) -> dict[str, Pin]:
+    return read_lock_file(Path(study.lock)) if study.lock else {}
+
+
+def _pin_of_twin(run: Run, name: str) -> Pin | None:
+    """Targets that share a repository share its commit, even if the branch moves meanwhile."""
+    target = run.study.targets[name]
+    for other_name, other in run.study.targets.items():
+        if (other.source, other.ref) == (target.source, target.ref):
+            twin = run.find(TreeRecord, other_name)
+            if twin and twin.digest:
+                return Pin(source=twin.source, commit=twin.commit, version=twin.version)
+    return None
+
+
+def _check_arms_differ(study: Study, hashes: dict[str, str]) -> None:
+    def origin(arm: Arm) -> tuple[object, ...]:
+        return (arm.version, arm.checkout, arm.ref, arm.command)
+
+    def all_else(arm: Arm) -> dict[str, object]:
+        return arm.model_dump(include={*Agent.model_fields, "server", "env"})
+
+    for (first, one), (second, other) in combinations(study.arms.items(), 2):
+        if study.same_build or hashes.get(first) != hashes.get(second):
+            continue
+        if origin(one) != origin(other) or all_else(one) == all_else(other):
+            sameness = f"resolve to the same build ({hashes[first]})" if first in hashes else "are the same"
+            raise BenchlibError(
+                f"arms {first} and {second} {sameness}, so there is no change to measure; "
+                "set same_build = true if you mean to measure the noise"
+            )

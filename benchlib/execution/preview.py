@@ -1,0 +1,109 @@
+"""The plan as a user reads it before agreeing to it: what will run, where source goes, what it can cost."""
+
+import os
+from collections import Counter
+from pathlib import Path
+from statistics import mean
+from urllib.parse import urlsplit
+
+from benchlib.analysis.spending import trial_cost
+from benchlib.execution.plan import Plan, agents_at_once, task_count
+from benchlib.study.errors import BenchlibError
+from benchlib.study.records import COUNTED_STATUSES
+from benchlib.study.run import MANIFEST, Run
+from benchlib.study.schema import Arm, Target
+
+_DEFAULT_API = "https://api.anthropic.com"
+
+
+def preview(plan: Plan, out: Path | None = None) -> str:
+    study = plan.study
+    rounds = plan.manifest.rounds
+    rounds_text = f"{rounds} to {plan.most_rounds}" if plan.most_rounds > rounds else str(rounds)
+    doing = "indexing only" if plan.index_only else f"runner {study.runner}, rounds: {rounds_text}"
+    lines = [f"Study {study.name}: {doing}", "", "Arms"]
+    lines += _columns([[name, _arm(plan, name, arm)] for name, arm in study.arms.items()])
+    lines += ["", _targets_heading(plan)]
+    lines += _columns([_target(plan, name, target) for name, target in study.targets.items()])
+    lines.append("")
+    if not plan.index_only:
+        retries = ", each retried once if its answers are weak" if study.kind == "languages" else ""
+        trials = plan.trials_per_arm * len(study.arms)
+        lines.append(f"Trials: {trials:,} at most{retries}; {agents_at_once(study)} at a time")
+    return "\n".join(lines + _destinations(plan) + _cost(plan, out))
+
+
+def _columns(rows: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    cells = ([cell.ljust(width) for cell, width in zip(row, widths, strict=True) if width] for row in rows)
+    return ["  " + "  ".join(row).rstrip() for row in cells]
+
+
+def _arm(plan: Plan, name: str, arm: Arm) -> str:
+    parts = []
+    if preset := plan.manifest.presets.get(name):
+        checkout = arm.checkout and f"from {arm.checkout} ({arm.ref or 'as it is'})"
+        origin = arm.version or checkout or preset.serve.url or " ".join(arm.command or preset.program or [])
+        parts.append(f"{preset.name} {origin}".strip())
+    if plan.uses_model:
+        parts += [", ".join(arm.tools or []) or "no built-in tools", arm.model, f"{arm.max_turns} turns"]
+    return "; ".join(parts or ["no server"]) + (" (baseline)" if name == plan.study.baseline_arm else "")
+
+
+def _targets_heading(plan: Plan) -> str:
+    targets = plan.study.targets.values()
+    groups = Counter(target.group for target in targets if target.group)
+    if not groups:
+        return "Targets"
+    sizes = ", ".join(f"{group}: {size}" for group, size in sorted(groups.items()))
+    trees = len({(target.source, target.ref) for target in targets})
+    return f"Targets: {len(targets)} languages in {trees} trees; groups {sizes}"
+
+
+def _target(plan: Plan, name: str, target: Target) -> list[str]:
+    source = " ".join(filter(None, (target.source, target.ref, target.subfolder)))
+    asked = len(target.questions) if isinstance(target.questions, list) else target.mining.count
+    together = " together" if asked > task_count(plan.study, name) else ""
+    questions = f"{asked} question{'s' * (asked != 1)}{together}"
+    return [name, target.group or "", source, questions + (", control" if target.control else "")]
+
+
+def _destinations(plan: Plan) -> list[str]:
+    if not plan.uses_model:
+        return []
+    fallback = os.environ.get("ANTHROPIC_BASE_URL") or _DEFAULT_API
+    hosts = {urlsplit(arm.base_url or fallback).netloc.rpartition("@")[2] for arm in plan.study.arms.values()}
+    return [f"Source that the agents read is sent to: {', '.join(sorted(hosts))}"]
+
+
+def _cost(plan: Plan, out: Path | None) -> list[str]:
+    most = plan.most_cost()
+    if most is None:
+        return [f"Most it can cost: unknown, because {', '.join(plan.unpriced_models())} has no price"]
+    if most == 0:
+        return [f"Most it can cost: $0.00 ({'the model is free' if plan.uses_model else 'no model is used'})"]
+    lines = [
+        f"Most it can cost: ${most:,.2f}, the sum of the trials' caps (each can pass its cap by one request)"
+    ]
+    earlier = _earlier_costs(plan, out)
+    if all(earlier.values()):
+        estimate = plan.trials_per_arm * sum(map(mean, earlier.values()))
+        lines.append(f"Estimate: ${estimate:,.2f}, from {sum(map(len, earlier.values()))} earlier trials")
+    return lines
+
+
+def _earlier_costs(plan: Plan, out: Path | None) -> dict[str, list[float]]:
+    """By arm, from runs of this study beside `out` that had the same runner and model."""
+    costs: dict[str, list[float]] = {arm: [] for arm in plan.study.arms}
+    for manifest in (out.parent if out else Path("runs")).glob(f"*/{MANIFEST}"):
+        try:
+            run = Run.open(manifest.parent)
+            is_alike = (run.study.name, run.study.runner) == (plan.study.name, plan.study.runner)
+            records = run.trials() if is_alike else []
+        except BenchlibError:
+            continue
+        for record in records:
+            arm = plan.study.arms.get(record.arm)
+            if arm and record.model == arm.model and record.status in COUNTED_STATUSES:
+                costs[record.arm] += filter(None, [trial_cost(run, record)])
+    return costs

@@ -1,0 +1,162 @@
+"""Running a study from its plan to its reports."""
+
+import math
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from benchlib.execution.budget import Budget
+from benchlib.execution.coordinator import Coordinator
+from benchlib.execution.opening import default_folder, mark_ended, opened
+from benchlib.execution.pins import pin_builds, pin_target
+from benchlib.execution.plan import Block, Plan, make_plan
+from benchlib.execution.progress import Progress
+from benchlib.execution.trials import runner_of
+from benchlib.execution.workers import LocalWorkers, Workers
+from benchlib.runners.prompts import check_prompts
+from benchlib.setup.builds import build_for
+from benchlib.setup.environment import expand
+from benchlib.setup.workspace import prepare, release
+from benchlib.study.errors import BenchlibError, RunStopped
+from benchlib.study.records import COUNTED_STATUSES, IndexRecord, TreeRecord
+from benchlib.study.run import Run
+
+if TYPE_CHECKING:
+    from benchlib.analysis.results import Results
+
+
+def run(
+    study: str | Path | dict[str, Any],
+    *,
+    out: str | Path | None = None,
+    runner: str | None = None,
+    model: str | None = None,
+    server: str | None = None,
+    only: Sequence[str] = (),
+    repeats: int | str | None = None,
+    workers: int | None = None,
+    max_cost: float | None = None,
+    scheduler: str | None = None,
+    index_only: bool = False,
+) -> "Results":
+    """Run a study (a file, a shipped study's name or a dict of its keys), write its reports and load it.
+
+    The options are those of `benchlib run`. A study that costs money needs `max_cost`, in dollars.
+    """
+    from benchlib.analysis.loading import load
+    from benchlib.execution.preview import preview
+
+    only = only.split(",") if isinstance(only, str) else only
+    plan = make_plan(
+        study,
+        runner=runner,
+        model=model,
+        server=server,
+        only=only,
+        repeats=repeats,
+        workers=workers,
+        index_only=index_only,
+    )
+    if plan.most_cost() != 0:
+        if max_cost is None:
+            raise BenchlibError(f"this run spends money, so it needs max_cost\n\n{preview(plan)}")
+        print(preview(plan))
+    finished, _ = carry_out(plan, Path(out) if out else None, max_cost=max_cost, scheduler=scheduler)
+    return load(finished.folder)
+
+
+def carry_out(
+    plan: Plan,
+    out: Path | None,
+    *,
+    max_cost: float | None = None,
+    scheduler: str | None = None,
+    report: bool = True,
+    quiet: bool = False,
+) -> tuple[Run, Path | None]:
+    """The run and its main report. The caller has the user's consent to the cost."""
+    folder = out.expanduser() if out else default_folder(plan)
+    check_ready(plan, folder, max_cost, on_cluster=scheduler is not None)
+    with opened(plan, folder) as run:
+        budget = Budget(run, max_cost if plan.most_cost() != 0 else None)
+        with Progress(run, quiet) as progress, closing(_workers(run, scheduler)) as workers:
+            progress.say(f"Run folder: {folder}")
+            set_up(run, plan, progress, here=scheduler is None)
+            unreached = Coordinator(run, plan, workers, budget, progress).play()
+        for target in plan.study.targets:
+            release(run, target)
+        page = None
+        if report:
+            from benchlib.reporting.export import write_reports
+
+            progress.say("Writing the report")
+            page = write_reports(run.folder)
+        _check_ending(run, plan, budget, unreached, page)
+        mark_ended(run)
+    return run, page
+
+
+def check_ready(plan: Plan, folder: Path, max_cost: float | None, on_cluster: bool = False) -> None:
+    """Keys, programs, variables and prices, before anything is written."""
+    if max_cost is not None and not (math.isfinite(max_cost) and max_cost >= 0):
+        raise BenchlibError(f"--max-cost should be an amount in dollars, not {max_cost}")
+    if max_cost is not None and (unpriced := plan.unpriced_models()):
+        raise BenchlibError(
+            f"--max-cost cannot hold, because {', '.join(unpriced)} has no price; "
+            "add it to data/prices.toml (`benchlib init` makes a copy to edit), with 0 for a free model"
+        )
+    if not on_cluster:
+        expand(
+            "".join(
+                preset.model_dump_json(include={"env", "serve"}) for preset in plan.manifest.presets.values()
+            )
+        )
+        if not plan.index_only:
+            unwritten = Run(folder, plan.manifest)
+            runner_of(unwritten).check(unwritten)
+
+
+def set_up(run: Run, plan: Plan, progress: Progress, here: bool = True) -> None:
+    """All that can fail for free is done before the first trial. A cluster's workers build for themselves."""
+    if plan.uses_model:
+        check_prompts(run)
+    # The languages' trees are too many to hold at once, and one that fails does not stop the rest.
+    targets = [] if run.study.kind == "languages" else list(plan.study.targets)
+    for target in targets:
+        if run.find(TreeRecord, target) is None:
+            progress.say(f"Fetching {target}")
+        pin_target(run, target)
+    pin_builds(run)
+    for arm, preset in run.manifest.presets.items() if here else ():
+        progress.say(f"Preparing arm {arm}: {preset.name} {run.study.arms[arm].version or ''}".strip())
+        build_for(run, arm)
+        for target in targets:
+            if run.find(IndexRecord, target, arm) is None:
+                progress.say(f"Indexing {target} for arm {arm}")
+                prepare(run, target, arm)
+
+
+def _workers(run: Run, scheduler: str | None) -> Workers:
+    if scheduler is None:
+        return LocalWorkers(run)
+    try:
+        from benchlib.execution.cluster import ClusterWorkers
+    except ImportError as error:
+        raise BenchlibError("--scheduler needs Dask; install benchlib with its `dask` extra") from error
+    return ClusterWorkers(run, scheduler)
+
+
+def _check_ending(run: Run, plan: Plan, budget: Budget, unreached: list[Block], page: Path | None) -> None:
+    so_far = f"\nThe report so far: {page}" if page else ""
+    if unreached:
+        raise RunStopped(
+            f"stopped at --max-cost: ${budget.spent_usd:,.2f} of ${budget.limit_usd:,.2f} is spent, with "
+            f"{len(unreached)} of the targets' rounds unfinished; raise it to go on in {run.folder}{so_far}"
+        )
+    if plan.index_only:
+        return
+    for arm in run.study.arms:
+        if not any(record.status in (*COUNTED_STATUSES, "invalid") for record in run.each_trial(arm=arm)):
+            reason = next((f": {record.reason}" for record in run.each_trial(arm=arm)), "")
+            raise BenchlibError(f"no trial of arm {arm} gave a result{reason}{so_far}")

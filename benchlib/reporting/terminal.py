@@ -1,0 +1,61 @@
+"""The small table and the verdict that end a run in the terminal."""
+
+import polars as pl
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from benchlib.analysis.gate import gate
+from benchlib.analysis.results import Results
+from benchlib.analysis.slots import slots
+from benchlib.reporting.numbers import format_of
+
+_TRIAL_HEADINGS = {
+    "answer_share": "answer share",
+    "answers_missed": "answer files missed",
+    "envelope_chars": "source chars",
+    "recall": "recall",
+    "precision": "precision",
+    "reads": "reads",
+    "tokens": "tokens",
+    "cost_usd": "cost",
+    "duration_s": "time",
+}
+_INDEX_HEADINGS = {
+    "files": "files",
+    "loc": "lines",
+    "index_ms": "index time",
+    "nodes": "nodes",
+    "edges": "edges",
+}
+_MAX_TARGETS = 12
+
+
+def print_summary(results: Results) -> None:
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 140
+    if results.trials.is_empty():
+        console.print(_table(results.indexes, ["target", "arm"], _INDEX_HEADINGS, caption=None))
+        return
+    planned = slots(results)
+    keys = ["target", "arm"] if planned["target"].n_unique() <= _MAX_TARGETS else ["arm"]
+    means = planned.group_by(keys, maintain_order=True).agg(
+        pl.format("{}/{}", pl.col("counted").sum(), pl.len()).alias("trials"),
+        *(pl.col(name).filter("counted").mean() for name in _TRIAL_HEADINGS if name in planned.columns),
+    )
+    console.print(
+        _table(means, [*keys, "trials"], _TRIAL_HEADINGS, "Means per trial; the report has intervals.")
+    )
+    if results.study and results.study.bars:
+        console.print(f"\n{gate(results)!r}\n", soft_wrap=True)
+
+
+def _table(frame: pl.DataFrame, labels: list[str], headings: dict[str, str], caption: str | None) -> Table:
+    measured = [name for name in headings if name in frame.columns and frame[name].count()]
+    table = Table(*labels, box=box.SIMPLE_HEAD, caption=caption, caption_justify="left")
+    for name in measured:
+        table.add_column(headings[name], justify="right")
+    for row in frame.iter_rows(named=True):
+        table.add_row(*(row[name] for name in labels), *(format_of(name)(row[name]) for name in measured))
+    return table

@@ -1,0 +1,133 @@
+"""Server builds: installed from a registry, built in a copy of their source, or supplied by the user."""
+
+import hashlib
+import shutil
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from uv import find_uv_bin
+
+from benchlib.setup import cache
+from benchlib.setup.commands import run_command
+from benchlib.setup.environment import fill, user_environment
+from benchlib.setup.processes import require_program
+from benchlib.setup.trees import Tree, copy_tree, fetch_tree, is_working_tree
+from benchlib.study.errors import BenchlibError
+from benchlib.study.presets import Preset, Recipe
+from benchlib.study.records import BuildRecord
+from benchlib.study.run import Run
+from benchlib.study.schema import Arm, Target
+
+
+@dataclass(frozen=True)
+class Build:
+    record: BuildRecord
+    # The preset's words for `{program}`, with their own placeholders still unfilled.
+    program: Sequence[str]
+
+    @property
+    def folder(self) -> Path:
+        # A virtual environment works only with the Python that made it.
+        return cache.cache_root() / "builds" / cache.fingerprint(self.record.hash, sys.base_prefix)
+
+    @property
+    def values(self) -> dict[str, str]:
+        return {"build": str(self.folder), "version": self.record.version or "", **tool_values()}
+
+    def command(self, words: Sequence[str], values: Mapping[str, object]) -> list[str]:
+        """A preset's command with its placeholders filled; `{program}` may be several words."""
+        spliced = [part for word in words for part in (self.program if word == "{program}" else [word])]
+        return [fill(word, {**self.values, **values}) for word in spliced]
+
+
+def tool_values() -> dict[str, str]:
+    return {"python": sys.executable, "uv": find_uv_bin()}
+
+
+def identify(
+    name: str, arm: Arm, preset: Preset, commit: str | None = None
+) -> tuple[BuildRecord, Tree | None]:
+    """Which build an arm means now, without building it; for a checkout, also its source.
+
+    The hash covers what makes the build: the recipe with the version or the source, or the user's program.
+    """
+    record = BuildRecord(arm=name, server=preset.name, origin="command", hash="")
+    source = None
+    if arm.checkout and preset.build:
+        checkout = Target(source=arm.checkout, ref=arm.ref)
+        source = fetch_tree(checkout, commit=commit)
+        record.origin, record.commit = "working tree" if is_working_tree(checkout) else "ref", source.commit
+        record.version = arm.ref
+        record.hash = cache.fingerprint(preset.build.commands, preset.build.program, source.digest)
+    elif arm.version and preset.install:
+        record.origin, record.version = "version", arm.version
+        record.hash = cache.fingerprint(preset.install.commands, preset.install.program, arm.version)
+    elif preset.serve.url:
+        record.origin, record.hash = "url", cache.fingerprint(preset.serve.url, preset.serve.headers)
+    else:
+        words = Build(record, arm.command or preset.program or []).command(preset.serve.command, {})
+        try:
+            require_program(words[0])
+        except BenchlibError as error:
+            raise BenchlibError(f"arm {name}: {error}") from None
+        files = [shutil.which(words[0]) or words[0], *words[1:]]
+        record.hash = cache.fingerprint([_content_or_word(word) for word in files])
+    return record, source
+
+
+def build_for(run: Run, arm_name: str) -> Build:
+    """The arm's build, made if the cache lacks it. It is the one that the run recorded, or an error."""
+    arm, preset = run.study.arms[arm_name], run.manifest.presets[arm_name]
+    recipe = preset.build if arm.checkout else preset.install if arm.version else None
+    program = recipe.program if recipe else arm.command or preset.program or []
+    recorded = run.find(BuildRecord, arm_name)
+    if recorded and recipe and _marker(Build(recorded, program)).is_file():
+        return Build(recorded, program)
+    record, source = identify(arm_name, arm, preset, recorded.commit if recorded else None)
+    if recorded and recorded.hash != record.hash:
+        raise BenchlibError(f"arm {arm_name}: its {record.origin} is no longer as it was when the run began")
+    build = Build(record, program)
+    if recipe:
+        _make(build, recipe, source, preset)
+    if not recorded:
+        run.save(record)
+    return build
+
+
+def _make(build: Build, recipe: Recipe, source: Tree | None, preset: Preset) -> None:
+    record = build.record
+    what = f"building arm {record.arm}" if source else f"installing {record.server} {record.version}"
+    with cache.lock("build", build.folder.name):
+        if _marker(build).is_file():
+            return
+        # In place, since many builds hold their own absolute path.
+        cache.remove(build.folder)
+        if source:
+            copy_tree(source.path, build.folder, what)
+        else:
+            cache.require_space(build.folder, 0, what)
+            build.folder.mkdir(parents=True)
+        # Variables that name a workspace are for running the server, and none exists yet.
+        filled = {name: fill(value, build.values) for name, value in preset.env.items()}
+        env = user_environment() | {name: value for name, value in filled.items() if "{" not in value}
+        try:
+            for words in recipe.commands:
+                command = build.command(words, {})
+                run_command(command, what=what, env=env, cwd=build.folder, timeout_s=recipe.timeout_s)
+        except BenchlibError:
+            cache.remove(build.folder)
+            raise
+        _marker(build).touch()
+
+
+def _marker(build: Build) -> Path:
+    return build.folder / ".benchlib-built"
+
+
+def _content_or_word(word: str) -> str:
+    if word.startswith("/") and Path(word).is_file():
+        with Path(word).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    return word

@@ -1,0 +1,179 @@
+"""A blocking MCP connection. Its event loop has a thread of its own, so it also works inside Jupyter's."""
+
+import json
+import logging
+import tempfile
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any, TextIO
+
+import httpx2
+from anyio.from_thread import BlockingPortal, start_blocking_portal
+from mcp import Client, MCPError, StdioServerParameters
+from mcp.client.stdio import stdio_client
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError
+from mcp_types import TextContent
+from pydantic import ValidationError
+
+from benchlib.setup.commands import last_lines
+from benchlib.setup.environment import scrub
+from benchlib.setup.launch import Launch
+from benchlib.setup.processes import Children, require_program
+from benchlib.study.errors import BenchlibError
+from benchlib.study.presets import Serve
+
+# The SDK logs tracebacks for faults that are reported here as one message.
+logging.getLogger("mcp").addHandler(logging.NullHandler())
+
+
+class ServerFailure(BenchlibError):
+    """The server never connected, died or hung. A tool that answers with an error is no such failure."""
+
+
+@dataclass(frozen=True)
+class ToolResult:
+    text: str
+    is_error: bool
+    seconds: float
+    # The result as it came, with every block; empty for a protocol error.
+    raw: dict[str, Any] = field(default_factory=dict, repr=False)
+
+
+@dataclass
+class Connection:
+    children: Children
+    # As the server lists them: `name`, `description`, `inputSchema` and so on.
+    tools: list[dict[str, Any]]
+    instructions: str | None
+    server_version: str | None
+    _portal: BlockingPortal = field(repr=False)
+    _client: Client = field(repr=False)
+    _call_timeout_s: float
+    _failure: Callable[[str], ServerFailure] = field(repr=False)
+    _refusals: list[str] = field(repr=False)
+
+    def call(self, tool: str, arguments: dict[str, Any], timeout_s: float | None = None) -> ToolResult:
+        """Safe from several threads at once."""
+        timeout_s = timeout_s or self._call_timeout_s
+        started = time.perf_counter()
+        try:
+            result = self._portal.call(partial(self._client.call_tool, tool, arguments, timeout_s))
+        except RequestTimeoutError:
+            raise self._failure(f"did not answer {tool} in {timeout_s:g} s") from None
+        except ConnectionClosedError:
+            raise self._failure(f"died or closed the connection during {tool}") from None
+        except MCPError as error:
+            if self._refusals:
+                raise self._failure(f"refused {tool}") from None
+            return ToolResult(scrub(error.message), True, time.perf_counter() - started)
+        except ValidationError as error:
+            raise self._failure(f"answered {tool} with something that is no tool result") from error
+        seconds = time.perf_counter() - started
+        texts = [block.text for block in result.content if isinstance(block, TextContent)]
+        if not texts and result.structured_content is not None:
+            texts = [json.dumps(result.structured_content)]
+        raw = json.loads(scrub(result.model_dump_json(by_alias=True, exclude_none=True)))
+        return ToolResult(scrub("\n".join(texts)), bool(result.is_error), seconds, raw)
+
+
+@contextmanager
+def connect(name: str, launch: Launch, serve: Serve, stderr_path: Path | None = None) -> Iterator[Connection]:
+    refusals: list[str] = []
+    with ExitStack() as stack:
+        stderr = stack.enter_context(tempfile.TemporaryFile("a+", errors="replace"))
+
+        def stderr_text() -> str:
+            stderr.seek(0)
+            return scrub(stderr.read())
+
+        def failure(problem: str) -> ServerFailure:
+            refused = f": {refusals[-1]}" if refusals else ""
+            return ServerFailure(scrub(f"the server {name} {problem}{refused}{last_lines(stderr_text())}"))
+
+        @stack.callback
+        def keep_stderr() -> None:
+            if stderr_path and (text := stderr_text()):
+                stderr_path.write_text(text)
+
+        children = stack.enter_context(Children())
+        portal = stack.enter_context(start_blocking_portal())
+        if not launch.url:
+            require_program(launch.command[0], launch.env, launch.cwd)
+        opening = portal.wrap_async_context_manager(_client(launch, serve, children, stderr, refusals))
+        try:
+            client, tools = opening.__enter__()
+        except Exception as error:
+            raise failure(f"never connected ({_cause(error, serve)})") from None
+        # Not told of the body's error, which the SDK's task groups would wrap in a group.
+        stack.callback(opening.__exit__, None, None, None)
+        stack.callback(children.refresh)
+        children.refresh()
+        refusals.clear()
+        version = client.server_info.version if client.server_info else None
+        offered = (tools, client.instructions, version)
+        yield Connection(children, *offered, portal, client, serve.call_timeout_s, failure, refusals)
+
+
+@asynccontextmanager
+async def _client(
+    launch: Launch, serve: Serve, children: Children, stderr: TextIO, refusals: list[str]
+) -> AsyncIterator[tuple[Client, list[dict[str, Any]]]]:
+    async def note_refusal(response: httpx2.Response) -> None:
+        status = response.status_code
+        if response.request.method == "POST" and (status in (401, 403, 404, 405, 429) or status >= 500):
+            advice = "; check the token in its headers" if status in (401, 403) else ""
+            refusals.append(f"HTTP {status} {response.reason_phrase} from {launch.url}{advice}")
+
+    async with AsyncExitStack() as stack:
+        if launch.url:
+            hooks = {"response": [note_refusal]}
+            timeout = httpx2.Timeout(serve.start_timeout_s, read=None)
+            http = httpx2.AsyncClient(headers=launch.headers, timeout=timeout, event_hooks=hooks)
+            await stack.enter_async_context(http)
+
+        async def open_client(mode: str) -> Client:
+            if launch.url:
+                transport = streamable_http_client(
+                    launch.url, http_client=http, max_sse_event_size=None, keep_open_on_network_error=True
+                )
+            else:
+                program, *arguments = children.wrap(launch.command)
+                process = StdioServerParameters(
+                    command=program, args=arguments, env=launch.env, cwd=launch.cwd
+                )
+                transport = stdio_client(process, errlog=stderr)
+            timeout_s = serve.start_timeout_s
+            client = Client(transport, mode=mode, read_timeout_seconds=timeout_s, validate_tool_results=False)
+            return await stack.enter_async_context(client)
+
+        try:
+            # The handshake first: many servers stall or crash on the newer discovery request.
+            client = await open_client("legacy")
+        except Exception as error:
+            if type(_innermost(error)) is not MCPError:
+                raise
+            client = await open_client("auto")
+        page = await client.list_tools()
+        tools = list(page.tools)
+        while page.next_cursor and page.tools:
+            page = await client.list_tools(cursor=page.next_cursor)
+            tools += page.tools
+        yield client, [tool.model_dump(mode="json", by_alias=True, exclude_none=True) for tool in tools]
+
+
+def _innermost(error: BaseException) -> BaseException:
+    return _innermost(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
+def _cause(error: BaseException, serve: Serve) -> str:
+    error = _innermost(error)
+    if isinstance(error, RequestTimeoutError):
+        return f"no answer in {serve.start_timeout_s:g} s"
+    if isinstance(error, ConnectionClosedError) and not serve.url:
+        return "it exited"
+    return f"{error} at {serve.url}" if isinstance(error, ConnectionClosedError) else str(error)

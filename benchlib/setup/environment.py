@@ -1,0 +1,95 @@
+"""What a child process may see of the environment, and keeping secrets out of the run."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from benchlib.study.errors import BenchlibError
+from benchlib.study.files import write_atomically
+from benchlib.study.presets import VARIABLE
+
+MODEL_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
+# Anything shorter is a placeholder, and hiding it would mangle ordinary text.
+_SHORTEST_SECRET = 8
+
+_MODEL_SETTING = re.compile(r"ANTHROPIC_.*|CLAUDE.*|.*_API_KEY")
+_NEEDED_TO_RUN = re.compile(
+    r"PATH|LANG|LC_\w+|TZ|TMPDIR|USER|LOGNAME|(DY)?LD_LIBRARY_PATH|(HTTPS?|ALL|NO)_PROXY"
+    r"|SSL_CERT_(FILE|DIR)|NODE_EXTRA_CA_CERTS|(REQUESTS|CURL)_CA_BUNDLE"
+    r"|(JAVA|VOLTA|RUSTUP)_HOME|(PYENV|DOTNET_|GO)_?ROOT|(ASDF|MISE)_DATA_DIR",
+    re.IGNORECASE,
+)
+_QUIET = {"DO_NOT_TRACK": "1", "NPM_CONFIG_UPDATE_NOTIFIER": "false", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
+_PLACEHOLDER = re.compile(r"(\$?)\{(\w+)\}")
+
+_expanded: set[str] = set()
+
+
+def child_environment(home: Path) -> dict[str, str]:
+    """For a server or an agent's client: what any program needs to run, and nothing of the user's."""
+    kept = {name: value for name, value in os.environ.items() if _NEEDED_TO_RUN.fullmatch(name)}
+    return {**kept, **_QUIET, "HOME": str(home)}
+
+
+def user_environment() -> dict[str, str]:
+    """For fetching and building, which need the user's registries and credentials, but no model's key."""
+    keys = {os.environ[name] for name in MODEL_KEYS if len(os.environ.get(name, "")) >= _SHORTEST_SECRET}
+    kept = {
+        name: value
+        for name, value in os.environ.items()
+        if not _MODEL_SETTING.fullmatch(name) and value not in keys
+    }
+    return {**kept, **_QUIET}
+
+
+def variable(name: str) -> str:
+    """The value of a study's `${name}`, which `scrub` hides from then on."""
+    if name in MODEL_KEYS:
+        raise BenchlibError(f"${{{name}}} is the agent's key, which no server is given; use another variable")
+    value = os.environ.get(name)
+    if not value:
+        raise BenchlibError(
+            f"${{{name}}} is used by the study or a preset, but is not set in the environment"
+        )
+    if not (value.startswith("/") and os.path.exists(value)):  # noqa: PTH110 (Path.exists fails on long text)
+        _expanded.add(value)
+    return value
+
+
+def expand(text: str) -> str:
+    return VARIABLE.sub(lambda found: variable(found[1]), text)
+
+
+def fill(text: str, values: Mapping[str, object], *, secrets: bool = True) -> str:
+    """Fills `{name}` and `${VAR}` in one pass, so that what is put in is never filled again."""
+
+    def replace(found: re.Match[str]) -> str:
+        if found[1]:
+            return variable(found[2]) if secrets else found[0]
+        return str(values.get(found[2], found[0]))
+
+    return _PLACEHOLDER.sub(replace, text)
+
+
+def secret_values() -> list[str]:
+    values = _expanded | {os.environ.get(name, "") for name in MODEL_KEYS}
+    return sorted((value for value in values if len(value) >= _SHORTEST_SECRET), key=len, reverse=True)
+
+
+def scrub(text: str) -> str:
+    """Stars out secrets, keeping the length, which is measured."""
+    for value in secret_values():
+        text = text.replace(value, "*" * len(value))
+    return text
+
+
+def scrub_folder(folder: Path) -> None:
+    secrets = [value.encode() for value in secret_values()]
+    for path in folder.rglob("*") if secrets else ():
+        if path.is_file() and not path.is_symlink():
+            cleaned = content = path.read_bytes()
+            for secret in secrets:
+                cleaned = cleaned.replace(secret, b"*" * len(secret))
+            if cleaned != content:
+                write_atomically(path, cleaned)

@@ -1,0 +1,98 @@
+"""Source from git: commits by URL or from a local repository, and working trees. Runs no code of theirs."""
+
+import os
+import re
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from benchlib.setup.commands import run_command
+from benchlib.setup.environment import expand, user_environment
+from benchlib.study.errors import BenchlibError
+
+_FULL_COMMIT = re.compile(r"[0-9a-f]{40}")
+_NO_HOOKS = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false", "-c", "gc.auto=0")
+# Set when benchlib is called from a git hook, where they would point every command at that repository.
+_REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_PREFIX")
+
+
+def git(*arguments: str | Path, what: str, cwd: Path | None = None, user_config: bool = True) -> str:
+    env = {name: value for name, value in user_environment().items() if name not in _REPOSITORY_VARIABLES}
+    env |= {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
+    if not user_config:
+        env |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+    return run_command(["git", *_NO_HOOKS, *map(str, arguments)], what=what, env=env, cwd=cwd).stdout
+
+
+def is_bare(folder: Path) -> bool:
+    return all((folder / name).exists() for name in ("HEAD", "objects", "refs"))
+
+
+def head_commit(folder: Path) -> str | None:
+    """The commit that a working tree is based on, if git tracks any of it."""
+    with suppress(BenchlibError):
+        if git("ls-tree", "HEAD", what="reading git", cwd=folder):
+            return resolve(str(folder), None)
+    return None
+
+
+def resolve(location: str, ref: str | None) -> str | None:
+    """The commit that `ref` names now. None for a remote's abbreviated commit, which only a fetch resolves."""
+    ref = ref or "HEAD"
+    what = f"finding {ref} in {location}"
+    if Path(location).is_dir():
+        asked = ("rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
+        return git(*asked, what=what, cwd=Path(location)).strip()
+    if _FULL_COMMIT.fullmatch(ref):
+        return ref
+    listing = git("ls-remote", "--", expand(location), ref, f"{ref}^{{}}", what=what)
+    commits = {name: commit for commit, name in (line.split("\t") for line in listing.splitlines())}
+    for name in (f"{ref}^{{}}", ref, f"refs/tags/{ref}^{{}}", f"refs/tags/{ref}", f"refs/heads/{ref}"):
+        if name in commits:
+            return commits[name]
+    if re.fullmatch(r"[0-9a-f]{4,39}", ref):
+        return None
+    raise BenchlibError(f'{location} has no branch or tag "{ref}"')
+
+
+def export(location: str, commit: str, staging: Path) -> tuple[Path, str]:
+    """Writes a commit's files under `staging`. Returns their folder and the commit in full."""
+    what = f"fetching {commit[:12]} of {location}"
+    store, files, url, prefix = staging / "git", staging / "files", expand(location), ""
+    if Path(location).is_dir():
+        url = git("rev-parse", "--absolute-git-dir", what=what, cwd=Path(location)).strip()
+        prefix = git("rev-parse", "--show-prefix", what=what, cwd=Path(location)).strip()
+    git("init", "--quiet", "--bare", "--template=", store, what=what)
+    try:
+        git("fetch", "--quiet", "--depth=1", "--no-tags", "--", url, commit, what=what, cwd=store)
+    except BenchlibError:
+        # Not every host serves a commit by its id, and none by an abbreviated one.
+        git("fetch", "--quiet", "--tags", "--", url, "+refs/heads/*:refs/heads/*", what=what, cwd=store)
+    asked = ("rev-parse", "--verify", "--end-of-options", f"{commit}^{{commit}}")
+    commit = git(*asked, what=what, cwd=store).strip()
+    files.mkdir()
+    # Without the user's configuration, no filter runs and line ends stay as committed.
+    checkout = (f"--git-dir={store}", f"--work-tree={files}", "read-tree", "--reset", "-u", commit)
+    git(*checkout, what=what, cwd=files, user_config=False)
+    return files / prefix, commit
+
+
+def working_files(folder: Path) -> list[str]:
+    """A folder's files but those that git ignores, whether or not it is a repository."""
+    listing = ("ls-files", "-z", "--cached", "--others", "--exclude-standard")
+    what, listed = f"listing {folder}", ""
+    with suppress(BenchlibError):
+        listed = git(*listing, what=what, cwd=folder)
+    if listed in ("", "./\0"):
+        # No repository, or one that ignores this whole folder: its own .gitignore files still hold.
+        with tempfile.TemporaryDirectory() as store:
+            git("init", "--quiet", "--bare", "--template=", store, what=what)
+            listed = git(f"--git-dir={store}", f"--work-tree={folder}", *listing, what=what, cwd=folder)
+    files = []
+    for name in dict.fromkeys(filter(None, listed.split("\0"))):
+        path = folder / name
+        if path.is_symlink() or path.is_file():
+            files.append(name)
+        elif (path / ".git").exists():
+            files += [f"{name.rstrip('/')}/{inner}" for inner in working_files(path)]
+    return files

@@ -1,0 +1,71 @@
+"""Building one cold index, and measuring it."""
+
+import re
+
+from benchlib.setup.cache import machine_lock
+from benchlib.setup.commands import last_lines, watching
+from benchlib.setup.environment import scrub
+from benchlib.setup.server import Server
+from benchlib.study.errors import BenchlibError
+from benchlib.study.questions import ToolCall
+from benchlib.study.records import IndexRecord
+
+_MAX_OUTPUT_CHARS = 1_000_000
+
+
+def build_index(server: Server, arm: str) -> IndexRecord:
+    """Indexes the server's tree, then connects once, so that a server that cannot start is known now."""
+    index, what = server.preset.index, f"indexing {server.target} for arm {arm}"
+    record = IndexRecord(target=server.target, arm=arm)
+    for words in index.prepare:
+        server.run(words, what)
+    if index.commands or index.calls:
+        # One at a time, so that timings compare.
+        with machine_lock("index"):
+            _index(server, record, what)
+    _check(server, record.output, what)
+    if isinstance(index.stats, list):
+        record.output += "\n" + server.run(index.stats, what).stdout
+    with server.connect(warm=False) as connection:
+        record.tools, record.instructions = connection.tools, connection.instructions
+        record.server_version = connection.server_version
+        if isinstance(index.stats, ToolCall):
+            record.output += "\n" + connection.call(index.stats.tool, server.fill(index.stats)).text
+    _check(server, record.output, what)
+    record.nodes, record.edges = _count(index.nodes, record.output), _count(index.edges, record.output)
+    record.output = scrub(record.output.strip())[-_MAX_OUTPUT_CHARS:]
+    return record
+
+
+def _index(server: Server, record: IndexRecord, what: str) -> None:
+    index = server.preset.index
+    seconds, peaks = 0.0, []
+    for words in index.commands:
+        finished = server.run(words, what)
+        seconds += finished.seconds
+        peaks.append(finished.peak_memory_bytes)
+        record.output = f"{finished.stderr}\n{finished.stdout}"
+    if index.calls:
+        with server.connect(warm=False) as connection, watching(connection.children) as watch:
+            for call in index.calls:
+                result = connection.call(call.tool, server.fill(call), index.timeout_s)
+                if result.is_error:
+                    raise BenchlibError(f"{what} failed: {call.tool} gave an error{last_lines(result.text)}")
+                seconds += result.seconds
+                record.output = result.text
+        peaks.append(watch.peak_memory_bytes)
+    record.index_ms = seconds * 1000
+    record.peak_memory_bytes = max(filter(None, peaks), default=None)
+
+
+def _check(server: Server, output: str, what: str) -> None:
+    failed = server.preset.index.failed
+    if failed and re.search(failed, output):
+        raise BenchlibError(f"{what} failed: its report matches the preset's `failed`{last_lines(output)}")
+
+
+def _count(pattern: str | None, output: str) -> int | None:
+    """From the last match, since the statistics follow the indexer's own output."""
+    found = re.findall(pattern, output) if pattern else []
+    digits = re.sub(r"\D", "", found[-1]) if found else ""
+    return int(digits) if digits else None

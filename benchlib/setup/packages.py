@@ -1,0 +1,98 @@
+"""Source from npm and PyPI, through the user's own registry settings. Runs no code of the package's."""
+
+import json
+import os
+import shutil
+import sys
+import tarfile
+import zipfile
+from ast import literal_eval
+from contextlib import suppress
+from pathlib import Path
+
+from benchlib.setup.cache import require_space
+from benchlib.setup.commands import run_command
+from benchlib.setup.environment import scrub, user_environment
+from benchlib.study.errors import BenchlibError
+
+MAX_ARCHIVE_BYTES = 20 * 2**30
+MAX_ARCHIVE_FILES = 2_000_000
+
+
+def download_npm(spec: str, staging: Path) -> tuple[Path, str]:
+    """The package's files, and its version."""
+    command = ["npm", "pack", "--ignore-scripts", "--json", "--pack-destination", str(staging), "--", spec]
+    packed = run_command(command, what=f"fetching npm:{spec}", env=user_environment(), cwd=staging)
+    listing = json.loads(packed.stdout)
+    version = (listing[0] if isinstance(listing, list) else next(iter(listing.values())))["version"]
+    return unpack(next(staging.glob("*.tgz")), staging / "files"), version
+
+
+def download_pypi(spec: str, staging: Path) -> tuple[Path, str]:
+    """The source distribution's files, or else a wheel's, and the version."""
+    # pip itself would run the package's build code to learn its metadata.
+    from unearth import PackageFinder
+
+    finder = PackageFinder(index_urls=_pip_indexes(), ignore_compatibility=True)
+    try:
+        matches = list(finder.find_matches(spec))
+        if not matches:
+            raise LookupError("the package index has no such package or version, or could not be reached")
+        best = [match for match in matches if match.version == matches[0].version]
+        package = min(best, key=lambda match: match.link.is_wheel)
+        archive = finder.download(package.link, staging)
+    except Exception as error:  # unearth lets its HTTP client's and parser's errors through
+        raise BenchlibError(scrub(f"fetching pypi:{spec} failed: {error}")) from error
+    return unpack(archive, staging / "files"), str(package.version)
+
+
+def _pip_indexes() -> list[str]:
+    settings = {}
+    pip = shutil.which("pip") or shutil.which("pip3")
+    with suppress(BenchlibError):
+        command = [pip] if pip else [sys.executable, "-m", "pip"]
+        listing = run_command([*command, "config", "list"], what="reading pip", env=user_environment()).stdout
+        settings = dict(line.split("=", 1) for line in listing.splitlines() if "=" in line)
+
+    def setting(name: str) -> str:
+        keys = (f"{section}.{name}" for section in ("download", "install", "global"))
+        configured = next((literal_eval(settings[key]) for key in keys if key in settings), "")
+        return os.environ.get(f"PIP_{name.upper().replace('-', '_')}") or configured
+
+    return [setting("index-url") or "https://pypi.org/simple", *setting("extra-index-url").split()]
+
+
+def unpack(archive: Path, destination: Path) -> Path:
+    """Unpacks only inside `destination`. Returns the archive's one top folder, if it has just one."""
+    destination.mkdir()
+    try:
+        if zipfile.is_zipfile(archive):
+            with zipfile.ZipFile(archive) as zipped:
+                _check_entries(archive, [(entry.filename, entry.file_size) for entry in zipped.infolist()])
+                zipped.extractall(destination)
+        else:
+            with tarfile.open(archive) as tarred:
+                _check_entries(archive, [(entry.name, entry.size) for entry in tarred])
+                tarred.extractall(destination, filter=_inside_only)
+    except (tarfile.TarError, zipfile.BadZipFile, EOFError) as error:
+        raise BenchlibError(f"{archive.name} could not be unpacked: {error}") from error
+    entries = list(destination.iterdir())
+    return entries[0] if len(entries) == 1 and entries[0].is_dir() else destination
+
+
+def _check_entries(archive: Path, entries: list[tuple[str, int]]) -> None:
+    for name, _ in entries:
+        if name.startswith("/") or ".." in Path(name).parts:
+            raise BenchlibError(f"{archive.name} has an entry outside its own folder: {name}")
+    size = sum(size for _, size in entries)
+    if size > MAX_ARCHIVE_BYTES or len(entries) > MAX_ARCHIVE_FILES:
+        raise BenchlibError(
+            f"{archive.name} unpacks to more than the limit of "
+            f"{MAX_ARCHIVE_BYTES // 2**30} GiB or {MAX_ARCHIVE_FILES:,} files"
+        )
+    require_space(archive.parent, size, f"unpacking {archive.name}")
+
+
+def _inside_only(entry: tarfile.TarInfo, destination: str) -> tarfile.TarInfo | None:
+    """Links are left out: they are how an archive reaches outside, and a copy of a file adds no source."""
+    return tarfile.data_filter(entry, destination) if entry.isfile() or entry.isdir() else None

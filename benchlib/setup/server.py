@@ -1,0 +1,107 @@
+"""One arm's server on one target: its commands, and a warm connection to it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from benchlib.setup.builds import Build
+from benchlib.setup.commands import Finished, run_command
+from benchlib.setup.environment import child_environment, fill
+from benchlib.setup.launch import Launch
+from benchlib.study.errors import BenchlibError
+from benchlib.study.presets import Preset
+from benchlib.study.questions import ToolCall
+
+if TYPE_CHECKING:
+    from benchlib.setup.connection import Connection
+
+
+@dataclass(frozen=True)
+class Server:
+    preset: Preset
+    build: Build
+    target: str
+    tree: Path
+    # Holds `{home}` and `{data}`.
+    state: Path
+    # `{short}`: for sockets, whose paths have a length limit.
+    short: Path
+
+    @property
+    def name(self) -> str:
+        return self.preset.name
+
+    @property
+    def private_paths(self) -> list[Path]:
+        """The index and the server's own files, which an agent may reach only through the server."""
+        inside_tree = [self.tree / name for name in self.preset.index.files]
+        return [*inside_tree, self.state, self.short, self.build.folder]
+
+    @property
+    def values(self) -> dict[str, str]:
+        paths = {"tree": self.tree, "home": self.state / "home", "data": self.state / "data"}
+        named = {name: str(path) for name, path in paths.items()}
+        return {**self.build.values, **named, "short": str(self.short), "target": self.target}
+
+    def launch(self, extra_env: Mapping[str, str] | None = None) -> Launch:
+        serve, values = self.preset.serve, self.values
+        return Launch(
+            command=[] if serve.url else self.build.command(serve.command, values),
+            env=self._environment() | dict(extra_env or {}),
+            cwd=self.tree,
+            url=fill(serve.url, values) if serve.url else None,
+            headers={name: fill(value, values) for name, value in serve.headers.items()},
+        )
+
+    def fill(self, call: ToolCall, **values: object) -> dict[str, Any]:
+        """A call's arguments with their placeholders filled. One that stands alone keeps its value's type."""
+        known = {**self.values, **values}
+
+        def filled(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {key: filled(inner) for key, inner in value.items()}
+            if isinstance(value, list):
+                return [filled(inner) for inner in value]
+            if not isinstance(value, str):
+                return value
+            alone = value[:1] + value[-1:] == "{}" and value[1:-1] in known
+            return known[value[1:-1]] if alone else fill(value, known, secrets=False)
+
+        return {key: filled(value) for key, value in call.arguments.items()}
+
+    def run(self, words: Sequence[str], what: str) -> Finished:
+        command, env = self.build.command(words, self.values), self._environment()
+        return run_command(command, what=what, env=env, cwd=self.tree, timeout_s=self.preset.index.timeout_s)
+
+    @contextmanager
+    def connect(
+        self,
+        stderr_path: Path | None = None,
+        extra_env: Mapping[str, str] | None = None,
+        *,
+        warm: bool = True,
+    ) -> Iterator["Connection"]:
+        """A fresh server process, connected and warm; afterwards, nothing of it is left running."""
+        # The MCP SDK takes a second to import, which an arm with no server need not pay.
+        from benchlib.setup.connection import connect
+
+        try:
+            with connect(self.name, self.launch(extra_env), self.preset.serve, stderr_path) as connection:
+                for call in self.preset.serve.warm if warm else ():
+                    connection.call(call.tool, self.fill(call))
+                yield connection
+        finally:
+            self.stop()
+
+    def stop(self) -> None:
+        for words in self.preset.serve.stop:
+            # Stopping a daemon that has already gone is no fault.
+            with suppress(BenchlibError):
+                self.run(words, f"stopping {self.name}")
+
+    def _environment(self) -> dict[str, str]:
+        # The ceiling keeps a server's git from finding a repository that the cache lies in.
+        own = child_environment(self.state / "home") | {"GIT_CEILING_DIRECTORIES": str(self.tree.parent)}
+        return own | {name: fill(value, self.values) for name, value in self.preset.env.items()}

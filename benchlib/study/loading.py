@@ -1,0 +1,192 @@
+"""Reading a study file, with the question sets and presets that it names."""
+
+import copy
+import re
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from benchlib.study import resources
+from benchlib.study.errors import BenchlibError
+from benchlib.study.languages import language_targets
+from benchlib.study.presets import Preset
+from benchlib.study.questions import QuestionSet
+from benchlib.study.schema import Arm, Study
+from benchlib.study.settings import read_toml, validate, where
+from benchlib.study.sources import anchored
+
+MINED = "mined"
+_ORIGIN_KEYS = ("version", "checkout", "ref", "command", "url")
+
+
+@dataclass(frozen=True)
+class StudyFile:
+    """A study with its paths made absolute. `path` is None for one that a command or a cell composed."""
+
+    study: Study
+    table: dict[str, Any]
+    path: Path | None
+    folder: Path
+
+    @contextmanager
+    def at(self, *key: str | int) -> Iterator[None]:
+        """Puts the file and the line of `key` before an error's message."""
+        try:
+            yield
+        except BenchlibError as error:
+            raise type(error)(f"{where(self.path, key)}{error}") from None
+
+    def presets(self) -> dict[str, Preset]:
+        """By arm. An arm that names no origin gets the preset's default version."""
+        presets = {}
+        for name, arm in self.study.arms.items():
+            if arm.has_server:
+                with self.at("arms", name, "server"):
+                    presets[name] = _preset_for(arm, self.folder)
+        return presets
+
+
+def load_study(study: str | Path) -> Study:
+    """A study by file or by shipped name. It need not be runnable: a gate on a table has no sources."""
+    return read_study(study).study
+
+
+def read_study(
+    study: str | Path | dict[str, Any], *, server: str | None = None, **overrides: Any
+) -> StudyFile:
+    """`overrides` that are not None replace top-level settings, and `server` every arm's server."""
+    path = None if isinstance(study, dict) else resources.named(str(study), "studies")
+    table = read_toml(path) if path else copy.deepcopy(dict(study))  # type: ignore[arg-type]
+    folder = path.parent if path else Path.cwd()
+    if path:
+        table.setdefault("name", re.sub(r"[^\w.+-]+", "-", path.stem).strip(".+-") or "study")
+    table |= {key: value for key, value in overrides.items() if value is not None}
+    _add_languages(table, path, folder)
+    loaded = StudyFile(validate(Study, table, path), table, path, folder)
+    if server:
+        _replace_server(loaded, server)
+        loaded = StudyFile(validate(Study, table, path), table, path, folder)
+    _anchor(loaded)
+    return loaded
+
+
+def read_preset(name: str, near: Path | None = None) -> Preset:
+    path = resources.named(name, "servers", near=near)
+    table = {"name": re.sub(r"[^A-Za-z0-9]+", "-", path.stem).strip("-"), **read_toml(path)}
+    preset = validate(Preset, table, path)
+    preset = Preset.model_validate(_with_folder(preset.model_dump(exclude_unset=True), str(path.parent)))
+    if preset.program:
+        preset.program = _anchored_command(preset.program, path.parent)
+    return preset
+
+
+def server_origin(server: str) -> dict[str, str]:
+    """The arm's keys for a `--server` option: a preset, as in `codegraph`, or `codegraph@1.4.1`."""
+    name, at, version = server.rpartition("@")
+    keys = {"server": name, "version": version} if at and not Path(server).is_file() else {"server": server}
+    if Path(keys["server"]).is_file():
+        keys["server"] = str(Path(keys["server"]).resolve())
+    return keys
+
+
+def _add_languages(table: dict[str, Any], path: Path | None, folder: Path) -> None:
+    names, own = table.get("languages"), table.get("targets", {})
+    names = [names] if isinstance(names, str) else names
+    if not (isinstance(names, list) and isinstance(own, dict) and all(isinstance(n, str) for n in names)):
+        return
+    try:
+        targets = language_targets(names, folder)
+    except BenchlibError as error:
+        raise BenchlibError(f"{where(path, ['languages'])}{error}") from None
+    for name, target in own.items():
+        listed = targets.get(name, {})
+        if isinstance(target, dict) and "source" in target:
+            listed = {key: value for key, value in listed.items() if key not in ("ref", "subfolder")}
+        targets[name] = listed | target if isinstance(target, dict) else target
+    table["targets"] = targets
+
+
+def _replace_server(loaded: StudyFile, server: str) -> None:
+    served = [name for name, arm in loaded.study.arms.items() if arm.has_server]
+    if len(served) != 1:
+        raise BenchlibError(f"--server needs a study with one arm that has a server; this has {len(served)}")
+    arms = loaded.table["arms"]
+    kept = {key: value for key, value in arms[served[0]].items() if key not in _ORIGIN_KEYS}
+    arms[served[0]] = kept | server_origin(server)
+
+
+def _anchor(loaded: StudyFile) -> None:
+    """Paths in a study are relative to its file, not to wherever the command is run."""
+    study, folder = loaded.study, loaded.folder
+    for name, target in study.targets.items():
+        if target.source:
+            with loaded.at("targets", name, "source"):
+                target.source = anchored(target.source, folder)
+        if isinstance(target.questions, str) and target.questions != MINED:
+            with loaded.at("targets", name, "questions"):
+                path = resources.named(target.questions, "questions", near=folder)
+            target.questions = validate(QuestionSet, read_toml(path), path).questions
+    for arm in study.arms.values():
+        arm.checkout = arm.checkout and anchored(arm.checkout, folder)
+        arm.command = arm.command and _anchored_command(arm.command, folder)
+    study.lock = study.lock and anchored(study.lock, folder)
+    study.judge.server_source = study.judge.server_source and anchored(study.judge.server_source, folder)
+    if "/" in study.claude.program:
+        study.claude.program = str(folder / Path(study.claude.program).expanduser())
+
+
+def _anchored_command(words: list[str], folder: Path) -> list[str]:
+    """A server runs in the target's tree, so a word that names a file beside the settings is made absolute."""
+
+    def anchor(word: str) -> str:
+        if not re.fullmatch(r"[^-{$].{0,500}", word) or not re.search(r"[./]", word):
+            return word
+        path = folder / (Path(word).expanduser() if word.startswith("~/") else word)
+        return str(path) if path.is_file() else word
+
+    return [anchor(word) for word in words]
+
+
+def _with_folder(value: Any, folder: str) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_folder(inner, folder) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_with_folder(inner, folder) for inner in value]
+    return value.replace("{preset_dir}", folder) if isinstance(value, str) else value
+
+
+def _preset_for(arm: Arm, folder: Path) -> Preset:
+    preset = read_preset(arm.server, folder) if arm.server else Preset(name="server")
+    preset.env = preset.env | arm.env
+    preset.serve = preset.serve.model_copy(update={"headers": preset.serve.headers | arm.headers})
+    if arm.url:
+        # Whoever runs a remote server also indexes for it, unless a tool does.
+        preset.serve.url = arm.url
+        preset.index = preset.index.model_copy(update={"prepare": [], "commands": [], "stats": None})
+    elif not any(getattr(arm, key) for key in _ORIGIN_KEYS) and preset.install and not preset.program:
+        arm.version = preset.install.version
+    _check_origin(arm, preset)
+    return preset
+
+
+def _check_origin(arm: Arm, preset: Preset) -> None:
+    if arm.checkout and not preset.build:
+        raise BenchlibError(f"the preset {preset.name} has no [build] table, so it cannot build a checkout")
+    if arm.version:
+        if not preset.install:
+            raise BenchlibError(f"the preset {preset.name} has no [install] table, so it takes no version")
+        if "{version}" not in preset.install.model_dump_json(include={"commands", "program"}):
+            raise BenchlibError(f"the preset {preset.name} does not use {{version}} in its [install] table")
+        if not re.fullmatch(r"v?\d[\w.+!-]*", arm.version):
+            raise BenchlibError(
+                f'version = "{arm.version}" could mean another build tomorrow; give its number'
+            )
+    has_program = arm.version or arm.checkout or arm.command or preset.program
+    if not (has_program or preset.serve.url) and "{program}" in preset.serve.command:
+        serving = shlex.join(preset.serve.command)
+        raise BenchlibError(
+            f"{preset.name} is served by {serving}; give the arm a version, checkout or command"
+        )

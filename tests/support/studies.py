@@ -1,0 +1,66 @@
+"""Short ways to run a study in a test."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+from benchlib.execution.opening import opened
+from benchlib.execution.pins import pin_target
+from benchlib.execution.plan import block_of, make_plan
+from benchlib.execution.progress import Progress
+from benchlib.execution.start import set_up
+from benchlib.execution.trials import Bench
+
+EXPRESS = "npm:express@5.3.0"
+ETAG_QUERY = "res.send Content-Type ETag generateETag setETag"
+
+
+def prepared_run(study, out, **options):
+    """A run with its trees, builds and indexes, and no trial yet. `study` is a dict, a file or a name."""
+    plan = make_plan({"name": "test", **study} if isinstance(study, dict) else study, **options)
+    with opened(plan, Path(out)) as run:
+        set_up(run, plan, Progress(run, quiet=True))
+        for target in plan.study.targets:
+            pin_target(run, target)
+    return run
+
+
+def run_in_process(study, out, allowance_usd=None, **options):
+    """Plays every trial as the run notebooks do, but with no kernel and no report."""
+    run = prepared_run(study, out, **options)
+    for repeat in range(1, run.manifest.rounds + 1):
+        for target in run.study.targets:
+            for arm in block_of(run.study, target, repeat).arms:
+                with Bench(run, target, arm, repeat, allowance_usd) as bench:
+                    for task in bench.pending():
+                        bench.play(task)
+    return run
+
+
+def command_line(*arguments):
+    return [sys.executable, "-m", "benchlib", *map(str, arguments)]
+
+
+def benchlib_command(*arguments, **options):
+    """Runs `benchlib ...` in a process of its own."""
+    options.setdefault("stdin", subprocess.DEVNULL)
+    return subprocess.run(command_line(*arguments), capture_output=True, text=True, check=False, **options)
+
+
+def write_files(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(content)
+    return folder
+
+
+def git(folder, *arguments):
+    return subprocess.check_output(["git", "-C", folder, *arguments], text=True).strip()
+
+
+def commit_all(folder, message="Change"):
+    """Makes `folder` a repository if need be, and returns the new commit."""
+    git(folder, "init", "--quiet", "--initial-branch=main")
+    git(folder, "add", "--all")
+    git(folder, "commit", "--quiet", "--message", message)
+    return git(folder, "rev-parse", "HEAD")
