@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from functools import cache, lru_cache
 from typing import Any
 
+from benchlib.analysis.breaches import suspected_breaches
 from benchlib.analysis.frames import Frames, Row
 from benchlib.analysis.grades import add_grades
 from benchlib.analysis.prices import load_prices
@@ -98,6 +99,10 @@ def _add_trial(frames: Frames, run: Run, record: TrialRecord, timeline: Timeline
     row |= {name: getattr(record, name) for name in _RECORDED}
     row["model"] = row.get("model") or (None if record.runner == "replay" else record.model)
     row["client"] = record.client or row.get("client")
+    if run.manifest.imported and record.arm in run.study.arms:
+        compared = [arm.server for arm in run.study.arms.values() if arm.server]
+        for doubt in suspected_breaches(timeline, run.study.arms[record.arm].server, compared):
+            frames.problem(_transcript(run, record), doubt)
     if "calls" not in row and record.status in COUNTED_STATUSES:
         frames.problem(
             _transcript(run, record), "the transcript is missing or empty, so its figures are unknown"

@@ -58,14 +58,23 @@ def files_read(command: str) -> list[str]:
     return [path for kind, paths in _looks(command) if kind == "read" for path in paths]
 
 
-def _looks(command: str, nested: bool = False) -> Iterator[tuple[ShellKind, list[str]]]:
-    folder = ""
+def programs_run(command: str) -> list[str]:
+    """Their names, without folders."""
+    return [program for program, *_ in _invocations(command)]
+
+
+def _invocations(command: str) -> Iterator[tuple[str, list[str], bool, bool]]:
+    """As `simple_commands`, with the program's name first, and without prefixes such as `sudo` or `A=b`."""
     for words, piped, writes in simple_commands(command):
         while words and (words[0] in _PREFIXES or _SETTING.match(words[0])):
             piped &= words.pop(0) != "xargs"
-        if not words:
-            continue
-        program = words[0].rpartition("/")[2]
+        if words:
+            yield words[0].rpartition("/")[2], words, piped, writes
+
+
+def _looks(command: str, nested: bool = False) -> Iterator[tuple[ShellKind, list[str]]]:
+    folder = ""
+    for program, words, piped, writes in _invocations(command):
         if program in _FINDERS or (program in _GREPS and not piped):
             yield "search", []
         elif program in _READERS and not writes:

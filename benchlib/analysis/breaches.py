@@ -1,0 +1,28 @@
+"""Signs that an imported trial had more than its arm should. They are doubts, never a status."""
+
+import re
+from collections.abc import Collection, Iterator
+
+from benchlib.analysis.timeline import Timeline
+from benchlib.parsers.shell import programs_run
+from benchlib.parsers.tools import SHELL
+
+
+def servers_of(timeline: Timeline) -> set[str]:
+    """The MCP servers that were connected or called."""
+    connected = {each.name for log in timeline.logs for each in log.servers if each.status == "connected"}
+    # As tools' names spell them.
+    spelt = {re.sub(r"[^\w-]", "_", name) for name in connected}
+    return spelt | {call.server for call in timeline.calls if call.server}
+
+
+def suspected_breaches(timeline: Timeline, own: str | None, compared: Collection[str]) -> Iterator[str]:
+    """`own` is its arm's server, and `compared` are all the arms' servers."""
+    for server in sorted(servers_of(timeline) - {own}):
+        yield f'suspected breach: it had the server "{server}", which is not its arm\'s'
+    commands = [call.input.get("command") for call in timeline.calls if call.tool == SHELL]
+    programs = {
+        program for command in commands if isinstance(command, str) for program in programs_run(command)
+    }
+    for server in sorted(programs.intersection(compared)):
+        yield f'suspected breach: it ran "{server}" through Bash'

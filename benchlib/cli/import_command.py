@@ -1,0 +1,34 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def command(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Holds Claude Code streams or sessions.")],
+    layout: Annotated[
+        str,
+        typer.Option(
+            metavar="PATTERN",
+            help="Where each transcript lies in DIR, with {arm} and any of {target}, {task}, {repeat} and *.",
+        ),
+    ],
+    out: Annotated[Path, typer.Option(metavar="RUN", help="The new run's folder.")],
+    baseline: Annotated[
+        str | None, typer.Option(metavar="ARM", help="The arm that the others are compared with.")
+    ] = None,
+    study: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="Take bars, and targets' sources and questions, from it."),
+    ] = None,
+) -> None:
+    """Turn a folder of someone else's transcripts into a run."""
+    import shlex
+
+    from benchlib.analysis.runs import load_run
+    from benchlib.execution.importing import import_transcripts
+    from benchlib.reporting.breakdown import overview_by_arm
+
+    run = import_transcripts(folder, layout, out, baseline, study)
+    print(overview_by_arm(load_run(run)))
+    print(f"\nNext: benchlib report {shlex.quote(str(out))}")

@@ -1,0 +1,196 @@
+"""Making a run of someone else's transcripts, so that they get the same reports and gate."""
+
+import re
+import shlex
+import shutil
+import tempfile
+from collections import Counter
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from benchlib.analysis.breaches import servers_of
+from benchlib.analysis.log_files import find_logs
+from benchlib.analysis.prices import PRICES
+from benchlib.analysis.timeline import SESSION_FOLDER, read_timeline
+from benchlib.analysis.totals import ending_of, main_model, times_of
+from benchlib.execution.layout import find_transcripts
+from benchlib.execution.opening import _is_unused as is_unused
+from benchlib.execution.pins import pin_target
+from benchlib.study import resources
+from benchlib.study.errors import BenchlibError, suggest
+from benchlib.study.files import write_atomically
+from benchlib.study.loading import load_study, read_preset
+from benchlib.study.presets import Preset
+from benchlib.study.questions import ALL_QUESTIONS, tasks_of
+from benchlib.study.records import TrialRecord
+from benchlib.study.run import TRANSCRIPT, Manifest, Run
+from benchlib.study.schema import Study
+from benchlib.study.settings import validate
+
+_UNKNOWN_QUESTION = "The transcripts do not say what was asked."
+
+
+@dataclass
+class _Found:
+    record: TrialRecord
+    files: list[str]
+    servers: set[str]
+
+
+def import_transcripts(
+    folder: Path, layout: str, out: Path, baseline: str | None = None, study: str | None = None
+) -> Run:
+    """Copies them into the new run `out`. A `study` adds its bars, and its targets' sources and questions."""
+    folder, out = folder.expanduser().resolve(), out.expanduser().resolve()
+    if not is_unused(out):
+        raise BenchlibError(f"{out} is not empty; choose a new or empty folder")
+    given = load_study(study) if study else None
+    found = [
+        _read(path, target=slot.target, task=slot.task, arm=slot.arm, repeat=slot.repeat)
+        for slot, path in find_transcripts(folder, layout).items()
+    ]
+    if all(trial.record.runner == "" for trial in found):
+        raise BenchlibError(f"{folder}: no file that matches {layout} is a Claude Code log")
+    made = _study(folder.name, found, baseline or (given.baseline_arm if given else None), given)
+    options = ["--layout", layout, "--baseline", made.baseline_arm, *(["--study", study] if study else [])]
+    manifest = Manifest(
+        study=made,
+        presets={name: _preset(arm.server) for name, arm in made.arms.items() if arm.server},
+        rounds=max(trial.record.repeat for trial in found),
+        command=shlex.join(["benchlib", "import", str(folder), *options, "--out", str(out)]),
+        imported=True,
+    )
+    out.parent.mkdir(parents=True, exist_ok=True)
+    # Built aside and then moved, so that an import that fails leaves nothing.
+    with tempfile.TemporaryDirectory(prefix=".import-", dir=out.parent) as aside:
+        _fill(Run.create(Path(aside), manifest), found)
+        out.mkdir(exist_ok=True)
+        for part in Path(aside).iterdir():
+            shutil.move(part, out)
+    return Run.open(out)
+
+
+def _read(path: Path, **slot: Any) -> _Found:
+    files = find_logs(path)
+    timeline = read_timeline(files)
+    logs = [log for log in timeline.logs if log.recognised]
+    if not logs:
+        # Kept, so that an arm cannot look good by having crashed.
+        record = TrialRecord(**slot, runner="", status="error", reason=f"{path.name} is no Claude Code log")
+        return _Found(record, files, set())
+    status, reason = ending_of(timeline)
+    start, seconds, waited = times_of(timeline)
+    record = TrialRecord.model_validate(
+        {
+            **slot,
+            "runner": "headless" if any(log.is_stream for log in logs) else "interactive",
+            "status": status,
+            "reason": reason,
+            "started_at": None if start is None else datetime.fromtimestamp(start, UTC),
+            "duration_s": seconds,
+            "waited_s": waited,
+            "client": logs[0].client,
+            "notional_cost": any(log.subscription for log in logs),
+            "model": main_model(timeline),
+            "prompt": timeline.prompt,
+            "tree_path": timeline.tree,
+        }
+    )
+    return _Found(record, files, servers_of(timeline))
+
+
+def _study(name: str, found: list[_Found], baseline: str | None, given: Study | None) -> Study:
+    records = [trial.record for trial in found]
+    arms = list(dict.fromkeys(record.arm for record in records))
+    if baseline is None and len(arms) > 1 and "baseline" not in arms:
+        raise BenchlibError(
+            f"say which arm the others are compared with: --baseline, one of {', '.join(arms)}"
+        )
+    baseline = baseline or ("baseline" if "baseline" in arms else arms[0])
+    if baseline not in arms:
+        raise BenchlibError(f'no transcript is of the arm "{baseline}"; {suggest(baseline, arms)}')
+    runner = _commonest([record.runner for record in records])
+    for record in records:
+        record.runner = record.runner or str(runner)
+    targets = dict.fromkeys(record.target for record in records)
+    table = {
+        "name": given.name if given else re.sub(r"[^\w.+-]+", "-", name).strip(".+-")[:80] or "imported",
+        "runner": runner,
+        "model": _commonest([record.model for record in records]) or "unknown",
+        "repeats": max(record.repeat for record in records),
+        "ask": given.ask if given else "separately",
+        "baseline": baseline,
+        "arms": {
+            arm: _arm([trial for trial in found if trial.record.arm == arm])
+            for arm in sorted(arms, key=lambda arm: arm != baseline)
+        },
+        "targets": {
+            target: _target([record for record in records if record.target == target], given)
+            for target in targets
+        },
+        "bars": given.bars if given else [],
+    }
+    return validate(Study, table, None)
+
+
+def _arm(trials: list[_Found]) -> dict[str, Any]:
+    """Its server is the one that most of its trials had. A session's log shows only those that it called."""
+    servers = [server for trial in trials for server in sorted(trial.servers)]
+    server = _commonest(servers)
+    streams = sum(trial.record.runner == "headless" and trial.record.status != "error" for trial in trials)
+    return {
+        "server": server if server and servers.count(server) * 2 > streams else None,
+        "model": _commonest([trial.record.model for trial in trials]) or "unknown",
+        "name_server": False,
+    }
+
+
+def _target(records: list[TrialRecord], given: Study | None) -> dict[str, Any]:
+    name = records[0].target
+    target = given.targets.get(name) if given else None
+    table = target.model_dump(exclude_unset=True) if target else {}
+    if given is None or target is None or not isinstance(target.questions, list) or not target.questions:
+        prompts: dict[str, str | None] = {}
+        for record in records:
+            prompts[record.task] = prompts.get(record.task) or record.prompt
+        questions = [{"id": task, "text": text or _UNKNOWN_QUESTION} for task, text in prompts.items()]
+        return table | {"questions": questions}
+    tasks = [task.id for task in tasks_of(target.questions, given.ask)]
+    for record in records:
+        if record.task == ALL_QUESTIONS and len(tasks) == 1:
+            record.task = tasks[0]
+        if record.task not in tasks:
+            raise BenchlibError(
+                f'the study has no task "{record.task}" for {name}; '
+                f"the layout's {{task}} should be one of {', '.join(tasks)}"
+            )
+    return table
+
+
+def _preset(server: str) -> Preset:
+    """A known server's preset says how to find source in its responses."""
+    if server in resources.available("servers"):
+        return read_preset(server)
+    return Preset(name="-".join(re.findall(r"[A-Za-z0-9]+", server)) or "server")
+
+
+def _fill(run: Run, found: list[_Found]) -> None:
+    write_atomically(run.folder / PRICES, resources.find(PRICES).read_bytes())
+    for name, target in run.study.targets.items():
+        if target.source:
+            pin_target(run, name)
+    for trial in found:
+        folder = run.begin_trial(trial.record)
+        transcript, *subagents = trial.files
+        shutil.copyfile(transcript, folder / TRANSCRIPT)
+        for file in subagents:
+            copy = folder / SESSION_FOLDER / Path(file).relative_to(Path(transcript).parent)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copy)
+        run.finish_trial(trial.record)
+
+
+def _commonest(values: list[str | None] | list[str]) -> str | None:
+    return next((value for value, _ in Counter(values).most_common() if value), None)

@@ -1,0 +1,82 @@
+"""A layout such as `{arm}/{target}/transcript.json`: which trial each file of a folder is."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+
+from benchlib.analysis.log_files import SUBAGENTS
+from benchlib.study.errors import BenchlibError, suggest
+from benchlib.study.questions import ALL_QUESTIONS
+from benchlib.study.records import Slot
+
+_MAX_REPEAT = 1000
+_PIECE = re.compile(r"(\{[^{}]*\}|\*\*/|\*)")
+_WILDCARDS = {"**/": "(?:.*/)?", "*": "[^/]*"}
+
+
+def find_transcripts(folder: Path, layout: str) -> dict[Slot, Path]:
+    """Files that agree in target, task and arm are repeats: as `{repeat}` numbers them, or else in order."""
+    pattern = _pattern(layout)
+    if not folder.is_dir():
+        raise BenchlibError(f"{folder}: no such folder")
+    paths = [path.relative_to(folder) for path in folder.rglob("*") if path.is_file()]
+    names = sorted((path.as_posix() for path in paths if _may_be_trial(path)), key=_natural)
+    groups: dict[tuple[str, str, str], list[re.Match[str]]] = defaultdict(list)
+    spellings: dict[tuple[str, str], str] = {}
+    for found in filter(None, map(pattern.fullmatch, names)):
+        parts = {"target": folder.name, "task": ALL_QUESTIONS} | found.groupdict()
+        target, task, arm = (_name(field, parts[field], spellings) for field in ("target", "task", "arm"))
+        groups[target, task, arm].append(found)
+    if not groups:
+        example = f"; it has files such as {max(names, key=lambda name: '.json' in name)}" if names else ""
+        raise BenchlibError(f"{folder}: no file matches {layout}{example}")
+    return {
+        Slot(*key, repeat): folder / found.string
+        for key, group in groups.items()
+        for repeat, found in zip(_repeats(group), group, strict=True)
+    }
+
+
+def _pattern(layout: str) -> re.Pattern[str]:
+    # cmd.exe passes single quotes on.
+    layout = layout.strip().strip("'").replace("\\", "/").removeprefix("./")
+    pieces, seen = [], set()
+    for piece in _PIECE.split(layout):
+        field = piece[1:-1].strip().lower() if piece.startswith("{") and piece.endswith("}") else None
+        if field is None:
+            pieces.append(_WILDCARDS.get(piece) or re.escape(piece))
+        elif field not in Slot._fields:
+            raise BenchlibError(f"the layout has no field {piece}; {suggest(field, Slot._fields)}")
+        else:
+            # In `{arm}-{repeat}`, the arm may have dashes of its own.
+            pieces.append(f"(?P={field})" if field in seen else f"(?P<{field}>[^/]+)")
+            seen.add(field)
+    if "arm" not in seen:
+        raise BenchlibError("the layout needs {arm}, as in '{arm}/{target}/transcript.json'")
+    return re.compile("".join(pieces))
+
+
+def _may_be_trial(path: Path) -> bool:
+    is_subagent = SUBAGENTS in path.parts[:-1] or re.fullmatch(r"agent-[0-9a-f]{7,}\.jsonl", path.name)
+    return not is_subagent and not any(part.startswith((".", "__MACOSX")) for part in path.parts)
+
+
+def _name(field: str, written: str, spellings: dict[tuple[str, str], str]) -> str:
+    """As a study allows. Two that differ must not become one."""
+    name = re.sub(r"^\W+|[ .]+$", "", re.sub(r"[^\w.+#@ -]+", "-", written)[:80]) or field
+    if spellings.setdefault((field, name.lower()), written) != written:
+        raise BenchlibError(
+            f'the {field}s "{spellings[field, name.lower()]}" and "{written}" are too alike; rename one'
+        )
+    return name
+
+
+def _repeats(group: list[re.Match[str]]) -> list[int]:
+    written = [found.groupdict().get("repeat", "") for found in group]
+    numbers = [int(text) for text in written if text.isdecimal() and 1 <= int(text) <= _MAX_REPEAT]
+    return numbers if len(set(numbers)) == len(group) else list(range(1, len(group) + 1))
+
+
+def _natural(name: str) -> list[str]:
+    """So that run-2 comes before run-10."""
+    return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
