@@ -167,7 +167,11 @@ class _Reader:
         if places and numbers and places[0].line is None:
             places[0] = replace(places[0], line=numbers[0], end_line=max(numbers))
             places[0] = replace(places[0], text=f"{places[0].text}:{numbers[0]}")
-        hedged = bool(HEDGES.search(_words(" ".join(keys[-3:]))))
+        titles = [
+            *keys[-3:],
+            *(text for key, text in others if _words(key) in ("action", "change", "status")),
+        ]
+        hedged = bool(HEDGES.search(_words(" ".join(titles))))
         for claim in _paired(places, subjects):
             yield replace(claim, hedged=claim.hedged or hedged)
 

@@ -73,9 +73,13 @@ class CitationChecker:
         candidates = {claim.path: self.files_for(claim.path) for claim in claims if claim.path}
         cited = list(dict.fromkeys(files[0] for files in candidates.values() if len(files) == 1))
         placed = {own_name(claim.symbol) for claim in claims if claim.path and claim.symbol}
+        proposed = {claim.path for claim in claims if claim.hedged and claim.line is None}
         rows: dict[tuple[object, ...], Citation] = {}
+        path: str | None
         for claim in claims:
-            if claim.path:
+            if claim.path and not candidates[claim.path]:
+                path, finding = claim.path, self._missing(claim, claim.hedged or claim.path in proposed)
+            elif claim.path:
                 path, finding = self._check_place(claim, candidates[claim.path])
             elif claim.symbol and own_name(claim.symbol) in placed:
                 continue
@@ -105,8 +109,6 @@ class CitationChecker:
 
     def _check_place(self, claim: Claim, files: list[str]) -> tuple[str | None, Finding]:
         """Of several files that a short path may mean, the one that suits the claim best."""
-        if not files:
-            return claim.path, self._missing(claim)
         findings = []
         for file in files[:MAX_CANDIDATE_FILES]:
             finding = self._check_in(claim, file)
@@ -114,6 +116,8 @@ class CitationChecker:
                 return (file if len(files) == 1 or claim.symbol or claim.code else claim.path), finding
             findings.append(finding)
         finding = next((finding for finding in findings if finding.verdict == "unchecked"), findings[0])
+        if finding.verdict == "wrong" and len(files) > 1:
+            finding = finding._replace(reason=f"it is true of none of the {len(files)} files with that name")
         if finding.verdict == "wrong" and len(files) > MAX_CANDIDATE_FILES:
             finding = Finding("unchecked", "path", f"{len(files)} files have that name")
         elif finding.verdict == "wrong" and (
@@ -141,11 +145,11 @@ class CitationChecker:
             return check_code(self.tree, file, claim)
         return Finding("confirmed", "path", "the file exists" + (" and has that line" if claim.line else ""))
 
-    def _missing(self, claim: Claim) -> Finding:
+    def _missing(self, claim: Claim, hedged: bool) -> Finding:
         path = claim.path or ""
         file = PurePosixPath(path)
         inside = file.is_relative_to(self.tree.root)
-        if claim.hedged:
+        if hedged:
             doubt = "the answer may be proposing or denying it"
         elif path.removeprefix("./") in self._folders or file.name in self._folders:
             doubt = "a folder has that name"
@@ -155,7 +159,7 @@ class CitationChecker:
             doubt = "it may lie outside the tree"
         elif claim.line is None and file.suffix not in self._suffixes:
             doubt = "the tree has no file of that kind"
-        elif claim.line is None and "/" not in path and not claim.symbol:
+        elif claim.line is None and "/" not in path and (not claim.firm or path.startswith(("_", "non-"))):
             doubt = "a name alone may be an example"
         else:
             return Finding("wrong", "path", "no such file")

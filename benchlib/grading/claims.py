@@ -10,7 +10,7 @@ from benchlib.grading.grammars import grammars
 
 @dataclass(frozen=True)
 class Claim:
-    """What an answer says about the source. Only a `firm` claim's symbol or code can be found wrong."""
+    """What an answer says about the source. It is `firm` if the wording leaves no doubt what goes with what."""
 
     text: str
     path: str | None = None
@@ -28,12 +28,12 @@ _PATH = rf"(?<![\w@+$.~…/\\}}-])(?<![/_]\*)(?<!/\*\*)(?:[A-Z]:)?[/\\]?{_SEGMEN
 _RANGE = r"(?P<line>\d{1,9})(?!\w|\.\d)(?: ?[-–] ?L?(?P<end>\d{1,9})(?!\w))?"
 _LINE_WORD = r"(?:(?i:lines?):? ~?|L)"
 _LINE_AFTER_PATH = re.compile(rf"(?:`?[:#]~?L?|[`*]*,? \(?(?:(?:at|on) )?{_LINE_WORD}){_RANGE}")
-_LINE_BEFORE_PATH = re.compile(rf"\b{_LINE_WORD}{_RANGE} (?:of|in) [`*]*$")
+_LINE_BEFORE_PATH = re.compile(rf"\b{_LINE_WORD}{_RANGE}\)? (?:of|in) [`*]*$")
 _LONE_LINE = re.compile(rf"(?:\b(?P<word>{_LINE_WORD})|(?<=[ `(]):|(?<=\bat )|(?<= \()){_RANGE}")
 
 _NAME = r"[@$]?[^\W\d][\w$]*+"
 _QUALIFIED = rf"{_NAME}(?:(?:\.|::|#|->){_NAME})*+[?!]?"
-_DECORATION = r"(?:<[^<>]*>)?(?:\(.*\))?"
+_DECORATION = r"(?:<[^<>]*>)?(?:\([^`]*\))?"
 _SYMBOL = re.compile(
     rf"(?:(?:def|class|func|fn|function|struct) )?(?:\(\*?\w+\)\.|[*&.#])?({_QUALIFIED}){_DECORATION}"
 )
@@ -43,23 +43,28 @@ _PLAIN = rf"(?P<plain>(?<![\w.$/-]){_QUALIFIED}(?:\([^()]*\))?)"
 _TERM = re.compile(f"{_MARKED}|{_PLAIN}")
 _LOOKS_LIKE_CODE = re.compile(r"_|[a-z][A-Z]|\w\w\.\w\w|::|\w#|\(")
 
-_NOUN = (
-    r"(?: (?:function|method|class|struct|type|trait|interface|constant|macro|variable|field|enum|module))?"
-)
-_VERB = r"(?:defined|declared|implemented|located|found|lives|starts|used|called|invoked)"
+_NOUN = r"(?:function|method|class|struct|type|trait|interface|constant|macro|variable|field|enum|module)"
+_VERB = r"(?:defined|declared|implemented|located|found|lives|starts|appears|used|called|invoked)"
 _TIES_TO_PLACE = re.compile(
-    rf"\**{_NOUN}(?:[ ,(]*(?:which )?(?:is )?(?:{_VERB} )?(?:in|at|on):? (?:the )?(?:file )?| *[(\[—–@:-]? *)[`*]*"
+    rf"\**(?: {_NOUN})?"
+    rf"(?:[ ,(—–-]*(?:which )?(?:is |can be )?(?:an? {_NOUN} )?(?:{_VERB} )?(?:in|at|on):? (?:the )?(?:file )?"
+    r"| *[(\[—–@:-]? *)[`*]*"
 )
 _POINTS_TO_PLACE = re.compile(r"\** *(?:→|->|=>|//|,) *[`*]*")
 _TIES_TO_SYMBOL = re.compile(
-    r"[`*)]*(?::: ?|[:#] ?| \(| [—–-] | |,? (?:defines|declares|contains|in) )(?:the )?\**"
+    r"[`*)]*(?:(?P<stated>::|,? (?:defines|declares|contains|has|calls|in) )|[:#] ?| \(| [—–-] | )"
+    rf"(?:the |an? )?(?:{_NOUN} )?\**"
 )
+_LISTED = re.compile(r"\** ?(?:/|→|->|,|,? and|,? or|vs\.?) ?\**")
+_NAMED_AFTER = re.compile(rf"(?:\.\w+(?:::|[:#])|\b{_NOUN} (?=\w+ is de))(?!that|which|itself)")
+_PROPOSALS = r"add|adding|introduce|rename|would|should|could|suggest\w*|propose\w*|hypothetical|not"
+# A line number shows that existing code is meant, so fewer words cast doubt on a claim that has one.
+_HEDGES_OF_A_LINE = re.compile(rf"(?i)\b(?:{_PROPOSALS})\b")
 HEDGES = re.compile(
-    r"(?i)(?<![a-z])(?:add|adding|create|creating|new|introduce|rename|move|would|should|could|suggest\w*|propose\w*"
-    r"|hypothetical|example|e\.g|no|not|never|n't|neither|nor|missing|absent|removed|instead|like|unlike)(?![a-z])"
+    rf"(?i)\b(?:{_PROPOSALS}|create|new|move|example|no|never|neither|nor|missing|absent|removed)\b"
 )
 _DENIAL = re.compile(
-    r"[`*)]* (?:\(new\b|(?:does|do|did|is|was|could) ?(?:not|n't) (?:exist|found|present|be found))"
+    r"(?i)[`*)]* (?:[(—–-] ?new\b|(?:does|do|did|is|was|could) ?(?:not|n't) (?:exist|found|be found))"
 )
 _PRODUCT = re.compile(r"[A-Z][a-z]+\.js")
 
@@ -69,6 +74,7 @@ class _Span:
     start: int
     end: int
     claim: Claim
+    has_path: bool = True
 
 
 def symbol_in(text: str) -> str | None:
@@ -119,28 +125,33 @@ def prose_claims(text: str, context: str | None = None, sure_of_context: bool = 
     )
     places = sorted([*places, *_lone_lines(text, places, context)], key=lambda span: span.start)
     terms = [term for term in _terms(text) if not any(_overlap(term, place) for place in places)]
-    unpaired = dict.fromkeys(terms)
+    ties = _ties(text, places, terms)
     for place in places:
-        explicit = not _LONE_LINE.match(text, place.start) or bool(paths_in(place.claim.text))
         claim, start, end = place.claim, place.start, place.end
-        term, firm = _term_beside(text, place, list(unpaired), explicit)
-        if term:
-            del unpaired[term]
+        if place in ties:
+            term, firm = ties[place]
             start, end = min(start, term.start), max(end, term.end)
-            firm = firm and claim.firm and (explicit or sure_of_context)
+            firm = firm and claim.firm and (place.has_path or sure_of_context)
             firm = firm and (term.claim.firm or bool(claim.line))
             claim = replace(claim, symbol=term.claim.symbol, code=term.claim.code, firm=firm)
-        if term or explicit:
-            yield replace(claim, text=text[start:end], hedged=is_hedged(text, start, end))
-    for term in unpaired:
-        if term.claim.symbol and term.claim.text.startswith("`"):
+        elif place.has_path:
+            claim = replace(
+                claim, firm=bool(re.search(r"(`|\b[Ii]n |\b[Ss]ee )$", text[max(start - 4, 0) : start]))
+            )
+        else:
+            continue
+        yield replace(claim, text=text[start:end], hedged=is_hedged(text, start, end, bool(claim.line)))
+    tied = {term for term, _ in ties.values()}
+    for term in terms:
+        if term not in tied and term.claim.symbol and term.claim.text.startswith("`"):
             yield replace(term.claim, firm=False)
 
 
-def is_hedged(text: str, start: int, end: int) -> bool:
-    clause = re.split(r"(?<!e\.g)[.;] ", text[max(start - 80, 0) : start])[-1]
-    words = re.sub(r"`[^`]*`|\w*[_(]\w*|\w+\.\w\w+", "", clause)
-    return bool(HEDGES.search(words.replace("n't", " not")) or _DENIAL.match(text, end))
+def is_hedged(text: str, start: int, end: int, has_line: bool = False) -> bool:
+    """Whether the words around `text[start:end]` propose or deny it."""
+    lead = text[max(start - 80, 0) : start].replace("e.g.", "example").replace("n't", " not")
+    words = re.sub(r"`[^`]*`|\w*[_(]\w*|\w+\.\w+", "", re.split(r"[.;] ", lead)[-1])
+    return bool((_HEDGES_OF_A_LINE if has_line else HEDGES).search(words) or _DENIAL.match(text, end))
 
 
 @cache
@@ -163,7 +174,7 @@ def _is_path(text: str) -> bool:
     if in_doubt:
         return False
     return f".{suffix}" in _known_endings() or (
-        name != text and re.fullmatch(r"[a-zR][a-z\d]{0,6}", suffix) is not None
+        name != text and re.fullmatch(r"[a-z][a-z\d]{0,6}|R", suffix) is not None
     )
 
 
@@ -200,13 +211,15 @@ def _lone_lines(text: str, places: list[_Span], context: str | None) -> Iterator
     for found in _LONE_LINE.finditer(text):
         earlier = [place.claim.path for place in places if place.start < found.start()]
         if path := earlier[-1] if earlier else context:
-            span = _Span(*found.span(), Claim(found[0], path, *_numbers(found), firm=bool(found["word"])))
+            claim = Claim(found[0], path, *_numbers(found), firm=bool(found["word"]))
+            span = _Span(*found.span(), claim, has_path=False)
             if not any(_overlap(span, place) for place in places):
                 yield span
 
 
 def _terms(text: str) -> Iterator[_Span]:
     """Symbols and quoted code. Those that could be ordinary words are not firm."""
+    named = {found.end() for found in _NAMED_AFTER.finditer(text)}
     for found in _TERM.finditer(text):
         written = found["quoted"] or found["bold"] or found["plain"]
         if found["quoted"] and paths_in(written):
@@ -217,27 +230,51 @@ def _terms(text: str) -> Iterator[_Span]:
                 found["quoted"] or re.search(r"_|\(", written)
             )
             yield _Span(*found.span(), Claim(found[0], symbol=symbol, firm=firm))
-        elif symbol and (
-            found["bold"] or re.search(r"\.\w+(::|[:#])$", text[max(found.start() - 12, 0) : found.start()])
-        ):
+        elif symbol and (found["bold"] or found.start() in named):
             yield _Span(*found.span(), Claim(found[0], symbol=symbol, firm=not found["bold"]))
         elif found["quoted"] and re.search(r"[(=]", written):
             yield _Span(*found.span(), Claim(found[0], code=written))
 
 
-def _term_beside(text: str, place: _Span, terms: list[_Span], explicit: bool) -> tuple[_Span | None, bool]:
-    """The term that a place is given for, and whether the wording leaves no doubt of that."""
-    before = next((term for term in reversed(terms) if term.end <= place.start), None)
-    after = next((term for term in terms if term.start >= place.end), None)
-    if before and _TIES_TO_PLACE.fullmatch(text, before.end, place.start):
-        return before, True
-    if after and explicit and _TIES_TO_SYMBOL.fullmatch(text, place.end, after.start):
-        # "a.py:3 — `run` is skipped here" is about the place; "a.py:3 — `run`" names it.
-        stated = re.search("[a-z]|::", text[place.end : after.start]) is not None
-        return after, stated or not re.match(r"\** ?[\w(=→/+]", text[after.end :])
-    if before and _POINTS_TO_PLACE.fullmatch(text, before.end, place.start):
-        return before, not text[place.end :].strip("`*.) ") and not paths_in(text[: place.start])
-    return None, False
+def _ties(text: str, places: list[_Span], terms: list[_Span]) -> dict[_Span, tuple[_Span, bool]]:
+    """The term that each place is given for, and whether the wording leaves no doubt of that."""
+    ties: dict[_Span, tuple[_Span, bool]] = {}
+    free = list(terms)
+    for rule in (_term_before, _term_after, _term_pointing):
+        for place in places:
+            if place not in ties and (tie := rule(text, place, free)):
+                ties[place] = tie
+                free.remove(tie[0])
+    return ties
+
+
+def _term_before(text: str, place: _Span, terms: list[_Span]) -> tuple[_Span, bool] | None:
+    """As in "`run` is defined in a.py:3".
+
+    In "`start` / `run` (a.py:3, :9)" and "builds a `Runner` (a.py:3)", the place may be something else's.
+    """
+    earlier = [term for term in terms if term.end <= place.start]
+    if not earlier or not _TIES_TO_PLACE.fullmatch(text, earlier[-1].end, place.start):
+        return None
+    listed = len(earlier) > 1 and _LISTED.fullmatch(text, earlier[-2].end, earlier[-1].start)
+    any_one = re.search(r"\ban? `?$", text[max(earlier[-1].start - 5, 0) : earlier[-1].start])
+    return earlier[-1], not listed and not any_one
+
+
+def _term_after(text: str, place: _Span, terms: list[_Span]) -> tuple[_Span, bool] | None:
+    """As in "a.py:3 — `run`". In "a.py:3 — `run` is skipped here", the place is only described."""
+    term = next((term for term in terms if term.start >= place.end), None)
+    if not (term and place.has_path and (tie := _TIES_TO_SYMBOL.fullmatch(text, place.end, term.start))):
+        return None
+    return term, bool(tie["stated"]) or not re.match(r"\** ?[\w(=→/+]", text[term.end :])
+
+
+def _term_pointing(text: str, place: _Span, terms: list[_Span]) -> tuple[_Span, bool] | None:
+    """As in "`run` → a.py:3", which is sure only when the line holds nothing else."""
+    term = next((term for term in reversed(terms) if term.end <= place.start), None)
+    if not (term and _POINTS_TO_PLACE.fullmatch(text, term.end, place.start)):
+        return None
+    return term, not re.search(r"[^\W\d]", text[: term.start] + text[place.end :])
 
 
 def _overlap(one: _Span, other: _Span) -> bool:

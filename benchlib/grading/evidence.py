@@ -35,8 +35,11 @@ def check_symbol(tree: SourceTree, path: str, claim: Claim) -> Finding:
     if not mentions:
         if _loosely(name) in map(_loosely, re.split(r"[/.]", path)):
             return Finding("unchecked", method, f"{name} may be the module's name")
-        if re.search(rf"(?i)\b{re.escape(name)}\b", (tree.source(path) or b"").decode()):
-            return Finding("unchecked", method, f"the file has {name} only in another case")
+        lines = tree.lines(path)
+        if re.search(rf"(?i)\b_*{re.escape(name)}\b", "\n".join(lines)):
+            return Finding("unchecked", method, f"the file has {name} only in another spelling")
+        if claim.line and name in "\n".join(lines[max(claim.line - FAR_LINES, 0) : claim.line + FAR_LINES]):
+            return Finding("unchecked", method, f"{name} is part of a longer name there")
         return Finding("wrong", method, f"{name} is not in the file")
 
     in_code = [mention.line for mention in mentions if not (facts and facts.in_prose(mention.byte))]
@@ -53,8 +56,7 @@ def check_symbol(tree: SourceTree, path: str, claim: Claim) -> Finding:
             return Finding("confirmed", method, f"defined at line {(near or around)[0].line}")
         return Finding("confirmed", method, f"{'used' if facts else 'the text is'} at line {used[0]}")
 
-    lines = [mention.line for mention in mentions]
-    nearest = min(lines, key=lambda line: _distance(claim, line, line))
+    nearest = min((mention.line for mention in mentions), key=lambda line: _distance(claim, line, line))
     if _distance(claim, nearest, nearest) <= NEAR_LINES:
         return Finding("unchecked", method, f"{name} is only in a comment or a string there")
     if _distance(claim, nearest, nearest) <= FAR_LINES:
@@ -107,11 +109,12 @@ def _related_place(
 ) -> str | None:
     """Why a line that is far from the name might still be a fair place to cite for it."""
     for item in facts.definitions if facts else []:
-        if _distance(claim, item.start_line, item.end_line) == 0 and own_name(item.name) == name:
+        if _distance(claim, item.start_line, item.end_line) > 0:
+            continue
+        if own_name(item.name) == name:
             return f"the line is inside {name}, which starts at line {item.line}"
-        at_start = _distance(claim, item.start_line, item.line) <= 1
-        if at_start and item.has_calls and any(item.line <= use <= item.end_line for use in uses):
-            return f"{item.name} starts there, and uses {name} further on"
+        if item.has_calls and any(item.line <= use <= item.end_line for use in uses):
+            return f"the line is inside {item.name}, which uses {name} elsewhere"
     cited = min(max(claim.line or 1, 1), len(lines))
     # Indentation gives the extent of what no query captures, in any language.
     depth = len(lines[cited - 1]) - len(lines[cited - 1].lstrip()) if lines[cited - 1].strip() else 10**6

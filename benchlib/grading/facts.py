@@ -93,9 +93,12 @@ def parse(source: bytes, language: str) -> Node | None:
         return None
     if (tools := compiled(language)) is None:
         return None
-    if grammars().languages[language].script_only:
+    settings = grammars().languages[language]
+    if settings.unsafe and settings.unsafe.search(source.decode(errors="replace")):
+        return None
+    if settings.script_only:
         source = _scripts_alone(source)
-    return Parser(tools[0]).parse(source).root_node
+    return Parser(tools[0]).parse(source + settings.padding.encode()).root_node
 
 
 def read_facts(path: str, source: bytes, language: str) -> FileFacts | None:
@@ -142,6 +145,8 @@ def _first_line(node: Node) -> int:
 def _last_line(source: bytes, node: Node) -> int:
     """Some grammars end a node after the blank lines that follow it."""
     end, row = node.end_byte, node.end_point[0]
+    if end > len(source):
+        return source.rstrip().count(b"\n") + 1
     while end > node.start_byte and source[end - 1] in b" \t\n":
         end -= 1
         row -= source[end] == ord("\n")

@@ -38,6 +38,10 @@ class Language(Settings):
     """The extended query misses some of this language's calls and imports, so none is used."""
     script_only: bool = False
     """Only the `<script>` elements are parsed."""
+    unsafe: re.Pattern[str] | None = None
+    """A file that has this is not parsed."""
+    padding: str = ""
+    """Added to the end of a file before it is parsed."""
     clauses: bool = False
     """Neighbouring definitions of one name are clauses of one function."""
     ignore_case: bool = False
