@@ -9,7 +9,7 @@ from nbformat import NotebookNode
 
 from benchlib.analysis.loading import load
 from benchlib.analysis.results import Results
-from benchlib.reporting import rendering
+from benchlib.reporting import languages_pages, rendering
 from benchlib.reporting.cells import shown_cells
 from benchlib.reporting.pages import Page
 from benchlib.reporting.privacy import Scrub, scrubber
@@ -53,8 +53,6 @@ def write_reports(
                 notebook = _execute(kernel, page, results, path, public)
                 _write(notebook, page, None if public else results, folder, scrub)
     if results.run and results.run.study.kind == "languages":
-        from benchlib.reporting import languages_pages
-
         for name, text in languages_pages.files(results.run, public).items():
             write_atomically(folder / name, scrub(text))
     return folder / f"{pages[0].name}.html"
@@ -72,8 +70,6 @@ def _pages(results: Results, study: Path | str | None) -> list[Page]:
     if results.run is None:
         return [Page("report_ab" if results.trials["arm"].drop_nulls().n_unique() > 1 else "report_sessions")]
     if results.run.study.kind == "languages":
-        from benchlib.reporting import languages_pages
-
         return languages_pages.pages(results.run)
     return [Page(f"report_{results.run.study.kind}")]
 

@@ -141,6 +141,16 @@ def join(parts: Iterable[object], separator: str = ", ", last: str | None = None
     return Rich(separator.join(item.markdown for item in items), separator.join(item.html for item in items))
 
 
+def two_lines(first: object, second: object | None) -> Rich:
+    """A table's cell with a line of small print under it."""
+    top, under = plain(first), plain(second)
+    if second is None:
+        return top
+    return Rich(
+        f"{top.markdown}<br><sub>{under.markdown}</sub>", f"{top.html}<br><small>{under.html}</small>"
+    )
+
+
 def bullets(items: Iterable[object]) -> Rich:
     lines = [plain(item) for item in items]
     if not lines:

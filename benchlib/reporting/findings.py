@@ -1,0 +1,160 @@
+"""What a comparison found, in sentences and tables computed from the gate and the changes."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import polars as pl
+
+from benchlib.analysis.gate import Gate
+from benchlib.reporting import numbers
+from benchlib.reporting.labels import change_shown_as, in_sentence, label, shown_as
+from benchlib.reporting.tables import table
+from benchlib.reporting.text import (
+    Rich,
+    Tone,
+    badge,
+    bullets,
+    callout,
+    join,
+    note,
+    phrase,
+    say,
+    stack,
+    trial_link,
+    two_lines,
+)
+
+_TONES: dict[str, Tone] = {"pass": "good", "fail": "bad", "inconclusive": "unsure"}
+_MAX_NAMED = 4
+
+
+def headline(gate: Gate | None, changes: pl.DataFrame, baseline: str, warning: Rich | None = None) -> Rich:
+    """The gate's verdict and the bar behind it, if there are bars; then what changed for each arm."""
+    arms = changes["arm"].unique(maintain_order=True).to_list()
+    found = bullets(_arm_findings(changes.filter(pl.col("arm") == arm), arm) for arm in arms)
+    if gate is None or not gate.bars:
+        return callout(_without_bars(changes, baseline), found, warning)
+    deciding = sorted(
+        (bar for bar in gate.bars if bar.verdict == gate.verdict != "pass"), key=lambda bar: not bar.hard
+    )
+    return callout(
+        say("**{reason}**", reason=gate.reason),
+        say("{reason}", reason=deciding[0].reason) if deciding else None,
+        found,
+        warning,
+        tone=_TONES[gate.verdict],
+    )
+
+
+def bars_table(gate: Gate) -> Rich:
+    rows = [
+        {
+            "Verdict": badge(bar.verdict),
+            "Bar": phrase("**{name}** (hard)" if bar.hard else "**{name}**", name=bar.name),
+            "Why": join([bar.reason, *_decided_by(bar.trials if bar.verdict == "fail" else [])], " "),
+        }
+        for bar in gate.bars
+    ]
+    return stack(table(rows), *(note("{caveat}", caveat=caveat) for caveat in gate.caveats))
+
+
+def changes_table(changes: pl.DataFrame, baseline: str, by: str) -> Rich:
+    """Rows of `changes`, told apart by `metric` or by `target`, and by arm if there are several."""
+    several_arms = changes["arm"].n_unique() > 1
+    rows = []
+    for row in changes.iter_rows(named=True):
+        change = change_shown_as(row["metric"], row["scale"])
+        name = label(row["metric"]) if by == "metric" else row["target"] or phrase("**All targets**")
+        rows.append(
+            {
+                by.title(): name,
+                **({"Arm": row["arm"]} if several_arms else {}),
+                "baseline": _median_and_range(row, "baseline_"),
+                "arm": _median_and_range(row, ""),
+                "Change": change(row["change"]),
+                "Interval": "exact"
+                if row["method"] == "exact"
+                else numbers.span(row["low"], row["high"], change),
+                **_p_values(row, changes),
+                "Finding": badge(row["finding"]),
+            }
+        )
+    arm = "This arm" if several_arms or changes.is_empty() else changes["arm"][0]
+    return table(rows, headers={"baseline": baseline, "arm": arm}, limit=200)
+
+
+def _without_bars(changes: pl.DataFrame, baseline: str) -> Rich:
+    overall = changes.filter(pl.col("target").is_null())
+    if overall.is_empty():
+        return say(
+            "**Nothing can be compared:** no other arm has a result on a question that {arm} has.",
+            arm=baseline,
+        )
+    differing = overall.filter(~pl.col("finding").is_in(["undecided", "same"]))["arm"].unique(
+        maintain_order=True
+    )
+    if len(differing):
+        verb = "differs" if len(differing) == 1 else "differ"
+        return say(
+            "**{arms} {verb} from {baseline}.**",
+            arms=_named(differing.to_list()),
+            verb=verb,
+            baseline=baseline,
+        )
+    if (overall["finding"] == "same").all():
+        return say("**Over all targets, no arm differs from {baseline}.**", baseline=baseline)
+    return say(
+        "**These runs do not decide whether any arm is better or worse than {baseline}.**", baseline=baseline
+    )
+
+
+def _arm_findings(changes: pl.DataFrame, arm: str) -> Rich:
+    overall = changes.filter(pl.col("target").is_null())
+    clauses = []
+    for finding in ("worse", "better", "higher", "lower"):
+        if rows := overall.filter(pl.col("finding") == finding).to_dicts():
+            clauses.append(
+                phrase(
+                    "{finding} on {metrics}", finding=finding, metrics=join(map(_sized, rows), last=" and ")
+                )
+            )
+    # A target that is worse by itself must not hide in the average.
+    not_worse = overall.filter(pl.col("finding") != "worse")["metric"].to_list()
+    alone = changes.filter(pl.col("finding") == "worse", pl.col("metric").is_in(not_worse)).to_dicts()
+    if alone:
+        places = [phrase("{change} for {target}", change=_sized(row), target=row["target"]) for row in alone]
+        clauses.append(phrase("worse on {places}", places=_named(places)))
+    for finding, words in (("same", "the same on"), ("undecided", "undecided on")):
+        if metrics := overall.filter(pl.col("finding") == finding)["metric"].to_list():
+            clauses.append(
+                phrase("{words} {metrics}", words=words, metrics=_named(list(map(in_sentence, metrics))))
+            )
+    return phrase("**{arm}** is {clauses}.", arm=arm, clauses=join(clauses, "; "))
+
+
+def _sized(row: Mapping[str, Any]) -> str:
+    return f"{in_sentence(row['metric'])} ({change_shown_as(row['metric'], row['scale'])(row['change'])})"
+
+
+def _named(names: Sequence[object]) -> Rich:
+    if len(names) > _MAX_NAMED + 1:
+        names = [*names[:_MAX_NAMED], f"{len(names) - _MAX_NAMED:,} more"]
+    return join(names, last=" and ")
+
+
+def _decided_by(trials: list[str]) -> list[Rich]:
+    """Only HTML has timelines to open, and the reason already names the trials."""
+    links = join(trial_link(trial, trial) for trial in trials[:_MAX_NAMED])
+    return [Rich("", f'<small class="opens">{links.html}</small>')] if trials else []
+
+
+def _median_and_range(row: Mapping[str, Any], prefix: str) -> Rich:
+    shown, low, high = shown_as(row["metric"]), row[f"{prefix}min"], row[f"{prefix}max"]
+    return two_lines(shown(row[f"{prefix}median"]), numbers.span(low, high, shown) if low != high else None)
+
+
+def _p_values(row: Mapping[str, Any], changes: pl.DataFrame) -> dict[str, str]:
+    shown = {"p": numbers.p_value(row["p"])} if changes["p"].count() else {}
+    if (changes["p"] != changes["p_holm"]).any():
+        shown["Corrected p"] = numbers.p_value(row["p_holm"])
+    return shown

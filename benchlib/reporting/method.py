@@ -1,0 +1,158 @@
+"""How a run was made: its builds, trees and agents, and the command that repeats it."""
+
+import shlex
+from pathlib import Path
+
+import polars as pl
+
+from benchlib.analysis.results import Results
+from benchlib.reporting.numbers import plural
+from benchlib.reporting.privacy import is_local
+from benchlib.reporting.tables import table
+from benchlib.reporting.text import Rich, bullets, code, code_block, join, note, phrase, say, stack, two_lines
+from benchlib.study.records import BuildRecord, TreeRecord
+from benchlib.study.run import Run
+
+_RUNNERS = {
+    "replay": "Fixed tool calls were replayed over MCP, with no model. The figures are exact, timings aside, "
+    "and say what the server sends, not what an agent would make of it.",
+    "api": "An agent loop on the Messages API answered the questions.",
+    "headless": "Claude Code answered the questions, headless.",
+    "interactive": "Claude Code answered the questions, in its terminal interface.",
+}
+_INTERVALS = {
+    "repeats": "Intervals are t intervals: the questions' changes are averaged, and the repeats give the variance.",
+    "paired tasks": "With one run of each question, intervals are t intervals over the paired questions.",
+    "paired repositories": "With one run of each question, intervals are t intervals over the paired repositories.",
+    "sampled questions": "The questions are a sample, and intervals are t intervals over them.",
+}
+
+
+def title(results: Results) -> Rich:
+    """The report's heading, and a line on what it covers."""
+    trials, study = results.trials, results.study
+    facts = [plural(trials.height, "trial" if study or not results.files else "session")]
+    facts += [
+        plural(count, noun) for noun in ("arm", "target") if (count := trials[noun].drop_nulls().n_unique())
+    ]
+    if results.run:
+        facts.append("imported" if results.run.manifest.imported else f"{results.run.study.runner} runner")
+    if days := sorted({f"{day:%Y-%m-%d}" for day in trials["started_at"].drop_nulls().dt.date().unique()}):
+        facts.append(days[0] if len(days) == 1 else f"{days[0]} to {days[-1]}")
+    return stack(
+        say("# {name}", name=study.name if study else "Sessions" if results.files else results.path.stem),
+        note("{facts}", facts=join(facts, " · ")),
+        say("{description}", description=study.description) if study and study.description else None,
+    )
+
+
+def arms_table(results: Results) -> Rich:
+    """Each arm's build and agent. Of imported trials only the model is known."""
+    if results.run is None:
+        return stack()
+    run, rows = results.run, []
+    for name, arm in run.study.arms.items():
+        row: dict[str, object] = {
+            "Arm": two_lines(name, "the baseline" if name == run.study.baseline_arm else None)
+        }
+        trials = results.trials.filter(pl.col("arm") == name)
+        if not run.manifest.imported:
+            build = run.find(BuildRecord, name)
+            row["Server"] = _build(build, arm.ref) if build else "not built" if arm.has_server else "none"
+            row["Build hash"] = code(build.hash[:12]) if build else None
+        if trials["model"].count():
+            effort = f"effort {arm.effort}" if arm.effort else None
+            row["Model"] = two_lines(join(trials["model"].drop_nulls().unique().sort()), effort)
+        if trials["client"].count():
+            row["Client"] = join(trials["client"].drop_nulls().unique().sort())
+        if not run.manifest.imported and run.study.runner != "replay":
+            row["Own tools"] = join(arm.tools or ["none"])
+            guidance = {
+                "told to use the server": arm.has_server and arm.name_server,
+                "own instructions": arm.instructions,
+                "the tree's CLAUDE.md": arm.keep_claude_md,
+                f"{arm.subagent} subagent": arm.subagent,
+            }
+            row["Guidance"] = join([words for words, given in guidance.items() if given] or ["none"])
+        rows.append(row)
+    return table(rows)
+
+
+def targets_table(run: Run | None, public: bool) -> Rich:
+    if run is None or run.manifest.imported:
+        return stack()
+    rows = []
+    for name, target in run.study.targets.items():
+        tree = run.find(TreeRecord, name)
+        pin = tree and (tree.commit or tree.digest)
+        source = "a local folder" if public and is_local(target.source or "") else code(target.source)
+        rows.append(
+            {
+                "Target": two_lines(name, "control" if target.control else None),
+                "Source": source,
+                "Commit or digest": code(pin[:12]) if pin else "not fetched",
+                "Files": tree.files if tree else None,
+                "Questions": len(run.questions(name)),
+            }
+        )
+    return table(rows, limit=100)
+
+
+def method(results: Results, changes: pl.DataFrame) -> Rich:
+    run, points = results.run, []
+    if run is None or run.manifest.imported:
+        points.append(
+            "benchlib did not run these trials, so it enforced nothing about their order or isolation."
+        )
+    else:
+        points.append(_RUNNERS[run.study.runner])
+        rounds = plural(run.manifest.rounds, "round")
+        points.append(
+            f"{rounds}, with the arms in shuffled order (seed {run.study.seed}). "
+            "Each arm had its own build, copy of the tree and index, and its server was warm before the clock started."
+        )
+        if run.study.repeats == "auto":
+            points.append(
+                "Rounds were added until the bars were decided; intervals are wider to allow for that."
+            )
+        if run.study.same_build:
+            points.append(
+                "Arms may be the same build here, so that their differences show the set-up's noise."
+            )
+    if results.sections.height:
+        points.append(
+            "Characters sent are the source sections of the server's responses. "
+            "A share is the part of them that lies in the answer, generated or cited files."
+        )
+    if results.trials["tokens"].count():
+        points.append("Tokens and cost are the whole trial's, with subagents and cache reads.")
+    if results.trials["output_is_lower_bound"].any():
+        points.append("Some logs have only placeholder output counts, so their tokens and cost are too low.")
+    overall = changes.filter(pl.col("target").is_null(), pl.col("low").is_not_null())
+    points += [sentence for name, sentence in _INTERVALS.items() if name in overall["method"]]
+    if changes["p"].count():
+        points.append(
+            "Times, tokens, costs and sizes are compared as ratios, on logs; the rest as differences. A finding is "
+            "corrected for the number of arms, or of arms and targets (Holm), but not for the number of metrics."
+        )
+    return bullets(points)
+
+
+def reproduce(run: Run | None, public: bool) -> Rich:
+    if run is None or not run.manifest.command:
+        return stack()
+    words = shlex.split(run.manifest.command)
+    if public:
+        words = [
+            Path(word).name if word.startswith(("/", "~", ".")) and word != "." else word for word in words
+        ]
+    made = note("Run by benchlib {version}.", version=run.manifest.benchlib)
+    return stack(code_block(shlex.join(words), "sh"), made)
+
+
+def _build(build: BuildRecord, ref: str | None) -> Rich:
+    origin = {"version": "published", "ref": ref, "url": "remote"}.get(build.origin, build.origin)
+    name = join(filter(None, (build.server, build.version)), " ")
+    if build.commit:
+        return two_lines(name, phrase("{origin} at {commit}", origin=origin, commit=code(build.commit[:10])))
+    return two_lines(name, origin)

@@ -1,0 +1,133 @@
+"""The trials themselves: each run with the median, and how many were counted, capped or left out."""
+
+from collections.abc import Sequence
+from statistics import median
+from typing import Any
+
+import polars as pl
+
+from benchlib.analysis.results import Results
+from benchlib.analysis.slots import slots
+from benchlib.reporting import numbers
+from benchlib.reporting.labels import LABELS, label, shown_as
+from benchlib.reporting.tables import table
+from benchlib.reporting.text import Rich, badge, join, note, phrase, say, stack, trial_link, two_lines
+
+# Past this many, a cell gives the range.
+MAX_RUNS = 10
+MAX_ROWS = 120
+_LEFT_OUT = ("error", "invalid", "incomplete")
+
+
+def runs_table(trials: pl.DataFrame, metrics: Sequence[str], by: Sequence[str] = ("task", "arm")) -> Rich:
+    """A row for each group of `trials`, in their order. A cell has the median, and under it each run."""
+    metrics = [metric for metric in metrics if trials.filter("counted")[metric].count()]
+    by = [column for column in by if column == by[-1] or trials[column].n_unique() > 1]
+    groups = trials.group_by(by, maintain_order=True).agg(
+        runs=pl.struct("trial", "counted", "status", *metrics)
+    )
+    rows = []
+    for group in groups.head(MAX_ROWS).iter_rows(named=True):
+        counted = [run for run in group["runs"] if run["counted"]]
+        names = {label(column): group[column] for column in by}
+        if len(group["runs"]) == 1:
+            names[label(by[-1])] = trial_link(group["runs"][0]["trial"], group[by[-1]])
+        if not counted:
+            names[label(by[-1])] = join([names[label(by[-1])], badge(group["runs"][-1]["status"])], " ")
+        rows.append(names | {label(metric): _runs(counted, metric) for metric in metrics})
+    rest = numbers.plural(groups.height - MAX_ROWS, "more row")
+    capped = trials.filter("counted", pl.col("status") == "capped").height
+    return stack(
+        table(rows),
+        note("{rest} not shown.", rest=rest) if groups.height > MAX_ROWS else None,
+        note("† A limit ended the run, so its time and cost are lower bounds.") if capped else None,
+    )
+
+
+def attendance(results: Results) -> pl.DataFrame:
+    """For each arm: its planned trials by outcome, the attempts that did not count, and all that it spent."""
+    status = pl.col("status")
+    planned = slots(results).group_by("arm", maintain_order=True)
+    outcomes = planned.agg(
+        planned=pl.len(),
+        counted=pl.col("counted").sum(),
+        capped=(status == "capped").sum(),
+        **{name: (status == name).sum() for name in _LEFT_OUT},
+        not_run=status.is_null().sum(),
+    )
+    cost = pl.col("cost_usd")
+    attempts = results.trials.group_by("arm").agg(
+        failed_attempts=status.is_in(_LEFT_OUT).sum(),
+        spent_usd=pl.when(cost.count() > 0).then(cost.sum()),
+        unpriced=(cost.is_null() & pl.col("tokens").is_not_null()).sum(),
+        notional=pl.col("notional_cost").any(),
+    )
+    return outcomes.join(attempts, on="arm", how="left", nulls_equal=True, maintain_order="left")
+
+
+def attendance_table(counts: pl.DataFrame) -> Rich:
+    rows = []
+    for arm in counts.iter_rows(named=True):
+        lost = sum(arm[name] for name in _LEFT_OUT)
+        row = {"Arm": arm["arm"], "Planned": arm["planned"], "Counted": arm["counted"]}
+        row |= {"Of them capped": arm["capped"]} | {name.title(): arm[name] for name in _LEFT_OUT}
+        row |= {"Not run": arm["not_run"], "Failed, then redone": (arm["failed_attempts"] or 0) - lost}
+        if counts["spent_usd"].count():
+            bound = "at least " if arm["unpriced"] and arm["spent_usd"] is not None else ""
+            row["Spent"] = (
+                bound + numbers.dollars(arm["spent_usd"]) + (" notional" if arm["notional"] else "")
+            )
+        rows.append(row)
+    return table(rows)
+
+
+def attendance_warning(counts: pl.DataFrame) -> Rich | None:
+    """What a reader of the verdict alone must know about the trials behind it."""
+    sentences = []
+    for amount, sentence in (
+        (pl.col("planned") - pl.col("counted"), "Trials with no result, left out: {arms}."),
+        (pl.col("capped"), "Trials ended by a limit, kept as lower bounds: {arms}."),
+    ):
+        arms = counts.select("arm", amount.alias("amount"), "planned").filter(pl.col("amount") > 0)
+        if parts := [f"{count:,} of {planned:,} in {arm}" for arm, count, planned in arms.iter_rows()]:
+            sentences.append(phrase(sentence, arms=join(parts)))
+    if counts["notional"].any():
+        sentences.append(
+            phrase("Dollars are notional: a subscription paid, and they are what the API would charge.")
+        )
+    return note("{sentences}", sentences=join(sentences, " ")) if sentences else None
+
+
+def problems_tables(results: Results) -> Rich:
+    """Trials that did not end well, and what the parsers skipped or doubted. Both name local files."""
+    troubled = results.trials.filter(pl.col("status") != "ok").select("trial", "status", "reason")
+    root = f"{results.path if results.path.is_dir() else results.path.parent}/"
+    problems = results.problems.with_columns(pl.col("file").str.strip_prefix(root))
+    headers = LABELS | {name: name.title() for name in ("status", "reason", "file", "line", "message")}
+    formats = {"trial": trial_link, "status": badge, "reason": lambda reason: reason[:400]}
+    return stack(
+        table(troubled, formats, headers, limit=100),
+        say("Skipped or doubted while reading:") if problems.height else None,
+        table(problems, headers=headers, limit=100),
+    )
+
+
+def _runs(runs: list[dict[str, Any]], metric: str) -> Rich:
+    shown = shown_as(metric)
+    values = [float(run[metric]) for run in runs if run[metric] is not None]
+    if not values:
+        return join([None])
+
+    def each(run: dict[str, Any]) -> str:
+        value = None if run[metric] is None else float(run[metric])
+        return shown(value) + ("†" if run["status"] == "capped" else "")
+
+    if len(runs) == 1:
+        return join([each(runs[0])])
+    if len(runs) > MAX_RUNS:
+        return two_lines(
+            shown(median(values)), f"{numbers.span(min(values), max(values), shown)}, {len(values):,} runs"
+        )
+    return two_lines(
+        shown(median(values)), join((trial_link(run["trial"], each(run)) for run in runs), " / ")
+    )
