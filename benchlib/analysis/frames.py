@@ -82,9 +82,8 @@ class Frames:
         frames["messages"] = messages.with_columns(
             output_tokens=pl.when(known).then("output_tokens"), context_tokens=context
         )
-        frames["calls"] = self._table(
-            "calls", [(trial, each) for trial, _, each in self._events], _CALL_COLUMNS
-        )
+        calls = self._table("calls", [(trial, each) for trial, _, each in self._events], _CALL_COLUMNS)
+        frames["calls"] = calls.with_columns(pl.col("duration_s").round(6))
         return frames
 
     @staticmethod

@@ -3,13 +3,15 @@
 Imports are late on purpose. Logs are read without pydantic, and polars loads while workers read them.
 """
 
+import gc
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from benchlib.analysis.log_files import find_logs
-from benchlib.analysis.log_workers import start_reading
+from benchlib.analysis.log_workers import read_logs
 from benchlib.study.errors import BenchlibError
 
 if TYPE_CHECKING:
@@ -38,12 +40,12 @@ def load(
 
         return load_run(Run.open(folder), answer=answer, generated=generated)
 
-    finish_reading = start_reading(find_logs(path))
-    from benchlib.analysis.logs import log_results, why_no_log
+    with _collector_paused():
+        logs = read_logs(find_logs(path))
+        from benchlib.analysis.logs import log_results, why_no_log
 
-    logs = finish_reading()
-    if any(log.recognised for log in logs):
-        return log_results(path, logs, answer, generated)
+        if any(log.recognised for log in logs):
+            return log_results(path, logs, answer, generated)
     if results := _scorecards(path) or _table(path):
         return results
     if path.is_dir():
@@ -53,6 +55,18 @@ def load(
 
 def is_run(folder: Path) -> bool:
     return (folder / "run.json").is_file()
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Logs become very many small objects with no cycles, which the collector would search in vain."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _scorecards(path: Path) -> "Results | None":

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from benchlib.study.probing import Reader
 
 SUBAGENTS = "subagents"
-_BLOCK_BYTES = 4 * 2**20
+_BLOCK_BYTES = 2**20
 _SNIFFED_BYTES = 2**16
 _SKIPPED_FOLDERS = ("tool-results", "node_modules", "__MACOSX")
 # Streams get saved under all of these. Such a file is read only if it begins like a log.
@@ -81,10 +81,12 @@ def _head(file: str) -> bytes:
 
 
 def _blocks(opened: BufferedReader) -> Iterator[bytes]:
-    """Whole lines in UTF-8, a few megabytes at a time. A line past the limit is cut just after it."""
+    """Whole lines in UTF-8, about a megabyte at a time. A line past the limit is cut just after it."""
     encoding = wide_or_marked_encoding(opened.peek(64))
     if encoding is None:
-        while block := opened.read(_BLOCK_BYTES):
+        # Asking for no more than there is spares the allocator. A pipe's size is 0.
+        size = min(os.fstat(opened.fileno()).st_size, _BLOCK_BYTES) or _BLOCK_BYTES
+        while block := opened.read(size):
             yield block if block.endswith(b"\n") else block + _rest_of_line(opened, b"\n")
     else:
         with TextIOWrapper(opened, encoding, errors="replace") as text:

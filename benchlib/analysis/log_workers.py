@@ -3,52 +3,48 @@
 They are plain children: forking is unsafe in a notebook, and `multiprocessing` would rerun a user's script.
 """
 
+import gc
 import os
+import subprocess
 import sys
-from collections.abc import Callable
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from tempfile import TemporaryFile
 
 import msgspec
 
+import benchlib
 from benchlib.analysis.log_files import read_log
 from benchlib.parsers.log_events import Log
 
-# Less than this takes a worker longer to start than to read.
-MIN_BYTES_PER_WORKER = 24 * 2**20
-MAX_WORKERS = 8
+# Reading this much takes about as long as starting a worker.
+MIN_BYTES_PER_PROCESS = 20 * 2**20
+MAX_PROCESSES = 8
 
 
-def start_reading(files: list[str]) -> Callable[[], list[Log]]:
-    """Begins at once. The function that it returns waits for the logs, which are in the order of `files`."""
-    shares = _shares(files)
-    if len(shares) < 2:
-        return lambda: [read_log(file) for file in files]
+def read_logs(files: list[str]) -> list[Log]:
+    """In the order of `files`. This process reads a share too."""
+    own, *others = _shares(files)
+    with ExitStack() as stack:
+        workers = [stack.enter_context(_worker(share)) for share in others]
+        by_file = {file: read_log(file) for file in own}
+        # It is needed next, and loads while the workers are still busy.
+        import polars  # noqa: F401
 
-    from concurrent.futures import ThreadPoolExecutor
-
-    pool = ThreadPoolExecutor(len(shares))
-    pending = [pool.submit(_read_in_child, share) for share in shares]
-    pool.shutdown(wait=False)
-
-    def logs() -> list[Log]:
-        by_file = {}
-        for share, future in zip(shares, pending, strict=True):
-            by_file.update(zip(share, future.result(), strict=True))
-        return [by_file[file] for file in files]
-
-    return logs
+        for share, logs in zip(others, workers, strict=True):
+            by_file.update(zip(share, logs(), strict=True))
+    return [by_file[file] for file in files]
 
 
 def _shares(files: list[str]) -> list[list[str]]:
     sizes = dict.fromkeys(files, 0)
     for file in files:
         with suppress(OSError):
-            sizes[file] = os.stat(file).st_size  # noqa: PTH116
+            sizes[file] = os.stat(file).st_size  # noqa: PTH116 (a Path for each file would double the time)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    count = max(1, min(cores, MAX_WORKERS, len(files), sum(sizes.values()) // MIN_BYTES_PER_WORKER))
+    count = max(1, min(cores, MAX_PROCESSES, len(files), sum(sizes.values()) // MIN_BYTES_PER_PROCESS))
     shares: list[list[str]] = [[] for _ in range(count)]
-    loads = [0] * count
+    loads = [0 if "polars" in sys.modules else MIN_BYTES_PER_PROCESS] + [0] * (count - 1)
     for file in sorted(files, key=sizes.__getitem__, reverse=True):
         lightest = loads.index(min(loads))
         shares[lightest].append(file)
@@ -56,21 +52,49 @@ def _shares(files: list[str]) -> list[list[str]]:
     return shares
 
 
-def _read_in_child(files: list[str]) -> list[Log]:
-    import subprocess
+@contextmanager
+def _worker(files: list[str]) -> Iterator[Callable[[], list[Log]]]:
+    """Gives a function that waits for the logs. If the worker fails, they are read here."""
 
+    def read_here() -> list[Log]:
+        return [read_log(file) for file in files]
+
+    def wait() -> list[Log]:
+        try:
+            return msgspec.msgpack.decode(child.communicate()[0], type=list[Log])
+        except msgspec.DecodeError:
+            return read_here()
+
+    try:
+        child = _start(files)
+    except OSError:
+        yield read_here
+        return
+    with child:
+        try:
+            yield wait
+        finally:
+            child.kill()
+
+
+def _start(files: list[str]) -> "subprocess.Popen[bytes]":
     # -P keeps the working folder, which may be anyone's repository, off the child's path.
     command = [sys.executable, "-P", "-m", __name__]
-    package_root = str(Path(__file__).parents[2])
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join([*filter(None, sys.path), package_root])}
-    names = b"\0".join(map(os.fsencode, files))
-    try:
-        child = subprocess.run(command, input=names, capture_output=True, env=environment, check=True)
-        return msgspec.msgpack.decode(child.stdout, type=list[Log])
-    except (OSError, subprocess.CalledProcessError, msgspec.DecodeError):
-        return [read_log(file) for file in files]
+    paths = [*filter(None, sys.path), *(os.path.dirname(folder) for folder in benchlib.__path__)]  # noqa: PTH120
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
+    with TemporaryFile() as names:
+        names.write(b"\0".join(map(os.fsencode, files)))
+        names.seek(0)
+        return subprocess.Popen(
+            command, stdin=names, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=environment
+        )
 
 
 if __name__ == "__main__":
-    asked = sys.stdin.buffer.read().split(b"\0")
-    sys.stdout.buffer.write(msgspec.msgpack.encode([read_log(os.fsdecode(name)) for name in asked]))
+    asked = filter(None, sys.stdin.buffer.read().split(b"\0"))
+    gc.disable()
+    read = [read_log(os.fsdecode(name)) for name in asked]
+    sys.stdout.buffer.write(msgspec.msgpack.encode(read))
+    sys.stdout.buffer.flush()
+    # The parent is waiting, and freeing all that was read would keep it.
+    os._exit(0)

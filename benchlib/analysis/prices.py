@@ -64,6 +64,11 @@ class Prices:
             + usage.cache_write_1h * rates.cache_write_1h
         ) / 1e6
 
+    def is_flat(self, model: str | None) -> bool:
+        """Whether several requests cost what their sum would."""
+        price = self.price(model)
+        return price is None or price.long_rates == price.rates
+
 
 def load_prices(near: Path | None = None) -> Prices:
     """The table of `near` (a run's or a study's folder), then the user's and the shipped one for the rest."""

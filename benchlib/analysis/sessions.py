@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benchlib.analysis.log_files import SUBAGENTS
 from benchlib.analysis.timeline import Timeline
-from benchlib.parsers.log_events import Call, Log, Message
+from benchlib.parsers.log_events import Log, Message
 
 # The API's ids are longer than this and never repeat. A local server's or a stand-in's may.
 _UNIQUE_ID_LENGTH = 20
@@ -39,24 +39,21 @@ def _period(timeline: Timeline) -> tuple[float, float]:
 
 def _drop_copied_history(timelines: Iterable[Timeline]) -> None:
     """A resumed or forked session begins with a copy of an older one, to which that work belongs."""
-    messages: dict[object, Message] = {}
-    calls: dict[object, Call] = {}
+    originals: dict[object, Message] = {}
     for timeline in timelines:
-        own_messages = [m for m in timeline.messages if messages.setdefault(_identity(m), m) is m]
-        own_calls = [call for call in timeline.calls if calls.setdefault(_identity(call), call) is call]
+        messages = {m.id if len(m.id) >= _UNIQUE_ID_LENGTH else (m.id, m.at): m for m in timeline.messages}
         # A stream has no history, and has its own totals.
-        if any(log.is_stream for log in timeline.logs):
+        is_stream = any(log.is_stream for log in timeline.logs)
+        copies = {key: messages.pop(key) for key in messages.keys() & originals.keys() if not is_stream}
+        originals |= messages
+        if not copies:
             continue
-        if len(own_messages) < len(timeline.messages):
-            copies = [m for m in timeline.messages if messages[_identity(m)] is not m]
-            for copy in copies:
-                messages[_identity(copy)].usage.raise_to(copy.usage)
-            _drop_time_until(timeline, copies[-1].at or 0, own_messages)
-        timeline.messages, timeline.calls = own_messages, own_calls
-
-
-def _identity(event: Message | Call) -> object:
-    return event.id if len(event.id) >= _UNIQUE_ID_LENGTH else (event.id, event.at)
+        for key, copy in copies.items():
+            originals[key].usage.raise_to(copy.usage)
+        copied = {copy.id for copy in copies.values()}
+        timeline.messages = list(messages.values())
+        timeline.calls = [call for call in timeline.calls if call.message_id not in copied]
+        _drop_time_until(timeline, max(copy.at or 0 for copy in copies.values()), timeline.messages)
 
 
 def _drop_time_until(timeline: Timeline, copied_until: float, own: list[Message]) -> None:

@@ -39,9 +39,15 @@ def spending_of(timeline: Timeline, prices: Prices) -> Spending:
     spending = Spending()
     results = [process[-1] for process in _processes(timeline.logs)]
     messages = _unreported(timeline) if results else timeline.messages
-    parts = [message.usage for message in messages]
-    for message in messages:
-        spending.charge(message.model, message.usage, prices.cost(message.model, message.usage))
+    parts = []
+    for model in dict.fromkeys([message.model for message in messages]):
+        requests = [message.usage for message in messages if message.model == model]
+        parts.append(Usage.total(requests))
+        if prices.is_flat(model):
+            cost = prices.cost(model, parts[-1])
+        else:
+            cost = sum(prices.cost(model, usage) or 0 for usage in requests)
+        spending.charge(model, parts[-1], cost)
     for result in results:
         parts += result.usage.values()
         if result.cost_usd is not None and not result.guessed:

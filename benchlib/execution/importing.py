@@ -16,7 +16,7 @@ from benchlib.analysis.prices import PRICES
 from benchlib.analysis.timeline import SESSION_FOLDER, read_timeline
 from benchlib.analysis.totals import ending_of, main_model, times_of
 from benchlib.execution.layout import find_transcripts
-from benchlib.execution.opening import _is_unused as is_unused
+from benchlib.execution.opening import is_unused as is_unused
 from benchlib.execution.pins import pin_target
 from benchlib.study import resources
 from benchlib.study.errors import BenchlibError, suggest

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from itertools import islice
 from typing import Annotated, Any, NamedTuple
 
@@ -79,11 +80,11 @@ class Record(Struct, gc=False):
     type: str | None = None
     subtype: str | None = None
     message: Body | str | None = None
-    timestamp: str | float | None = None
+    timestamp: Annotated[datetime, Meta(tz=True)] | None = None
     cwd: str | None = None
     # In a session.
     session: str | None = field(default=None, name="sessionId")
-    version: str | float | None = None
+    version: str | None = None
     uuid: str | None = None
     parent: str | None = field(default=None, name="parentUuid")
     is_sidechain: bool | None = field(default=None, name="isSidechain")
@@ -146,7 +147,11 @@ def decode_records(block: bytes, first_line: int, problems: list[Problem]) -> li
 def value_of(raw: Raw) -> Any:
     """A field that was left undecoded, or None if it is absent or nested too deeply."""
     try:
-        return _mended(json.loads(bytes(raw).decode(errors="replace")), MAX_NESTING) if raw else None
+        return msgspec.json.decode(raw) if raw else None
+    except _UNDECODABLE:
+        pass
+    try:
+        return _mended(json.loads(bytes(raw).decode(errors="replace")), MAX_NESTING)
     except _UNDECODABLE:
         return None
 
@@ -177,12 +182,21 @@ def _decode_text(text: str) -> list[Record]:
         raise ValueError(f"skipped: not a record: {text[:60]!r}")
     records = []
     for entry in entries:
+        entry["timestamp"] = _moment(entry.get("timestamp"))
         try:
             records.append(_DECODER.decode(msgspec.json.encode(entry)))
         except (*_UNDECODABLE, OverflowError) as error:
             if entry.get("type") in _USED_TYPES:
                 raise ValueError(f"skipped: a damaged {entry['type']} record: {error}") from None
     return records
+
+
+def _moment(timestamp: object) -> datetime | None:
+    try:
+        moment = datetime.fromisoformat(str(timestamp))
+    except ValueError:
+        return None
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
 def _salvage(line: bytes) -> list[Record]:

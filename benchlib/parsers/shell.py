@@ -25,6 +25,7 @@ _PREFIXES = {
     "{",
     "!",
 }
+_LOOKERS = _READERS | _GREPS | _FINDERS | {"ls-files", "show"}
 _SHELLS = {"sh", "bash", "zsh"}
 # Options whose value is the next word, which is therefore no file.
 _VALUE_OPTIONS = {
@@ -42,6 +43,7 @@ _TOKEN = re.compile(
     r"""|(?:[^\s|;&()<>`'"\\]+|'[^']*'|"(?:[^"\\]|\\.)*+"|\\.)++""",
 )
 _HERE_DOCUMENT = re.compile(r"""<<-?\s*['"]?(\w+)['"]?([^\n]*)(?s:.*?)(?:\n\s*\1(?=\n|$)|\Z)""")
+_WORD = re.compile(r"[a-z-]+")
 _QUOTING = re.compile(r"""'([^']*)'|"([^"]*)"|\\(.)""")
 _SEPARATORS = {"||", "&&", "|", ";", "&", "(", ")", "`", "\n"}
 _REDIRECTION = re.compile(r"\d?>>?|&>>?|<<<?")
@@ -50,6 +52,8 @@ _SETTING = re.compile(r"\w+=|-|\d|\{\}")
 
 def shell_kind(command: str) -> ShellKind:
     """What the first part of `command` that reads or searches does. A filter after a pipe does neither."""
+    if _LOOKERS.isdisjoint(_WORD.findall(command)):
+        return "shell"
     return next((kind for kind, _ in _looks(command)), "shell")
 
 

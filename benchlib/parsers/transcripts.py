@@ -1,7 +1,6 @@
 """Reads one Claude Code log, a stream or a session, from client 1.0 on. Every runner writes one."""
 
 from collections.abc import Iterable
-from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from benchlib.parsers.envelope import read_sections
@@ -43,8 +42,7 @@ def parse_log(
         if size > MAX_PREAMBLE_BYTES and not log.recognised:
             break
         first_line += previous.count(b"\n")
-        for record in decode_records(block, first_line, log.problems):
-            parser.take(record)
+        parser.take(decode_records(block, first_line, log.problems))
         log.has_content = log.has_content or not block.isspace()
         size, previous = size + len(block), block
         if len(log.problems) > MAX_PROBLEMS:
@@ -60,32 +58,37 @@ class _Parser:
         self.keep_text = keep_text
         self.reader = reader
         self.messages: dict[str, Message] = {}
-        self.calls: dict[str, Call] = {}
-        self.early_results: list[tuple[Block, Record]] = []
+        self.calls: dict[str | None, Call] = {}
+        self.early_results: list[tuple[Block, Record, float | None]] = []
+        # Most lines repeat the usage of the line before.
+        self.last_message: Message | None = None
+        self.last_usage: ApiUsage | None = None
         # A subagent's thread: by its records' uuids (client 1.0), or by the call that started it (streams).
         self.threads: dict[str | None, str] = {}
         self.prompted_at: float | None = None
 
-    def take(self, record: Record) -> None:
-        kind, body = record.type, record.message
-        if kind == "assistant" and isinstance(body, Body):
-            self._assistant(record, body)
-        elif kind == "user" and isinstance(body, Body):
-            self._user(record, body)
-        elif kind == "system":
-            self._system(record)
-        elif kind == "result" and (record.stream_session or record.model_usage or record.usage):
-            self._result(record)
-        elif kind == "attachment" and record.attachment and record.attachment.type == "max_turns_reached":
-            if not record.is_sidechain:
-                self.log.ending = ("capped", "ran out of turns")
-        elif record.is_sidechain and not record.agent:
-            self._thread(record)
+    def take(self, records: list[Record]) -> None:
+        log = self.log
+        for record in records:
+            kind, body = record.type, record.message
+            if (kind == "assistant" or kind == "user") and isinstance(body, Body):
+                if record.session != log.session or log.client is None or not log.recognised:
+                    self._identify(record)
+                thread = self._thread(record) if record.is_sidechain or record.parent_tool_use_id else MAIN
+                at = record.timestamp.timestamp() if record.timestamp else None
+                if kind == "assistant":
+                    is_work = self._assistant(record, body, thread, at)
+                else:
+                    is_work = self._user(record, body, thread, at)
+                if is_work and thread == MAIN and at is not None:
+                    self._work_until(at)
+            else:
+                self._other(record)
 
     def finish(self) -> Log:
-        for block, record in self.early_results:
-            if call := self.calls.get(block.tool_use_id or ""):
-                self._answer(call, block, record, _seconds(record.timestamp))
+        for block, record, at in self.early_results:
+            if call := self.calls.get(block.tool_use_id):
+                self._answer(call, block, record, at)
         self.log.messages = list(self.messages.values())
         self.log.calls = list(self.calls.values())
         return self.log
@@ -95,10 +98,8 @@ class _Parser:
         log.recognised = True
         # The last id is the file's own: a resumed session begins with another's records.
         log.session = record.session or record.stream_session or log.session
-        if log.cwd is None:
-            log.cwd = record.cwd
-        if log.client is None:
-            log.client = record.version if isinstance(record.version, str) else record.claude_code_version
+        log.cwd = log.cwd or record.cwd
+        log.client = log.client or record.version or record.claude_code_version
         if record.stream_session and not record.session:
             log.is_stream = True
 
@@ -116,40 +117,35 @@ class _Parser:
             self.threads[record.uuid] = thread
         return thread
 
-    def _assistant(self, record: Record, body: Body) -> None:
-        self._identify(record)
-        thread, at = self._thread(record), _seconds(record.timestamp)
-        message_id = body.id or record.uuid or f"{self.log.file}:{len(self.messages)}"
-        made_calls = False
-        blocks = body.content if isinstance(body.content, list) else []
-        for block in blocks:
-            if block.type == "tool_use":
-                self._call(block, record, thread, message_id, at)
-                made_calls = True
+    def _assistant(self, record: Record, body: Body, thread: str, at: float | None) -> bool:
+        """Like `_user`, it returns whether the record is part of the agent's work."""
         if body.model == "<synthetic>":
             if record.is_api_error and thread == MAIN:
                 self.log.ending = ("error", _text_of(body)[:300] or "the API failed")
-                self._work_until(at)
-            return
-        if body.model != "<replay>":
-            message = self._message(message_id, thread, body, at)
-            for block in blocks:
-                message.written_bytes += len(block.text) + len(block.input)
-            if self.keep_text and (text := _text_of(body)) not in message.text:
-                message.text = f"{message.text}\n\n{text}" if message.text else text
+            return bool(record.is_api_error)
+        message_id = body.id or record.uuid or f"{self.log.file}:{len(self.messages)}"
+        ending, written = _ANSWERED, 0
+        for block in body.content if isinstance(body.content, list) else ():
+            written += len(block.text) + len(block.input)
+            if block.type == "tool_use":
+                self._call(block, record, thread, message_id, at)
+                ending = _WORKING
         if thread == MAIN:
-            self.log.ending = _WORKING if made_calls else _ANSWERED
-            self._work_until(at)
-
-    def _message(self, message_id: str, thread: str, body: Body, at: float | None) -> Message:
-        usage = _usage(body.usage)
+            self.log.ending = ending
+        if body.model == "<replay>":
+            return True
         message = self.messages.get(message_id)
         if message is None:
             known = body.usage is not None and not self.log.is_stream
-            message = self.messages[message_id] = Message(message_id, thread, body.model, at, usage, known)
-        elif usage != message.usage:
-            message.usage.raise_to(usage)
-        return message
+            message = Message(message_id, thread, body.model, at, _usage(body.usage), known)
+            self.messages[message_id] = message
+        elif message is not self.last_message or body.usage != self.last_usage:
+            message.usage.raise_to(_usage(body.usage))
+        self.last_message, self.last_usage = message, body.usage
+        message.written_bytes += written
+        if self.keep_text and (text := _text_of(body)) not in message.text:
+            message.text = f"{message.text}\n\n{text}" if message.text else text
+        return True
 
     def _call(self, block: Block, record: Record, thread: str, message_id: str, at: float | None) -> None:
         call_id = block.id or f"{message_id}:{len(self.calls)}"
@@ -158,62 +154,70 @@ class _Parser:
         tool = block.name or ""
         kind = kind_of(tool, block.input)
         server = split_tool(tool)[0] if kind == "server" else None
-        call = self.calls[call_id] = Call(
-            call_id, thread, message_id, tool, server, kind, at, record.question
-        )
+        call = Call(call_id, thread, message_id, tool, server, kind, at, record.question)
+        self.calls[call_id] = call
         if self.keep_text and isinstance(arguments := value_of(block.input), dict):
             call.input = arguments
 
-    def _user(self, record: Record, body: Body) -> None:
-        self._identify(record)
-        thread, at = self._thread(record), _seconds(record.timestamp)
+    def _user(self, record: Record, body: Body, thread: str, at: float | None) -> bool:
         has_results = False
-        for block in body.content if isinstance(body.content, list) else []:
+        for block in body.content if isinstance(body.content, list) else ():
             if block.type == "tool_result":
                 has_results = True
-                if call := self.calls.get(block.tool_use_id or ""):
+                if call := self.calls.get(block.tool_use_id):
                     self._answer(call, block, record, at)
                 else:
-                    self.early_results.append((block, record))
-        if has_results:
-            if thread == MAIN:
-                self._work_until(at)
-        elif not record.is_meta:
+                    self.early_results.append((block, record, at))
+        if not has_results and not record.is_meta:
             if self.keep_text and thread not in self.log.prompts:
                 self.log.prompts[thread] = _text_of(body)
-            if thread == MAIN and not _text_of(body).startswith(_NOTIFICATION):
+            if thread == MAIN and not (
+                isinstance(body.content, str) and body.content.startswith(_NOTIFICATION)
+            ):
                 self.prompted_at = at
+        return has_results
 
     def _answer(self, call: Call, block: Block, record: Record, at: float | None) -> None:
-        content = block.content
-        texts = [content] if isinstance(content, str) else list(texts_in(content))
-        call.result_chars = sum(map(len, texts))
-        call.is_error = bool(block.is_error)
+        if isinstance(block.content, str):
+            text, call.result_chars = block.content, len(block.content)
+        else:
+            texts = list(texts_in(block.content))
+            text, call.result_chars = "\n".join(texts), sum(map(len, texts))
+        call.is_error = block.is_error or False
         if record.call_ms is not None:
             call.duration_s = record.call_ms / 1000
         elif at is not None and call.at is not None and at >= call.at:
-            call.duration_s = round(at - call.at, 6)
+            call.duration_s = at - call.at
         if call.server is not None and not call.is_error:
-            call.sections = deliveries("\n".join(texts), self.reader)
-            if texts and not call.sections and _TOO_LARGE in texts[0][:300]:
+            call.sections = deliveries(text, self.reader)
+            if not call.sections and _TOO_LARGE in text[:300]:
                 doubt = f"the response to {call.id} was too large for the client, so the model never saw it"
                 self.log.problems.append(Problem(None, doubt))
         if self.keep_text:
-            call.result = "\n".join(texts)
+            call.result = text
             details = value_of(record.result_details) if call.kind == "subagent" else None
             if isinstance(details, dict) and isinstance(details.get("agentId"), str):
                 self.log.parents[details["agentId"]] = call.id
 
-    def _system(self, record: Record) -> None:
+    def _other(self, record: Record) -> None:
         log = self.log
-        if record.subtype == "init":
+        # Any record may be a link in the chain by which client 1.0 tells its subagents apart.
+        is_main = self._thread(record) == MAIN
+        if record.attachment:
+            if record.attachment.type == "max_turns_reached" and is_main:
+                log.ending = ("capped", "ran out of turns")
+        elif record.type == "result" and (record.stream_session or record.model_usage or record.usage):
+            self._result(record)
+        elif record.type != "system":
+            return
+        elif record.subtype == "init":
             self._identify(record)
             log.is_stream = True
             log.servers = record.mcp_servers or []
             log.subscription = record.key_source == "none" if record.key_source else None
         elif record.subtype == "task_started" and record.task_id and record.tool_use_id:
             self.threads[record.tool_use_id] = record.task_id
-        elif self._thread(record) == MAIN:
+        elif is_main:
             log.waited_s += (record.retry_delay_ms or record.retry_in_ms or 0) / 1000
 
     def _result(self, record: Record) -> None:
@@ -247,9 +251,7 @@ class _Parser:
         self.log.is_stream = True
         self.log.reported = len(self.messages)
 
-    def _work_until(self, at: float | None) -> None:
-        if at is None:
-            return
+    def _work_until(self, at: float) -> None:
         spans = self.log.spans
         if self.prompted_at is not None or not spans:
             spans.append([min(at, self.prompted_at or at), at])
@@ -266,7 +268,7 @@ def _usage(given: ApiUsage | None) -> Usage:
         given.input_tokens or 0,
         given.output_tokens or 0,
         given.cache_read_input_tokens or 0,
-        max(given.cache_creation_input_tokens or 0, for_an_hour),
+        given.cache_creation_input_tokens or for_an_hour,
         for_an_hour,
     )
 
@@ -276,18 +278,6 @@ def _text_of(body: Body) -> str:
         return body.content or ""
     texts = (value_of(block.text) for block in body.content if block.type == "text")
     return "\n\n".join(text for text in texts if isinstance(text, str))
-
-
-def _seconds(timestamp: str | float | None) -> float | None:
-    if not isinstance(timestamp, str):
-        return None
-    try:
-        moment = datetime.fromisoformat(timestamp)
-    except ValueError:
-        return None
-    if not 1970 < moment.year < 9999:
-        return None
-    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
 
 
 def deliveries(text: str, reader: "Reader | None" = None) -> tuple[Delivery, ...]:
