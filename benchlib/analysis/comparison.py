@@ -1,0 +1,124 @@
+"""Each arm against the baseline: medians and ranges, and beside them the change with its interval."""
+
+from statistics import median
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+from benchlib.analysis.evidence import Evidence
+from benchlib.analysis.metrics import Metric, Worse, metric_named, number
+from benchlib.analysis.samples import Change, Sample, values
+from benchlib.analysis.sizing import shortfall
+from benchlib.analysis.statistics import TOLERANCE, Scale, holm
+from benchlib.study.schema import Study
+
+if TYPE_CHECKING:
+    from benchlib.analysis.results import Results
+
+_SPREAD = {"runs": pl.Int64, "capped": pl.Int64, "median": pl.Float64, "min": pl.Float64, "max": pl.Float64}
+COLUMNS = {
+    **dict.fromkeys(("metric", "arm", "target"), pl.String),
+    **{f"baseline_{name}": dtype for name, dtype in _SPREAD.items()},
+    **_SPREAD,
+    **dict.fromkeys(("scale", "method"), pl.String),
+    **dict.fromkeys(("change", "low", "high", "confidence", "p", "p_holm"), pl.Float64),
+    **dict.fromkeys(("finding", "shown", "sentence"), pl.String),
+    "more_runs": pl.Int64,
+    "more_cost_usd": pl.Float64,
+}
+
+
+def changes(
+    results: "Results", *metrics: str, study: Study | None = None, worse: Worse | None = None
+) -> pl.DataFrame:
+    """For each metric and arm, a row for all targets together (`target` is null) and one for each target.
+
+    `change`, `low` and `high` are ratios or differences, as `scale` says. `p_holm` corrects the overall rows
+    for the number of arms, and the targets' rows for the number of arms and targets. `finding` rests on it:
+    `better`, `worse` (`higher` or `lower` if neither is known to be worse), `same` (exactly), or `undecided`.
+    `more_runs` would likely decide an undecided change, if it is as large as it seems.
+    A metric that the baseline or an arm has no value for gives no rows.
+    """
+    evidence = Evidence(results, study)
+    rows = [row for name in metrics for row in _rows(evidence, metric_named(name, worse))]
+    return pl.DataFrame(rows, schema=COLUMNS)
+
+
+def show_interval(metric: Metric, change: Change, alpha: float) -> str:
+    """Such as `-26% (95% interval -49% to +7.4%)`."""
+    scale, middle, low, high, _ = change.comparison(alpha)
+    shown = metric.show_change(middle, scale)
+    if change.method == "exact":
+        return f"{shown} (exact)"
+    if low is None or high is None:
+        return f"{shown} (too few runs for an interval)"
+    if metric.kind == "share" and abs(middle) <= 1:
+        low, high = max(low, -1), min(high, 1)
+    ends = f"{metric.show_change(low, scale).removesuffix(' points')} to {metric.show_change(high, scale)}"
+    return f"{shown} ({number(100 * (1 - alpha))}% interval {ends})"
+
+
+def _rows(evidence: Evidence, metric: Metric) -> list[dict[str, Any]]:
+    samples = [evidence.sample(metric, arm) for arm in evidence.arms if arm != evidence.baseline]
+    samples = [sample for sample in samples if sample.pairs]
+    # One scale for every arm and target, so that they can share a chart.
+    scale: Scale = "ratio" if all(sample.scale == "ratio" for sample in samples) else "difference"
+    overall: list[tuple[str | None, Sample]] = [(None, sample) for sample in samples]
+    by_target: list[tuple[str | None, Sample]] = [
+        item for sample in samples for item in sample.by_target().items()
+    ]
+    rows = []
+    for family in (overall, by_target):
+        found = [sample.change(scale) for _, sample in family]
+        corrected = holm([change.estimate.p if change.estimate else None for change in found])
+        for (target, sample), change, p_holm in zip(family, found, corrected, strict=True):
+            row = _row(target, sample, change, p_holm, evidence.alpha)
+            if row["finding"] == "undecided":
+                row |= _more_runs(evidence, sample, change, evidence.alpha / len(family))
+            rows.append(row)
+    return sorted(rows, key=lambda row: evidence.arms.index(row["arm"]))
+
+
+def _row(
+    target: str | None, sample: Sample, change: Change, p_holm: float | None, alpha: float
+) -> dict[str, Any]:
+    row: dict[str, Any] = {"metric": sample.metric.name, "arm": sample.arm, "target": target}
+    for prefix, runs in (
+        ("baseline_", [run for task in sample.pairs for run in task.baseline]),
+        ("", [run for task in sample.pairs for run in task.new]),
+    ):
+        figures = values(runs)
+        spread = (len(runs), sum(run.capped for run in runs), median(figures), min(figures), max(figures))
+        row |= {f"{prefix}{name}": figure for name, figure in zip(_SPREAD, spread, strict=True)}
+
+    comparison = change.comparison(alpha)
+    finding = _finding(sample.metric, change, p_holm, alpha)
+    shown = show_interval(sample.metric, change, alpha)
+    verdict = finding
+    if finding == "undecided" and comparison.p is not None and comparison.p < alpha:
+        verdict = "undecided, once corrected for the number of comparisons"
+    place = f" on {target}" if target else ""
+    row |= comparison._asdict() | {"method": change.method, "confidence": 1 - alpha, "p_holm": p_holm}
+    if change.method == "exact":
+        row |= dict.fromkeys(("confidence", "p", "p_holm"))
+    sentence = f"{sample.arm} against {sample.baseline}{place}: {sample.metric.name} {shown}, {verdict}."
+    return row | {"finding": finding, "shown": shown, "sentence": sentence}
+
+
+def _more_runs(evidence: Evidence, sample: Sample, change: Change, alpha: float) -> dict[str, Any]:
+    needs = shortfall(sample, change, abs(change.mean), alpha)
+    if needs is None:
+        return {}
+    runs, cost = needs.runs_per_arm * len(evidence.arms), evidence.trial_cost
+    return {"more_runs": runs, "more_cost_usd": None if cost is None else runs * cost}
+
+
+def _finding(metric: Metric, change: Change, p_holm: float | None, alpha: float) -> str:
+    if change.method == "exact" and abs(change.mean) < TOLERANCE:
+        return "same"
+    if p_holm is None or p_holm >= alpha:
+        return "undecided"
+    direction = "higher" if change.mean > 0 else "lower"
+    if metric.worse is None:
+        return direction
+    return "worse" if direction == metric.worse else "better"

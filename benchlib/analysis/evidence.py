@@ -1,0 +1,197 @@
+"""From `trials` and the plan to the samples that comparisons and bars judge."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+import polars as pl
+
+from benchlib.analysis.metrics import Metric
+from benchlib.analysis.samples import Measured, Sample, TaskRuns
+from benchlib.analysis.slots import with_retries
+from benchlib.analysis.statistics import ALPHA, sequential_alpha
+from benchlib.study.errors import BenchlibError, suggest
+from benchlib.study.probing import NOT_OFFERED
+from benchlib.study.questions import Task
+from benchlib.study.schema import Study
+
+if TYPE_CHECKING:
+    from benchlib.analysis.results import Results
+
+TaskKey = tuple[str, str]
+
+
+class _Attempt(NamedTuple):
+    trial: str
+    repeat: int
+    counted: bool
+    status: str | None
+    reason: str | None
+    value: float | None
+
+
+class Evidence:
+    """The trials of a run or a table, under the names of a study, which may be other than the run's own."""
+
+    def __init__(self, results: "Results", study: Study | None = None) -> None:
+        self.run = results.run
+        self._costs = results.trials.select("counted", "cost_usd").drop_nulls()
+        self.study = study or results.study
+        self.trials = with_retries(results.trials).with_columns(
+            _spelled_as("arm", self.study.arms if self.study else ()),
+            _spelled_as("target", self.study.targets if self.study else ()),
+            pl.col("task").fill_null(""),
+        )
+        sequential = [each for each in (results.study, study) if each and each.repeats == "auto"]
+        self.alpha = sequential_alpha(sequential[0].max_repeats) if sequential else ALPHA
+
+    @cached_property
+    def arms(self) -> list[str]:
+        """The study's arms, and then any others that the trials have."""
+        seen = self.trials["arm"].unique(maintain_order=True)
+        return list(dict.fromkeys([*(self.study.arms if self.study else ()), *filter(None, seen)]))
+
+    @cached_property
+    def baseline(self) -> str:
+        if self.study:
+            return self.study.baseline_arm
+        return next((arm for arm in self.arms if arm.lower() == "baseline"), next(iter(self.arms), ""))
+
+    @cached_property
+    def replayed(self) -> bool:
+        return self.trials["runner"].unique().to_list() == ["replay"]
+
+    @cached_property
+    def plan(self) -> dict[TaskKey, int]:
+        """How many counted trials each arm should have of each task.
+
+        A table has no plan, so each arm is expected to have as many as the arm with the most.
+        """
+        found = self.trials.group_by("target", "task", "arm", maintain_order=True).agg(
+            pl.max_horizontal(pl.col("repeat").n_unique(), pl.col("counted").sum())
+        )
+        rounds = 1
+        if self.run:
+            rounds = 1 if self.run.manifest.imported else self.run.manifest.rounds
+        elif self.study and "repeats" in self.study.model_fields_set and self.study.repeats != "auto":
+            rounds = 1 if self.replayed else self.study.repeats
+        plan = dict.fromkeys(self._tasks, rounds)
+        for target, task, _, repeats in found.iter_rows():
+            plan[target, task] = max(plan.get((target, task), rounds), repeats)
+        # A target that could not be fetched, or that the table leaves out, has no tasks to show for it.
+        planned = {target for target, _ in plan}
+        listed = list(self.study.targets) if self.study else []
+        plan |= {(target, ""): rounds for target in listed if target not in planned}
+        order = {target: place for place, target in enumerate(listed)}
+        return dict(sorted(plan.items(), key=lambda item: order.get(item[0][0], len(order))))
+
+    def metrics(self) -> list[str]:
+        return metric_columns(self.trials.schema)
+
+    def sample(
+        self, metric: Metric, arm: str, targets: Collection[str] | None = None, compared: bool = True
+    ) -> Sample:
+        """Unless `compared`, the baseline's missing trials do not matter."""
+        attempts = self._attempts(metric.name, (self.baseline, arm))
+        tasks, missing, skipped = [], {}, []
+        for key, planned in self.plan.items():
+            if targets is not None and key[0] not in targets:
+                continue
+            baseline, new = (_measured(attempts[*key, name]) for name in (self.baseline, arm))
+            applies = bool(baseline or new) or self._must_have(metric, key)
+            if compared and any(each.reason == NOT_OFFERED for each in attempts[*key, self.baseline]):
+                applies = False
+            for name in dict.fromkeys((self.baseline, arm) if compared else (arm,)):
+                slot = "/".join(filter(None, (*key, name)))
+                missing |= _gaps(slot, attempts[*key, name], planned, applies)
+            if applies:
+                tasks.append(TaskRuns(*key, baseline, new, self._repository(key[0]), self._is_mined(key)))
+            else:
+                skipped.append(key[0])
+        judged = {task.target for task in tasks}
+        skipped = [target for target in dict.fromkeys(skipped) if target not in judged]
+        return Sample(metric, self.baseline, arm, tasks, self.replayed, missing, skipped)
+
+    @cached_property
+    def trial_cost(self) -> float | None:
+        """What a counted trial has cost on average, failed attempts included."""
+        if self.replayed:
+            return 0
+        runs = self._costs["counted"].sum()
+        return float(self._costs["cost_usd"].sum()) / float(runs) if runs else None
+
+    @cached_property
+    def _tasks(self) -> dict[TaskKey, Task]:
+        if self.run is None:
+            return {}
+        names = {name.lower(): name for name in (self.study.targets if self.study else ())}
+        return {
+            (names.get(target.lower(), target), task.id): task
+            for target in self.run.study.targets
+            for task in self.run.tasks(target)
+        }
+
+    def _attempts(self, metric: str, arms: Collection[str]) -> dict[tuple[str, str, str], list[_Attempt]]:
+        if metric not in self.metrics():
+            raise BenchlibError(
+                f'"{metric}" is not a metric of the trials; {suggest(metric, self.metrics())}'
+            )
+        value = pl.col(metric).cast(pl.Float64)
+        rows = self.trials.filter(pl.col("arm").is_in(list(arms))).select(
+            "target", "task", "arm", "trial", "repeat", "counted", "status", "reason",
+            pl.when(value.is_finite()).then(value).alias("value"),
+        )  # fmt: skip
+        attempts: dict[tuple[str, str, str], list[_Attempt]] = defaultdict(list)
+        for row in rows.iter_rows():
+            attempts[row[:3]].append(_Attempt(*row[3:]))
+        return attempts
+
+    def _must_have(self, metric: Metric, key: TaskKey) -> bool:
+        """Where the study names answer files, no share means that nothing was delivered."""
+        named = key in self._tasks and self._tasks[key].answer and not self._is_mined(key)
+        return metric.name == "answer_share" and bool(named)
+
+    def _repository(self, target: str) -> str | None:
+        return self.study.targets[target].source if self.study and target in self.study.targets else None
+
+    def _is_mined(self, key: TaskKey) -> bool:
+        questions = self._tasks[key].questions if key in self._tasks else ()
+        return len(questions) == 1 and bool(questions[0].expected)
+
+
+def metric_columns(dtypes: "dict[str, pl.DataType] | pl.Schema") -> list[str]:
+    """The columns that can be compared: numbers and flags, but for those that only place a trial."""
+    placing = ("repeat", "attempt", "retry_of", "counted")
+    return [
+        name
+        for name, dtype in dtypes.items()
+        if (dtype.is_numeric() or dtype == pl.Boolean) and name not in placing
+    ]
+
+
+def _spelled_as(column: str, names: Iterable[str]) -> pl.Expr:
+    spellings = {name.lower(): name for name in names}
+    written = pl.col(column).fill_null("")
+    return written.str.to_lowercase().replace_strict(spellings, default=written, return_dtype=pl.String)
+
+
+def _measured(attempts: list[_Attempt]) -> list[Measured]:
+    return [
+        Measured(attempt.trial, attempt.value, attempt.status == "capped")
+        for attempt in attempts
+        if attempt.counted and attempt.value is not None
+    ]
+
+
+def _gaps(slot: str, attempts: list[_Attempt], planned: int, applies: bool) -> dict[str, str]:
+    """The planned trials of one arm and task that have no counted value, and why."""
+    counted = [attempt for attempt in attempts if attempt.counted]
+    gaps = {attempt.trial: "no value" for attempt in counted if applies and attempt.value is None}
+    done = {attempt.repeat for attempt in counted}
+    failed = {attempt.repeat: attempt for attempt in attempts if attempt.repeat not in done}
+    gaps |= {attempt.trial: attempt.status or "not counted" for attempt in failed.values()}
+    absent = [repeat for repeat in range(1, planned + 1) if repeat not in done and repeat not in failed]
+    return gaps | {
+        f"{slot}/{repeat}": "not run" for repeat in absent[: max(0, planned - len(counted) - len(failed))]
+    }

@@ -1,0 +1,135 @@
+"""One metric of one arm and the baseline, task by task, and the estimate that suits how it was measured."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from benchlib.analysis.metrics import Metric
+from benchlib.analysis.statistics import (
+    ALPHA,
+    Comparison,
+    Estimate,
+    Scale,
+    are_whole,
+    comparison_of,
+    logs,
+    mean,
+    repeated_change,
+    sampled_change,
+)
+
+Method = Literal["exact", "repeats", "paired tasks", "paired repositories", "sampled questions"]
+
+
+class Measured(NamedTuple):
+    trial: str
+    value: float
+    capped: bool = False
+
+
+@dataclass(frozen=True)
+class TaskRuns:
+    """The counted values of one task."""
+
+    target: str
+    task: str
+    baseline: Sequence[Measured]
+    new: Sequence[Measured]
+    # Targets that are parts of one repository are one cluster.
+    repository: str | None = None
+    # Its question was drawn at random, and stands for the others that could have been.
+    mined: bool = False
+
+    @property
+    def label(self) -> str:
+        return "/".join(filter(None, (self.target, self.task)))
+
+
+@dataclass(frozen=True)
+class Change:
+    """From the baseline to the arm. `mean` and `estimate` are in logs for a ratio."""
+
+    scale: Scale
+    mean: float
+    estimate: Estimate | None
+    method: Method
+
+    def comparison(self, alpha: float = ALPHA) -> Comparison:
+        return comparison_of(self.mean, self.estimate, self.scale, alpha)
+
+
+@dataclass(frozen=True)
+class Sample:
+    metric: Metric
+    baseline: str
+    arm: str
+    tasks: Sequence[TaskRuns]
+    # No model took part, so only timings vary.
+    replayed: bool = False
+    # Planned trials with no counted value, each with the reason.
+    missing: dict[str, str] = field(default_factory=dict)
+    # Targets to which the metric does not apply.
+    skipped: Sequence[str] = ()
+
+    @property
+    def is_exact(self) -> bool:
+        return self.replayed and self.metric.kind != "time"
+
+    @cached_property
+    def pairs(self) -> list[TaskRuns]:
+        """The tasks that both arms have a value for."""
+        return [task for task in self.tasks if task.baseline and task.new]
+
+    @cached_property
+    def scale(self) -> Scale:
+        """Zero has no log, so a ratio's metric with a zero in it is compared as a difference."""
+        positive = all(run.value > 0 for task in self.pairs for run in (*task.baseline, *task.new))
+        return self.metric.scale if positive else "difference"
+
+    def by_target(self) -> dict[str, "Sample"]:
+        tasks: dict[str, list[TaskRuns]] = defaultdict(list)
+        for task in self.pairs:
+            tasks[task.target].append(task)
+        return {target: replace(self, tasks=its_tasks) for target, its_tasks in tasks.items()}
+
+    def change(self, scale: Scale | None = None) -> Change:
+        """The mean of the tasks' changes. Needs at least one pair."""
+        scale = scale or self.scale
+        cells = [(values(task.baseline), values(task.new)) for task in self.pairs]
+        is_count = self.metric.scale == "difference" and all(are_whole([*a, *b]) for a, b in cells)
+        unit = 1 if is_count else 0
+        if scale == "ratio":
+            cells = [(logs(baseline), logs(new)) for baseline, new in cells]
+        changes = [mean(new) - mean(baseline) for baseline, new in cells]
+        has_repeats = sum((len(baseline) > 1) + (len(new) > 1) for baseline, new in cells) >= len(cells)
+
+        if any(task.mined for task in self.pairs) and (self.replayed or has_repeats):
+            return Change(scale, mean(changes), self._over_questions(changes, unit), "sampled questions")
+        if self.is_exact:
+            return Change(scale, mean(changes), Estimate(mean(changes)), "exact")
+        if has_repeats and all(any(len(cell[side]) > 1 for cell in cells) for side in (0, 1)):
+            return Change(scale, mean(changes), repeated_change(cells, unit), "repeats")
+
+        clusters: dict[str, list[float]] = defaultdict(list)
+        for task, change in zip(self.pairs, changes, strict=True):
+            clusters[task.repository or task.target].append(change)
+        if len(clusters) == 1:
+            return Change(scale, mean(changes), sampled_change([changes], unit), "paired tasks")
+        means = [mean(cluster) for cluster in clusters.values()]
+        return Change(scale, mean(means), sampled_change([means], unit), "paired repositories")
+
+    def _over_questions(self, changes: list[float], unit: float) -> Estimate | None:
+        strata: dict[str, list[float]] = defaultdict(list)
+        exact = []
+        for task, change in zip(self.pairs, changes, strict=True):
+            if self.is_exact and not task.mined:
+                exact.append(change)
+            else:
+                strata[task.target].append(change)
+        return sampled_change(list(strata.values()), unit, exact)
+
+
+def values(runs: Sequence[Measured]) -> list[float]:
+    return [run.value for run in runs]

@@ -1,0 +1,27 @@
+"""When `repeats = "auto"` stops. The gate of such a run judges at the level that allows for these looks."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from benchlib.analysis.gate import BarResult, gate
+from benchlib.analysis.rules import Ruling
+from benchlib.analysis.statistics import FIRST_LOOK
+
+if TYPE_CHECKING:
+    from benchlib.analysis.results import Results
+
+
+def needs_another_round(results: "Results") -> bool:
+    """Ask when every target has had the run's `manifest.rounds` rounds."""
+    if results.run is None or results.run.study.repeats != "auto":
+        return False
+    return goes_on(gate(results).bars, results.run.manifest.rounds, results.run.study.max_repeats)
+
+
+def goes_on(bars: Sequence[BarResult | Ruling], rounds: int, max_rounds: int) -> bool:
+    """One failed bar decides the gate; and no further round can mend a bar that lacks only lost trials."""
+    if rounds < FIRST_LOOK:
+        return True
+    if rounds >= max_rounds or any(bar.verdict == "fail" for bar in bars):
+        return False
+    return any(bar.noisy for bar in bars)
