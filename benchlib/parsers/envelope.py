@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
-from benchlib.parsers.responses import Hit, read_hits
+from benchlib.parsers.responses import Hit, from_root, read_hits
 
 if TYPE_CHECKING:
-    from benchlib.study.probing import Reader
+    from benchlib.study.probing import Probe, Reader
 
 Render = Literal["clusters", "stub"]
 
@@ -45,6 +45,19 @@ def read_sections(text: str, reader: "Reader | None" = None) -> list[Section]:
     if sections or reader is None or not reader.read:
         return sections
     return _sections_by_rule(text, reader)
+
+
+def read_answer(text: str, probe: "Probe", reader: "Reader | None", tree: str | None) -> list[Hit]:
+    """What a response to a probe points to: by the probe's own rules, or else each line of its envelope."""
+    if probe.read:
+        return read_hits(text, probe.read, tree)
+    fenced = [
+        Hit(from_root(section.path, tree), int(numbered[1]), code=line[numbered.end() :])
+        for section in _fenced_sections(text)
+        for line in section.code.split("\n")
+        if (numbered := _NUMBERED.match(line))
+    ]
+    return fenced or [hit for hit in read_hits(text, reader.read if reader else [], tree) if hit.code_lines]
 
 
 def _fenced_sections(text: str) -> Iterator[Section]:

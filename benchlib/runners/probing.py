@@ -4,9 +4,10 @@ import re
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
-from benchlib.parsers.responses import Hit, read_hits
+from benchlib.parsers.envelope import read_answer
+from benchlib.parsers.responses import Hit
 from benchlib.setup.server import Server
-from benchlib.study.probing import Probes, needs_definition
+from benchlib.study.probing import Probing, needs_definition
 from benchlib.study.questions import MinedKind, Place, ToolCall
 
 if TYPE_CHECKING:
@@ -14,6 +15,22 @@ if TYPE_CHECKING:
 
 # Fills a call's placeholders, makes it, and gives the response's text; nothing, if it was an error.
 Send = Callable[[ToolCall, Mapping[str, object]], str]
+
+# Lines that look like the definition of NAME, in syntax that Python, ripgrep and most others share.
+_MODIFIERS = (
+    r"((export|default|pub\S*|async|static|public|private|protected|abstract|final|typedef|unsafe) )*"
+)
+_KEYWORDS = (
+    "def|class|func|fn|type|struct|enum|union|trait|interface|module|mod|record|const|let|var|macro_rules!"
+)
+_DEFINITIONS = (
+    rf"^\s*{_MODIFIERS}({_KEYWORDS}|# *define) +(\S*\(.*\) *|\w+\.)?NAME",
+    r"\bfunction[ *]+NAME\s*[(<]",
+    # A type or nothing, the name, its parameters, and then a body.
+    r"^\s*([\w<>\[\],*&]+[ *]+)*NAME\s*\([^();]*\)[^();]*(\{|$)",
+    r"NAME\s*[=:]\s*(async +)?(function\b|\(.*\)\s*=>)",
+    r"^(\} *)?NAME\s*[=:;]",
+)
 
 
 def ask_server(
@@ -30,19 +47,19 @@ def ask_server(
 
     if kind not in server.preset.probe:
         return None
-    return ask(server.preset.probe, kind, Place(path=path, symbol=symbol), send, str(server.tree))
+    return ask(server.preset, kind, Place(path=path, symbol=symbol), send, str(server.tree))
 
 
-def ask(probes: Probes, kind: MinedKind, subject: Place, send: Send, tree: str) -> list[Hit]:
-    """Only what the question states reaches the server: the subject's name and file, never its lines."""
+def ask(preset: Probing, kind: MinedKind, subject: Place, send: Send, tree: str) -> list[Hit]:
+    """Calls hold only what the question states, the subject's name and file, and what came back before."""
     values = _values(subject)
-    for call in probes[kind].calls:
+    for call in preset.probe[kind].calls:
         if needs_definition(call) and "found_line" not in values:
-            found = _subject_among(ask(probes, "definition", subject, send, tree), subject)
+            found = _subject_among(ask(preset, "definition", subject, send, tree), subject)
             if found is None:
                 break
             values |= {"found_symbol": found.symbol or values["symbol"], "found_line": found.line or 1}
-        if hits := read_hits(send(call, values), probes[kind].read, tree):
+        if hits := read_answer(send(call, values), preset.probe[kind], preset.envelope, tree):
             return hits
     return []
 
@@ -53,9 +70,17 @@ def _values(subject: Place) -> dict[str, object]:
     # A name such as `empty?` or `$el` has no word boundary at that end.
     start, end = (r"\b" if re.match(r"\w", edge) else "" for edge in (symbol[:1], symbol[-1:]))
     word = f"{start}{escaped}{end}"
-    return {"symbol": symbol, "symbol_regex": escaped, "word_regex": word, "path": subject.path}
+    return {
+        "symbol": symbol,
+        "symbol_regex": escaped,
+        "word_regex": word,
+        "definition_regex": "|".join(_DEFINITIONS).replace("NAME", word),
+        "path": subject.path,
+    }
 
 
 def _subject_among(hits: list[Hit], subject: Place) -> Hit | None:
-    in_file = (hit for hit in hits if hit.path == subject.path or not subject.path)
-    return next((hit for hit in in_file if hit.symbol is None or hit.names(subject.symbol)), None)
+    """A reader can tell a definition from a use, so a hit on the subject's own line comes first."""
+    in_file = [hit for hit in hits if hit.path == subject.path or not subject.path]
+    named = [hit for hit in in_file if hit.symbol is None or hit.names(subject.symbol)]
+    return min(named, key=lambda hit: hit.line != subject.line, default=None)

@@ -18,7 +18,7 @@ from benchlib.setup.connection import Connection, ServerFailure, ToolResult
 from benchlib.setup.environment import fill
 from benchlib.setup.server import Server
 from benchlib.study.errors import BenchlibError, suggest
-from benchlib.study.probing import NOT_OFFERED, Probes, mined_kind, probes_of
+from benchlib.study.probing import NOT_OFFERED, Probing, mined_kind, probing_of
 from benchlib.study.questions import Question, ToolCall
 from benchlib.study.records import Outcome
 from benchlib.study.run import Run
@@ -72,9 +72,9 @@ def check(run: Run) -> None:
                     f"arm {arm} has no server, so replay has nothing to send {name}'s questions to; "
                     'choose an agent with --runner, or use questions = "mined"'
                 )
-            if is_mined and not probes_of(preset, run.folder).keys() & set(target.mining.kinds):
+            if is_mined and not probing_of(preset, run.folder).probe.keys() & set(target.mining.kinds):
                 raise BenchlibError(
-                    f"arm {arm}: its preset has no [probe] table for any of {', '.join(target.mining.kinds)}; "
+                    f"arm {arm}: its preset has no [probe] table for {' or '.join(target.mining.kinds)}; "
                     "docs/probe.md shows how to write one"
                 )
             if preset and preset.query is None and any(map(_queries, written)):
@@ -86,7 +86,8 @@ def check(run: Run) -> None:
 
 def play(assignment: Assignment) -> Outcome:
     server = assignment.workspace.server
-    probes = probes_of(server.preset if server else None, assignment.run.folder)
+    probing = probing_of(server.preset if server else None, assignment.run.folder)
+    probes = probing.probe
     transcript = Transcript(assignment.folder, assignment.workspace.tree)
     offered = [each for each in assignment.task.questions if mined_kind(each) in (None, *probes)]
     if not offered:
@@ -95,7 +96,7 @@ def play(assignment: Assignment) -> Outcome:
     may_share = all((kind := mined_kind(each)) and probes[kind].reuse_connection for each in offered)
     with _tools_of(assignment, may_share) as tools:
         transcript.user(assignment.prompt)
-        player = _Player(tools, transcript, probes, str(assignment.workspace.tree))
+        player = _Player(tools, transcript, probing, str(assignment.workspace.tree))
         for question in offered:
             player.put(question)
     return Outcome(status="ok", duration_s=player.seconds)
@@ -177,7 +178,7 @@ def _tools_of(assignment: Assignment, may_share: bool) -> Iterator[_ServerTools 
 class _Player:
     tools: _ServerTools | _BuiltInTools
     transcript: Transcript
-    probes: Probes
+    probing: Probing
     tree: str
     # The tools' own time, without the time that it takes to record them.
     seconds: float = 0
@@ -185,7 +186,7 @@ class _Player:
     def put(self, question: Question) -> None:
         send = partial(self._send_for_preset, question)
         if (kind := mined_kind(question)) and question.subject:
-            ask(self.probes, kind, question.subject, send, self.tree)
+            ask(self.probing, kind, question.subject, send, self.tree)
             return
         query_call = self.tools.server.preset.query if isinstance(self.tools, _ServerTools) else None
         for query in _queries(question):

@@ -3,7 +3,7 @@
 import re
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, Self, get_args
+from typing import Annotated, Literal, Protocol, Self, get_args
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -12,15 +12,13 @@ from benchlib.study.errors import suggest
 from benchlib.study.questions import MinedKind, Question, ToolCall
 from benchlib.study.settings import Settings, read_toml, validate
 
-if TYPE_CHECKING:
-    from benchlib.study.presets import Preset
-
 HitField = Literal["path", "line", "end_line", "symbol", "code"]
 
 # The reason of a trial whose kind of question the arm has no probe for.
 NOT_OFFERED = "not offered"
+GREP_AND_READ = "data/grep-and-read.toml"
 
-_SUBJECT = ("symbol", "symbol_regex", "word_regex", "path")
+_SUBJECT = ("symbol", "symbol_regex", "word_regex", "definition_regex", "path")
 _FOUND = ("found_symbol", "found_line")
 _SERVER = ("tree", "target", "home", "data", "short", "build", "version")
 
@@ -72,8 +70,8 @@ class Probe(Settings):
 
     calls: Annotated[list[ToolCall], Field(min_length=1)]
     """Tried in order, until `read` finds something in a response. That response is the answer."""
-    read: Annotated[list[Rule], Field(min_length=1)]
-    """How the answer is read. A line with no path is in the file that was asked about."""
+    read: list[Rule] = []
+    """How the answer is read; with no rules, it is the source that the preset's `envelope` finds."""
     reuse_connection: bool = False
     """These calls leave no state behind, so questions may share a connection. It saves a start for each."""
 
@@ -99,21 +97,29 @@ def _check_probes(probes: dict[MinedKind, Probe]) -> dict[MinedKind, Probe]:
 Probes = Annotated[dict[MinedKind, Probe], AfterValidator(_check_probes)]
 
 
-class GrepAndRead(Settings):
-    """`data/grep-and-read.toml`: how an arm with no server answers mined questions."""
+class Probing(Protocol):
+    """What it takes to answer mined questions: a preset, or the baseline."""
 
+    envelope: Reader
+    probe: dict[MinedKind, Probe]
+
+
+class _GrepAndRead(Settings):
+    envelope: Reader = Reader()
     probe: Probes
-    """As in a preset, with the tools Grep, Glob and Read."""
 
 
 @cache
-def _grep_and_read(path: Path) -> Probes:
-    return validate(GrepAndRead, read_toml(path), path).probe
+def _grep_and_read(path: Path, modified: float) -> Probing:
+    return validate(_GrepAndRead, read_toml(path), path)
 
 
-def probes_of(preset: "Preset | None", near: Path | None = None) -> Probes:
-    """An arm's probes: its preset's, or with no server the baseline's."""
-    return preset.probe if preset else _grep_and_read(resources.find("data/grep-and-read.toml", near))
+def probing_of(preset: Probing | None, near: Path | None = None) -> Probing:
+    """An arm's preset, or for one with no server the grep-and-read baseline."""
+    if preset:
+        return preset
+    path = resources.find(GREP_AND_READ, near)
+    return _grep_and_read(path, path.stat().st_mtime)
 
 
 def mined_kind(question: Question) -> MinedKind | None:

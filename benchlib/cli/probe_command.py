@@ -1,0 +1,49 @@
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from benchlib.cli import options
+
+BASELINE = "grep-and-read"
+
+
+def command(
+    repo: Annotated[str, Argument(help="The source to mine: a folder, a git URL, npm:... or pypi:...")],
+    server: Annotated[
+        list[str],
+        Option(metavar="S", help="A preset's name or file, or name@version; repeat it to compare servers."),
+    ],
+    count: Annotated[int, Option(metavar="N", min=1, help="How many questions to draw.")] = 100,
+    seed: Annotated[int, Option(metavar="N", help="Another seed draws other questions.")] = 0,
+    out: options.Out = None,
+    dry_run: options.DryRun = False,
+) -> None:
+    """Measure servers against grep on questions mined from a repository, with no model and no key."""
+    from benchlib.cli.running import run_plan
+    from benchlib.execution.plan import make_plan
+    from benchlib.study.sources import anchored, parse_source
+
+    source = anchored(repo, Path.cwd())
+    name = parse_source(source).name
+    arms: dict[str, dict[str, Any]] = {BASELINE: {}}
+    for given in dict.fromkeys(server):
+        arm, settings = _arm(given)
+        arms[f"{arm}-{len(arms)}" if arm in arms else arm] = settings
+    study: dict[str, Any] = {
+        "name": f"probe-{name}",
+        "kind": "probe",
+        "runner": "replay",
+        "seed": seed,
+        "arms": arms,
+        "targets": {name: {"source": source, "questions": "mined", "mining": {"count": count}}},
+    }
+    run_plan(make_plan(study), out, dry_run=dry_run)
+
+
+def _arm(given: str) -> tuple[str, dict[str, Any]]:
+    from benchlib.study.loading import server_origin
+
+    settings = server_origin(given)
+    name = Path(settings["server"]).name.removesuffix(".toml")
+    return (f"{name}-{settings['version']}" if settings.get("version") else name), settings
