@@ -7,11 +7,13 @@ import gc
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from benchlib.analysis.log_files import find_logs
-from benchlib.analysis.log_workers import read_logs
+from benchlib.analysis.log_files import find_logs, read_log
+from benchlib.analysis.log_workers import read_all
+from benchlib.analysis.logs import Request, why_no_log
 from benchlib.study.errors import BenchlibError
 
 if TYPE_CHECKING:
@@ -40,21 +42,32 @@ def load(
 
         return load_run(Run.open(folder), answer=answer, generated=generated)
 
-    with _collector_paused():
-        logs = read_logs(find_logs(path))
-        from benchlib.analysis.logs import log_results, why_no_log
-
-        if any(log.recognised for log in logs):
-            return log_results(path, logs, answer, generated)
-    if results := _scorecards(path) or _table(path):
+    if results := _logs(path, answer, generated) or _scorecards(path) or _table(path):
         return results
     if path.is_dir():
         raise NothingToLoad(f"{path} is no run, and holds no Claude Code log or scorecard")
-    raise NothingToLoad(f"{path} is no Claude Code log: {why_no_log(logs[0]) or 'it is empty'}")
+    raise NothingToLoad(f"{path} is no Claude Code log: {why_no_log(read_log(str(path))) or 'it is empty'}")
 
 
 def is_run(folder: Path) -> bool:
     return (folder / "run.json").is_file()
+
+
+def _logs(path: Path, answer: list[str], generated: list[str]) -> "Results | None":
+    with _collector_paused():
+        parts = read_all(
+            find_logs(path), Request(str(path if path.is_dir() else path.parent), answer, generated)
+        )
+        files = {trial: its_files for part in parts for trial, its_files in part.files.items()}
+        if not files:
+            return None
+
+        from benchlib.analysis import frames
+        from benchlib.analysis.results import Results
+
+        built = frames.build([part.rows for part in parts])
+        built["trials"] = built["trials"].sort("started_at", maintain_order=True)
+        return replace(Results.of(path, built), files=files)
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from io import BufferedReader, TextIOWrapper
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, AnyStr
@@ -40,6 +40,21 @@ def find_logs(path: Path) -> list[str]:
             filter(lambda file: named.search(_head(file)), map(str, path.parent.glob("agent-*.jsonl")))
         )
     return files
+
+
+def by_session(files: Iterable[str]) -> list[list[str]]:
+    """The files in groups that, to judge by their names, hold whole sessions."""
+    groups: dict[str, list[str]] = {}
+    places = [file.rpartition(os.sep) for file in files]
+    # Only their contents say whose subagents these are.
+    mixed = {folder for folder, _, name in places if name.startswith("agent-")}
+    for folder, separator, name in places:
+        file = folder + separator + name
+        session, nested, _ = file.rpartition(f"{os.sep}{SUBAGENTS}{os.sep}")
+        session = session if nested else file.removesuffix(".jsonl")
+        project = session.rpartition(os.sep)[0]
+        groups.setdefault(project if project in mixed else session, []).append(file)
+    return list(groups.values())
 
 
 def read_log(file: str, keep_text: bool = False, reader: "Reader | None" = None) -> Log:

@@ -1,100 +1,123 @@
-"""Reading a large folder of logs in several processes.
+"""Reading a folder of logs session by session, in several processes if it is large.
 
 They are plain children: forking is unsafe in a notebook, and `multiprocessing` would rerun a user's script.
 """
 
 import gc
 import os
+import pickle
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from tempfile import TemporaryFile
 
 import msgspec
 
-import benchlib
-from benchlib.analysis.log_files import read_log
-from benchlib.parsers.log_events import Log
+from benchlib.analysis.log_files import by_session
+from benchlib.analysis.logs import Part, Request, read_groups
 
 # Reading this much takes about as long as starting a worker.
 MIN_BYTES_PER_PROCESS = 20 * 2**20
 MAX_PROCESSES = 8
 
+Group = list[str]
 
-def read_logs(files: list[str]) -> list[Log]:
-    """In the order of `files`. This process reads a share too."""
-    own, *others = _shares(files)
+
+def read_all(files: list[str], request: Request) -> list[Part]:
+    """No two of the parts share a session or a message."""
+    groups = by_session(files)
+    parts = _read(groups, request)
+    related = _related(parts)
+    if not related:
+        return parts
+    # A fork and its original, or a stream and its session, can be counted only side by side.
+    joined = [[file for place in places for file in groups[place]] for places in related]
+    replaced = {place for places in related for place in places}
+    return [part for place, part in enumerate(parts) if place not in replaced] + _read(joined, request)
+
+
+def _related(parts: list[Part]) -> list[list[int]]:
+    """The places of parts that share an identity, directly or through others."""
+    owners: dict[str, int] = {}
+    families: dict[int, set[int]] = {}
+    for place, part in enumerate(parts):
+        for other in {owners[identity] for identity in owners.keys() & part.identities}:
+            family = families.get(other, {other}) | families.get(place, {place})
+            families |= dict.fromkeys(family, family)
+        owners |= dict.fromkeys(part.identities, place)
+    return [sorted(family) for place, family in families.items() if place == min(family)]
+
+
+def _read(groups: list[Group], request: Request) -> list[Part]:
+    """A part for each group, in order. This process reads a share too."""
+    own, *others = _shares(groups)
     with ExitStack() as stack:
-        workers = [stack.enter_context(_worker(share)) for share in others]
-        by_file = {file: read_log(file) for file in own}
+        children = [
+            stack.enter_context(_worker([groups[place] for place in share], request)) for share in others
+        ]
+        parts = dict(zip(own, read_groups([groups[place] for place in own], request), strict=True))
         # It is needed next, and loads while the workers are still busy.
         import polars  # noqa: F401
 
-        for share, logs in zip(others, workers, strict=True):
-            by_file.update(zip(share, logs(), strict=True))
-    return [by_file[file] for file in files]
+        for share, child in zip(others, children, strict=True):
+            read = _parts_from(child) or read_groups([groups[place] for place in share], request)
+            parts.update(zip(share, read, strict=True))
+    return [parts[place] for place in range(len(groups))]
 
 
-def _shares(files: list[str]) -> list[list[str]]:
-    sizes = dict.fromkeys(files, 0)
-    for file in files:
+def _shares(groups: list[Group]) -> list[list[int]]:
+    sizes = [0] * len(groups)
+    for place, files in enumerate(groups):
         with suppress(OSError):
-            sizes[file] = os.stat(file).st_size  # noqa: PTH116 (a Path for each file would double the time)
+            sizes[place] = sum(map(os.path.getsize, files))
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    count = max(1, min(cores, MAX_PROCESSES, len(files), sum(sizes.values()) // MIN_BYTES_PER_PROCESS))
-    shares: list[list[str]] = [[] for _ in range(count)]
+    count = max(1, min(cores, MAX_PROCESSES, len(groups), sum(sizes) // MIN_BYTES_PER_PROCESS))
+    shares: list[list[int]] = [[] for _ in range(count)]
     loads = [0 if "polars" in sys.modules else MIN_BYTES_PER_PROCESS] + [0] * (count - 1)
-    for file in sorted(files, key=sizes.__getitem__, reverse=True):
+    for place in sorted(range(len(groups)), key=sizes.__getitem__, reverse=True):
         lightest = loads.index(min(loads))
-        shares[lightest].append(file)
-        loads[lightest] += sizes[file]
+        shares[lightest].append(place)
+        loads[lightest] += sizes[place]
     return shares
 
 
 @contextmanager
-def _worker(files: list[str]) -> Iterator[Callable[[], list[Log]]]:
-    """Gives a function that waits for the logs. If the worker fails, they are read here."""
-
-    def read_here() -> list[Log]:
-        return [read_log(file) for file in files]
-
-    def wait() -> list[Log]:
-        try:
-            return msgspec.msgpack.decode(child.communicate()[0], type=list[Log])
-        except msgspec.DecodeError:
-            return read_here()
-
+def _worker(groups: list[Group], request: Request) -> Iterator["subprocess.Popen[bytes] | None"]:
+    # -P keeps the working folder, which may be anyone's repository, off the child's path.
+    command = [sys.executable, "-P", "-m", __name__]
+    paths = [*filter(None, sys.path), str(Path(__file__).parents[2])]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
     try:
-        child = _start(files)
+        with TemporaryFile() as job:
+            pickle.dump((groups, request), job)
+            job.seek(0)
+            child = subprocess.Popen(
+                command, stdin=job, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=environment
+            )
     except OSError:
-        yield read_here
+        yield None
         return
     with child:
         try:
-            yield wait
+            yield child
         finally:
             child.kill()
 
 
-def _start(files: list[str]) -> "subprocess.Popen[bytes]":
-    # -P keeps the working folder, which may be anyone's repository, off the child's path.
-    command = [sys.executable, "-P", "-m", __name__]
-    paths = [*filter(None, sys.path), *(os.path.dirname(folder) for folder in benchlib.__path__)]  # noqa: PTH120
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
-    with TemporaryFile() as names:
-        names.write(b"\0".join(map(os.fsencode, files)))
-        names.seek(0)
-        return subprocess.Popen(
-            command, stdin=names, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=environment
-        )
+def _parts_from(child: "subprocess.Popen[bytes] | None") -> list[Part] | None:
+    """None if it failed. The parent then reads its share, and meets any error itself."""
+    try:
+        return msgspec.msgpack.decode(child.communicate()[0], type=list[Part]) if child else None
+    except msgspec.DecodeError:
+        return None
 
 
 if __name__ == "__main__":
-    asked = filter(None, sys.stdin.buffer.read().split(b"\0"))
     gc.disable()
-    read = [read_log(os.fsdecode(name)) for name in asked]
-    sys.stdout.buffer.write(msgspec.msgpack.encode(read))
+    finished = read_groups(*pickle.load(sys.stdin.buffer))
+    sys.stdout.buffer.write(msgspec.msgpack.encode(finished))
     sys.stdout.buffer.flush()
     # The parent is waiting, and freeing all that was read would keep it.
     os._exit(0)

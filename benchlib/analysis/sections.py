@@ -1,26 +1,29 @@
 """The envelope as rows: each file in a server's responses, and a trial's shares of them."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import polars as pl
-
-from benchlib.analysis import schema
 from benchlib.analysis.timeline import Timeline
 from benchlib.parsers.log_events import Delivery
 from benchlib.parsers.transcripts import deliveries
 from benchlib.study.globs import matches
+
+if TYPE_CHECKING:
+    import polars as pl
 
 # A stub is too little to work from: at most this many lines, and at most this fraction of its file.
 STUB_LINES = 30
 STUB_FRACTION = 0.25
 
 
-def parse_envelope(text: str) -> pl.DataFrame:
+def parse_envelope(text: str) -> "pl.DataFrame":
     """The files in one server response: `path`, `chars`, `code_chars`, `lines` and `render`.
 
     `render` is null where only the file's length could tell.
     """
+    # Late, because workers that read logs use the rest of this module and do without polars.
+    from benchlib.analysis import schema
+
     text = text.removeprefix("\ufeff").encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     if text.count("\r\n") == text.count("\n"):
         # Saved on Windows. A file's own CRLFs are only on some lines, and count.

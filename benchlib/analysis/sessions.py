@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable
-from pathlib import Path
 
 from benchlib.analysis.log_files import SUBAGENTS
 from benchlib.analysis.timeline import Timeline
@@ -12,7 +11,7 @@ from benchlib.parsers.log_events import Log, Message
 _UNIQUE_ID_LENGTH = 20
 
 
-def sessions_in(logs: Iterable[Log], root: Path) -> dict[str, Timeline]:
+def sessions_in(logs: Iterable[Log], root: str) -> dict[str, Timeline]:
     """By the session's id, or else its path from `root`; oldest first.
 
     A session's stream, log and subagents make one timeline.
@@ -31,6 +30,11 @@ def sessions_in(logs: Iterable[Log], root: Path) -> dict[str, Timeline]:
     return oldest_first
 
 
+def identity(message: Message) -> str:
+    """The same for a message and its copies."""
+    return message.id if len(message.id) >= _UNIQUE_ID_LENGTH else f"{message.id}@{message.at}"
+
+
 def _period(timeline: Timeline) -> tuple[float, float]:
     """A fork begins when its original does, and ends later."""
     messages = timeline.messages
@@ -39,9 +43,9 @@ def _period(timeline: Timeline) -> tuple[float, float]:
 
 def _drop_copied_history(timelines: Iterable[Timeline]) -> None:
     """A resumed or forked session begins with a copy of an older one, to which that work belongs."""
-    originals: dict[object, Message] = {}
+    originals: dict[str, Message] = {}
     for timeline in timelines:
-        messages = {m.id if len(m.id) >= _UNIQUE_ID_LENGTH else (m.id, m.at): m for m in timeline.messages}
+        messages = {identity(message): message for message in timeline.messages}
         # A stream has no history, and has its own totals.
         is_stream = any(log.is_stream for log in timeline.logs)
         copies = {key: messages.pop(key) for key in messages.keys() & originals.keys() if not is_stream}

@@ -1,4 +1,4 @@
-"""What one log file says happened. These travel between processes, so they are plain and small."""
+"""What one log file says happened."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from benchlib.parsers.usage import Usage
 MAIN = "main"
 
 
-class Message(Struct, gc=False, array_like=True):
+class Message(Struct, gc=False):
     """One API message, from all the lines that it spans."""
 
     id: str
@@ -27,7 +27,7 @@ class Message(Struct, gc=False, array_like=True):
     text: str = ""
 
 
-class Delivery(Struct, gc=False, array_like=True):
+class Delivery(Struct, gc=False):
     """A section of a server's response, without its source."""
 
     path: str
@@ -38,7 +38,7 @@ class Delivery(Struct, gc=False, array_like=True):
     render: str | None
 
 
-class Call(Struct, gc=False, array_like=True):
+class Call(Struct, gc=False):
     """One tool call and its result."""
 
     id: str
@@ -60,7 +60,7 @@ class Call(Struct, gc=False, array_like=True):
     subagent: str | None = None
 
 
-class Result(Struct, array_like=True):
+class Result(Struct):
     """A stream's `result` line."""
 
     subtype: str | None
@@ -76,7 +76,7 @@ class Result(Struct, array_like=True):
     guessed: list[str]
 
 
-class Log(Struct, array_like=True):
+class Log(Struct):
     """One file: a stream, a session, or a subagent of one."""
 
     file: str

@@ -27,6 +27,7 @@ MAX_PREAMBLE_BYTES = 8 * 2**20
 
 _ANSWERED = ("ok", None)
 _WORKING = ("incomplete", "the log ends before the answer")
+_FAR_FUTURE = 1e11
 _NOTIFICATION = "<task-notification>"
 _TOO_LARGE = "exceeds maximum allowed tokens"
 
@@ -76,6 +77,8 @@ class _Parser:
                     self._identify(record)
                 thread = self._thread(record) if record.is_sidechain or record.parent_tool_use_id else MAIN
                 at = record.timestamp.timestamp() if record.timestamp else None
+                if at is not None and not 0 < at < _FAR_FUTURE:
+                    at = None
                 if kind == "assistant":
                     is_work = self._assistant(record, body, thread, at)
                 else:

@@ -6,7 +6,7 @@ from typing import Any, Self
 from msgspec import Struct
 
 
-class Usage(Struct, gc=False, array_like=True):
+class Usage(Struct, gc=False):
     """The tokens of one request, or of several."""
 
     input: int = 0

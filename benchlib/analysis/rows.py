@@ -1,0 +1,143 @@
+"""From timelines to the rows of the frames. Plain data, so that a worker can make it without polars."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from operator import attrgetter
+from typing import Any
+
+from msgspec import Struct
+
+from benchlib.analysis.prices import PRICES, Prices
+from benchlib.analysis.sections import envelope_columns, section_rows
+from benchlib.analysis.timeline import Timeline
+from benchlib.analysis.totals import main_model, spending_of
+from benchlib.parsers.log_events import MAIN, Call, Log, Message
+from benchlib.parsers.tools import LOOKUPS, SHELL
+
+Row = dict[str, Any]
+
+# Each column, and the attribute that it is taken from.
+_ATTRIBUTES = {
+    "messages": {
+        "thread": "thread",
+        "message_id": "id",
+        "model": "model",
+        "at": "at",
+        "input_tokens": "usage.input",
+        "output_tokens": "usage.output",
+        "output_known": "output_known",
+        "cache_read_tokens": "usage.cache_read",
+        "cache_write_tokens": "usage.cache_write",
+    },
+    "calls": {
+        "call_id": "id",
+        **{name: name for name in ("thread", "message_id", "tool", "server", "kind", "at", "duration_s")},
+        **{name: name for name in ("is_error", "result_chars", "question")},
+    },
+}
+_GETTERS = {frame: attrgetter(*attributes.values()) for frame, attributes in _ATTRIBUTES.items()}
+EVENT_COLUMNS = {frame: ("trial", "seq", *attributes) for frame, attributes in _ATTRIBUTES.items()}
+
+
+class Rows(Struct):
+    """Gathered trial by trial, and made into frames by `frames.build`. It keeps no timeline."""
+
+    by_frame: dict[str, list[Row]] = {}
+    # Messages and calls are many, so they are kept as `EVENT_COLUMNS`, which is several times faster.
+    events: dict[str, list[list[Any]]] = {}
+
+    def extend(self, frame: str, rows: Iterable[Row]) -> None:
+        self.by_frame.setdefault(frame, []).extend(rows)
+
+    def problem(self, file: str | None, message: str, line: int | None = None) -> None:
+        self.extend("problems", [{"file": file, "line": line, "message": message}])
+
+    def add(self, trial: str, timeline: Timeline, prices: Prices, replayed: bool = False) -> Row:
+        """Adds its messages, calls and problems. Returns its row of `trials`, for the caller to complete."""
+        row: Row = {"trial": trial}
+        self.extend("trials", [row])
+        self._add_events("messages", trial, timeline.messages)
+        self._add_events("calls", trial, timeline.calls)
+        for log in timeline.logs:
+            for line, message in log.problems:
+                self.problem(log.file, message, line)
+            self._doubt_servers(log, timeline)
+        if any(log.recognised for log in timeline.logs):
+            row |= _call_columns(timeline.calls, replayed)
+            if not replayed:
+                row |= self._token_columns(timeline, prices)
+        return row
+
+    def add_envelope(
+        self,
+        row: Row,
+        timeline: Timeline,
+        file_lines: Mapping[str, int | None],
+        answer: Sequence[str],
+        generated: Sequence[str],
+    ) -> None:
+        sections = section_rows(timeline, file_lines, answer, generated)
+        self.extend("sections", ({"trial": row["trial"], **section} for section in sections))
+        row |= envelope_columns(sections, answer)
+
+    def _add_events(self, frame: str, trial: str, events: Sequence[Message | Call]) -> None:
+        if not events:
+            return
+        columns = self.events.setdefault(frame, [[] for _ in EVENT_COLUMNS[frame]])
+        taken = zip(*map(_GETTERS[frame], events), strict=True)
+        for column, values in zip(
+            columns, ([trial] * len(events), range(1, len(events) + 1), *taken), strict=True
+        ):
+            column += values
+
+    def _token_columns(self, timeline: Timeline, prices: Prices) -> Row:
+        spending = spending_of(timeline, prices)
+        usage, file = spending.usage, timeline.logs[0].file
+        for model in sorted(spending.unpriced):
+            self.problem(
+                file, f'the model "{model}" has no price, so the cost is unknown; add it to {PRICES}'
+            )
+        if spending.is_lower_bound and spending.output_known:
+            self.problem(file, "some output counts are placeholders: output tokens and cost are lower bounds")
+        last = next((message for message in reversed(timeline.messages) if message.thread == MAIN), None)
+        return {
+            "model": main_model(timeline),
+            "client": next((log.client for log in timeline.logs if log.client), None),
+            "input_tokens": usage.input,
+            "output_tokens": usage.output if spending.output_known else None,
+            "cache_read_tokens": usage.cache_read,
+            "cache_write_tokens": usage.cache_write,
+            "tokens": usage.context + usage.output if spending.output_known else None,
+            "output_is_lower_bound": spending.is_lower_bound,
+            "context_tokens": last and last.usage.context + (last.usage.output if last.output_known else 0),
+            "cost_usd": spending.cost_usd,
+            "turns": len(timeline.messages),
+        }
+
+    def _doubt_servers(self, log: Log, timeline: Timeline) -> None:
+        for server in log.servers:
+            # A server that is pending at the start may connect later.
+            if server.status in ("failed", "pending") and all(
+                c.server != server.name for c in timeline.calls
+            ):
+                self.problem(
+                    log.file, f'the server "{server.name}" was {server.status}, and was never called'
+                )
+
+
+def _call_columns(calls: list[Call], replayed: bool) -> Row:
+    kinds = Counter([call.kind for call in calls])
+    columns: Row = {"calls": len(calls), "server_calls": kinds["server"]}
+    if replayed:
+        return columns
+    through_shell = [call.kind for call in calls if call.tool == SHELL]
+    first = next((call for call in calls if call.kind in LOOKUPS), None)
+    return columns | {
+        "subagent_calls": sum([call.thread != MAIN for call in calls]),
+        "reads": kinds["read"],
+        "searches": kinds["search"],
+        "bash_reads": through_shell.count("read"),
+        "bash_searches": through_shell.count("search"),
+        "first_tool": first and first.tool,
+        "led_with_server": first and first.kind == "server",
+    }
