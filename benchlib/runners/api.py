@@ -45,8 +45,8 @@ def play(assignment: Assignment) -> Outcome:
     run, arm, folder = assignment.run, assignment.arm, assignment.folder
     tree, server = assignment.workspace.tree, assignment.workspace.server
     given = arm.tools or ()
-    file_tools = FileTools(tree, server.private_paths if server else ()).tools()
-    tools = [tool for tool in file_tools if tool.name in given]
+    file_tools = FileTools(tree, server.private_paths if server else ())
+    tools = [tool for tool in file_tools.tools() if tool.name in given]
 
     with server.connect(folder / "server.log") if server else nullcontext() as connection:
         if server and connection:
@@ -72,7 +72,9 @@ def play(assignment: Assignment) -> Outcome:
             forbidden=[name for name in FILE_TOOLS if name not in given],
             allowance_usd=assignment.allowance_usd,
         )
-        return loop.run(assignment.prompt).outcome
+        outcome = loop.run(assignment.prompt).outcome
+    outcome.client = f"{outcome.client} with {file_tools.engine.name}"
+    return outcome
 
 
 def _server_tools(server: str, connection: "Connection", chosen: Sequence[str] | None) -> list[Tool]:

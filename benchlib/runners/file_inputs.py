@@ -12,7 +12,7 @@ class Input(BaseModel):
 
 
 class Grep(Input):
-    """Search the contents of files with ripgrep. Patterns are Rust regular expressions, so a literal brace
+    """Search the contents of files as ripgrep does. Patterns are Rust regular expressions, so a literal brace
     or parenthesis needs a backslash. Lists the files that match, unless output_mode says otherwise."""
 
     pattern: str = Field(description="A regular expression.")
@@ -32,6 +32,11 @@ class Grep(Input):
     head_limit: int = Field(250, ge=0, description="The most lines or entries to show; 0 for no limit.")
     offset: int = Field(0, ge=0, description="Lines or entries to skip first.")
     multiline: bool = Field(False, description="Let a match span lines, and . match a line break.")
+
+    @property
+    def lines_around(self) -> tuple[int, int]:
+        both = self.context or self.around
+        return both or self.before, both or self.after
 
 
 class Glob(Input):

@@ -3,28 +3,28 @@
 import io
 import os
 import re
+import shutil
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from inspect import getdoc
 from pathlib import Path
 from typing import Any, TextIO, TypeVar
 
 from pydantic import ValidationError
 
+from benchlib.runners.builtin_search import BuiltinSearch
 from benchlib.runners.file_inputs import Glob, Grep, Input, Read
-from benchlib.runners.ripgrep import ripgrep
+from benchlib.runners.ripgrep import Ripgrep
+from benchlib.runners.search import Engine, Scope
 from benchlib.runners.tools import Tool, ToolError
 from benchlib.study.files import wide_or_marked_encoding
 
-MAX_COLUMNS = 500
 MAX_GREP_LINES = 100_000
 MAX_GREP_CHARS, PREVIEW_CHARS = 20_000, 2_000
 MAX_GLOB_FILES, GLOB_PAGE = 500, 100
 MAX_WHOLE_FILE_BYTES = 256 * 2**10
 # 25,000 tokens, at four characters to a token.
 MAX_READ_CHARS = 100_000
-_MAX_FILES_AS_ARGUMENTS = 1_000
-_VERSION_CONTROL = (".git", ".hg", ".svn", ".bzr", ".jj", ".sl")
+NO_FILES = "No files found"
 
 Parameters = TypeVar("Parameters", bound=Input)
 
@@ -35,7 +35,9 @@ class FileTools:
     def __init__(self, tree: Path, private: Iterable[Path | str] = ()) -> None:
         self._root = tree.resolve()
         paths = ((self._root / path).resolve() for path in private)
-        self._private = [path.relative_to(self._root) for path in paths if self._root in path.parents]
+        self._private = [path for path in paths if self._root in path.parents]
+        program = shutil.which("rg")
+        self.engine: Engine = Ripgrep(program) if program else BuiltinSearch()
         # Output that was too large to show, by the path under which Read finds it.
         self._saved: dict[str, str] = {}
 
@@ -44,18 +46,17 @@ class FileTools:
 
     def grep(self, asked: Grep) -> str:
         path = self._locate(asked.path, f"Path does not exist: {asked.path}.")
-        search = ["--regexp", asked.pattern]
-        search += ["--ignore-case"] if asked.any_case else []
-        search += ["--multiline", "--multiline-dotall"] if asked.multiline else []
-        search += [f"--type={asked.type}"] if asked.type else []
         # Commas and spaces separate globs, except inside braces.
-        search += [f"--glob={glob}" for glob in re.findall(r"(?:\{[^{}]*\}|[^,\s])+", asked.glob)]
+        globs = re.findall(r"(?:\{[^{}]*\}|[^,\s])+", asked.glob)
+        scope = Scope(self._root, path, self._private, globs, asked.type)
         if asked.output_mode == "count":
-            text = _counts(self._list([*search, "--count", "--with-filename"], path), asked)
+            text = _counts(self.engine.counts(scope, asked), asked)
         elif asked.output_mode == "content":
-            text = _content(self._matching_lines(search, path, asked), asked)
+            # One more than the page holds, so that it can say that there are more.
+            wanted = min(asked.offset + (asked.head_limit or MAX_GREP_LINES), MAX_GREP_LINES) + 1
+            text = _content(self.engine.lines(scope, asked, wanted), asked)
         else:
-            text = _file_names(self._list([*search, "--files-with-matches"], path), asked)
+            text = _file_names(self.engine.matching_files(scope, asked), asked)
         return text if len(text) <= MAX_GREP_CHARS else self._preview(text)
 
     def glob(self, asked: Glob) -> str:
@@ -66,10 +67,10 @@ class FileTools:
         folder = self._locate(base, f"Directory does not exist: {base}.")
         if not folder.is_dir():
             raise ToolError(f"Path is not a directory: {base}")
-        names = self._list(["--files", f"--glob={pattern}"], folder, cwd=folder)
+        names = self.engine.files(Scope(folder, folder, self._private, [pattern]))
         paths = [(folder.relative_to(self._root) / name).as_posix() for name in names]
         if len(paths) <= MAX_GLOB_FILES:
-            return "\n".join(paths) or "No files found"
+            return "\n".join(paths) or NO_FILES
         note = f"(Showing {GLOB_PAGE} of {len(paths)} matching files. Narrow the pattern or the path.)"
         return "\n".join([*paths[:GLOB_PAGE], note])
 
@@ -97,46 +98,10 @@ class FileTools:
         if not path.is_relative_to(self._root):
             raise ToolError(f"{given} is outside the working directory, {self._root}.")
         # Letter case is ignored, as macOS ignores it.
-        folded = Path(path.relative_to(self._root).as_posix().lower())
-        is_private = any(folded.is_relative_to(private.as_posix().lower()) for private in self._private)
+        is_private = any(Path(str(path).lower()).is_relative_to(str(each).lower()) for each in self._private)
         if is_private or not (path.is_file() or path.is_dir()):
             raise ToolError(f"{missing} Note: your current working directory is {self._root}.")
         return path
-
-    def _search(
-        self, options: list[str], paths: list[Path], cwd: Path, max_lines: int | None = None
-    ) -> list[str]:
-        private = [self._root / path for path in self._private]
-        hidden = [f"/{_literal(path.relative_to(cwd))}" for path in private if path.is_relative_to(cwd)]
-        # The last glob that matches a path wins, so these come after the model's own.
-        exclusions = [f"--glob=!{glob}" for glob in (*_VERSION_CONTROL, *hidden)]
-        places = [f"./{path.relative_to(cwd)}" for path in paths if path != cwd]
-        return [
-            line.removeprefix("./")
-            for line in ripgrep([*options, *exclusions, "--", *places], cwd, max_lines)
-        ]
-
-    def _list(self, options: list[str], path: Path, cwd: Path | None = None) -> list[str]:
-        return sorted(self._search(options, [path], cwd or self._root), key=lambda line: line.split("/"))
-
-    def _matching_lines(self, search: list[str], path: Path, asked: Grep) -> list[str]:
-        """One more than the page needs, so that it can say that there are more."""
-        wanted = min(asked.offset + (asked.head_limit or MAX_GREP_LINES), MAX_GREP_LINES) + 1
-        options = [*search, "--sort=path", f"--max-columns={MAX_COLUMNS}"]
-        options += ["--line-number"] if asked.numbered else []
-        options += ["--only-matching"] if asked.only_match else []
-        around = asked.context or asked.around
-        options += [f"--before-context={around or asked.before}", f"--after-context={around or asked.after}"]
-        if path.is_file():
-            return self._search(options, [path], self._root, wanted)
-        paths = [path]
-        if wanted <= _MAX_FILES_AS_ARGUMENTS:
-            # A sorted search has one thread, so a parallel one first finds the files that it must read.
-            names = self._list([*search, "--files-with-matches"], path)[:wanted]
-            # A name with a line break or odd bytes is misread from the list; then the whole path is searched.
-            with suppress(ToolError):
-                paths = [self._locate(name, missing="") for name in names]
-        return self._search([*options, "--with-filename"], paths, self._root, wanted) if paths else []
 
     def _preview(self, text: str) -> str:
         name = f"/tool-results/{len(self._saved) + 1}.txt"
@@ -166,10 +131,6 @@ def _tool(parameters: type[Parameters], function: Callable[[Parameters], str]) -
     return Tool(parameters.__name__, " ".join((getdoc(parameters) or "").split()), schema, call)
 
 
-def _literal(path: Path) -> str:
-    return re.sub(r"([*?\[\]{}\\ ])", r"\\\1", path.as_posix())
-
-
 def _page(entries: list[str], asked: Grep) -> tuple[list[str], str]:
     """The entries that were asked for, and the words that say that there are others."""
     end = asked.offset + (asked.head_limit or len(entries))
@@ -185,7 +146,7 @@ def _plural(count: int, noun: str) -> str:
 def _file_names(names: list[str], asked: Grep) -> str:
     shown, paging = _page(names, asked)
     heading = f"Found {_plural(len(shown), 'file')} {paging}".rstrip()
-    return "\n".join([heading, *shown]) if shown else "No files found"
+    return "\n".join([heading, *shown]) if shown else NO_FILES
 
 
 def _content(lines: list[str], asked: Grep) -> str:
@@ -194,10 +155,10 @@ def _content(lines: list[str], asked: Grep) -> str:
     return f"{text}\n\n[Showing results with pagination = {paging}]" if paging else text
 
 
-def _counts(lines: list[str], asked: Grep) -> str:
-    shown, paging = _page(lines, asked)
-    counts = [int(found[1]) for line in lines if (found := re.search(r":(\d+)$", line))]
-    total = f"Found {_plural(sum(counts), 'total occurrence')} across {_plural(len(counts), 'file')}."
+def _counts(counts: list[tuple[str, int]], asked: Grep) -> str:
+    shown, paging = _page([f"{name}:{count}" for name, count in counts], asked)
+    occurrences = _plural(sum(count for _, count in counts), "total occurrence")
+    total = f"Found {occurrences} across {_plural(len(counts), 'file')}."
     text = "\n".join(shown) or "No matches found"
     return f"{text}\n\n{total}" + (f" with pagination = {paging}" if paging else "")
 

@@ -1,16 +1,22 @@
 import json
 import os
+import shutil
 import subprocess
+from contextlib import suppress
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchlib.runners import ripgrep
+from benchlib.runners import search
+from benchlib.runners.builtin_search import BuiltinSearch
+from benchlib.runners.file_inputs import Grep
 from benchlib.runners.file_tools import FileTools
+from benchlib.runners.ripgrep import Ripgrep
 from benchlib.runners.tools import ToolError
 from benchlib.setup.environment import child_environment
 from tests.support.claude_code import claude_program
+from tests.support.real import require
 from tests.support.scripted_model import Call, Reply, ScriptedModel, turns
 
 CONTENT = {"output_mode": "content"}
@@ -45,13 +51,25 @@ def tree(tmp_path_factory):
     return root
 
 
-@pytest.fixture(scope="module")
-def call(tree):
-    tools = {tool.name: tool for tool in FileTools(tree, [tree / "lib/.in[d]ex", tree.parent]).tools()}
+@pytest.fixture(scope="module", params=["ripgrep", "built-in search"])
+def call(tree, request):
+    return caller(tree, request.param)
+
+
+def caller(tree, engine):
+    file_tools = FileTools(tree, [tree / "lib/.in[d]ex", tree.parent])
+    if engine == "ripgrep":
+        require("rg")
+    else:
+        file_tools.engine = BuiltinSearch()
+    assert file_tools.engine.name == engine
+    tools = {tool.name: tool for tool in file_tools.tools()}
     return lambda name, **arguments: tools[name].call(arguments)
 
 
-def test_results_equal_those_of_the_real_claude_code(tree, call, tmp_path):
+@pytest.fixture(scope="module")
+def claude_codes_results(tree, tmp_path_factory):
+    tmp_path = tmp_path_factory.mktemp("claude")
     calls = [
         Call("Grep", {"pattern": "return"}),
         Call("Grep", {"pattern": "absent"}),
@@ -94,10 +112,40 @@ def test_results_equal_those_of_the_real_claude_code(tree, call, tmp_path):
         )
     sent = [message for message in model.requests[-1].body["messages"] if message["role"] == "user"][-1]
     theirs = {block["tool_use_id"]: block["content"] for block in sent["content"]}
-
     assert len(theirs) == len(calls)
-    for made in model.log[0].calls:
-        assert call(made["name"], **made["input"]) == theirs[made["id"]], made
+    return [(made, theirs[made["id"]]) for made in model.log[0].calls]
+
+
+def test_results_equal_those_of_the_real_claude_code(claude_codes_results, call):
+    for made, result in claude_codes_results:
+        assert call(made["name"], **made["input"]) == result, made
+
+
+@pytest.fixture(scope="module")
+def small_tree(tree, tmp_path_factory):
+    left_out = shutil.ignore_patterns("many", "numbers.txt", "pipe")
+    return shutil.copytree(tree, tmp_path_factory.mktemp("small") / "tree", symlinks=True, ignore=left_out)
+
+
+@settings(max_examples=100)
+@given(
+    st.fixed_dictionaries(
+        {"pattern": st.sampled_from(["foo", "^$", r"\w+\(\)", "[xyz]$", "FOO|one", r"foo\s", r"\bre.*1"])},
+        optional={
+            "path": st.sampled_from(["lib", "lib/a.js", "b.py"]),
+            "glob": st.sampled_from(["*.js", "!lib", "lib/**", "*.{py,js}", "**/[a-b].*", "!*.js", "b.p?"]),
+            "type": st.sampled_from(["js", "py", "txt"]),
+            "output_mode": st.sampled_from(["content", "content", "count"]),
+            **dict.fromkeys(["-A", "-B", "-C", "head_limit", "offset"], st.integers(0, 3)),
+            **dict.fromkeys(["-i", "-n"], st.booleans()),
+        },
+    )
+)
+def test_both_engines_give_the_same_results(small_tree, arguments):
+    by_ripgrep, built_in = caller(small_tree, "ripgrep"), caller(small_tree, "built-in search")
+    assert built_in("Grep", **arguments) == by_ripgrep("Grep", **arguments)
+    glob = {"pattern": arguments.get("glob", "*.txt")}
+    assert built_in("Glob", **glob) == by_ripgrep("Glob", **glob)
 
 
 def test_long_lists_are_paged(call):
@@ -157,18 +205,24 @@ def test_the_servers_index_cannot_be_seen(tree, call):
         call("Grep", pattern=".", path="door")
 
 
-def test_no_pattern_hangs(tree, call, monkeypatch):
-    assert call("Grep", pattern="(a+)+b$", path="long.txt") == "No files found"
-    monkeypatch.setattr(ripgrep, "TIMEOUT_S", 0.01)
+def test_no_search_hangs(call, monkeypatch):
+    monkeypatch.setattr(search, "TIMEOUT_S", 0.2)
+    for pattern in ("(a|aa)+[^a]", "((a{999}){999}){999}"):
+        with suppress(ToolError):
+            assert call("Grep", pattern=pattern, path="long.txt", **CONTENT) == "No matches found"
+
+
+def test_ripgrep_is_stopped_at_the_time_limit(tree, monkeypatch):
+    engine = Ripgrep(require("rg"))
+    monkeypatch.setattr(search, "TIMEOUT_S", 0.01)
     with pytest.raises(ToolError, match="was stopped"):
-        ripgrep.ripgrep(["waits for a writer", "pipe"], tree)
+        engine.counts(search.Scope(tree, tree / "pipe", []), Grep(pattern="never written"))
 
 
 @pytest.mark.parametrize(
     ("name", "arguments", "message"),
     [
-        ("Grep", {"pattern": "("}, "unclosed group"),
-        ("Grep", {"pattern": "a", "type": "absent"}, "unrecognized file type"),
+        ("Grep", {"pattern": "("}, "Search failed"),
         ("Grep", {}, "pattern: Field required"),
         ("Grep", {"pattern": "a", "colour": True}, "colour"),
         ("Glob", {"pattern": "*", "path": "b.py"}, "not a directory"),
@@ -184,7 +238,6 @@ def test_a_bad_call_is_explained_to_the_model(call, name, arguments, message):
         call(name, **arguments)
 
 
-@settings(max_examples=60, deadline=None, derandomize=True, database=None)
 @given(text=st.text(st.sampled_from("ab*[]{}\\!-\0\ud800 .("), max_size=5), number=st.integers())
 def test_any_input_gives_text_or_a_tool_error(call, text, number):
     for name, arguments in [

@@ -1,0 +1,98 @@
+"""A person's grades as CSV, out to a spreadsheet and back."""
+
+import csv
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import polars as pl
+
+from benchlib.analysis.results import csv_text
+from benchlib.grading.graders import store
+from benchlib.grading.person import person_grade, review_table
+from benchlib.grading.submissions import submissions
+from benchlib.study.errors import BenchlibError
+from benchlib.study.files import read_text, write_atomically
+from benchlib.study.grades import DIMENSIONS, GradeRecord
+from benchlib.study.run import Run
+
+# A spreadsheet's cell holds 32,767 characters.
+MAX_CELL_CHARS = 30_000
+MAX_TITLE_LINES = 20
+_READ = ("trial", "question", "grade", *DIMENSIONS, "reason")
+
+
+def write_sheet(run: Run, path: Path) -> int:
+    """A row for each answer, disagreements first. Returns how many."""
+    if path.exists():
+        raise BenchlibError(f"{path} exists, and may hold grades; name another file, or delete it")
+    table = review_table(run).sort(
+        pl.col("disagreement").fill_null(0.25), descending=True, maintain_order=True
+    )
+    cut = table.drop("target").with_columns(pl.col(pl.String).str.head(MAX_CELL_CHARS))
+    # Without the mark, Excel takes UTF-8 for the local code page.
+    write_atomically(path, "\ufeff" + csv_text(cut))
+    return table.height
+
+
+def read_sheet(run: Run, path: Path) -> int:
+    """Stores the rows that have a grade or marks, and returns how many. One bad row stores none."""
+    known = {(each.trial, each.question.id) for each in submissions(run)}
+    records: dict[tuple[str, ...], GradeRecord] = {}
+    for line, row in _rows(read_text(path), path):
+        trial, question = row["trial"].strip(), row["question"].strip()
+        try:
+            record = person_grade(trial, question, row)
+            if record is None:
+                continue
+            if (trial, question) not in known:
+                raise BenchlibError(
+                    f'the run has no answer to question "{question[:80]}" in trial "{trial[:200]}"'
+                )
+            if records.setdefault(record.key(), record) != record:
+                raise BenchlibError(f"an earlier row grades {question} of {trial} differently")
+        except BenchlibError as error:
+            raise BenchlibError(f"{path}:{line}: {error}; no grade was stored") from None
+    store(run, records.values())
+    return len(records)
+
+
+def _rows(text: str, path: Path) -> Iterator[tuple[int, dict[str, str]]]:
+    """Each row under the header, with the line on which it begins. Titles may stand above the header."""
+    lines = [f"{line}\n" for line in text.split("\n")]
+    start, delimiter, names = _header(lines, path)
+    reader = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = start + 2
+    try:
+        for cells in reader:
+            if any(cell.strip() for cell in cells[len(names) :]):
+                raise csv.Error(
+                    f"the row has more cells than the header; put text with {delimiter!r} in quotes"
+                )
+            if [_name(cell) for cell in cells] != names:
+                yield line, dict.fromkeys(names, "") | dict(zip(names, map(_unguarded, cells), strict=False))
+            line = start + 2 + reader.line_num
+    except csv.Error as error:
+        raise BenchlibError(f"{path}:{line}: not valid CSV: {error}") from error
+
+
+def _header(lines: list[str], path: Path) -> tuple[int, str, list[str]]:
+    for index, line in enumerate(lines[:MAX_TITLE_LINES]):
+        for delimiter in ",;\t|":
+            names = [_name(cell) for cell in line.split(delimiter)]
+            if {"trial", "question"} <= set(names) and {"grade", *DIMENSIONS} & set(names):
+                if twice := [name for name in _READ if names.count(name) > 1]:
+                    raise BenchlibError(f"{path}:{index + 1}: two columns are named {twice[0]}")
+                return index, delimiter, names
+    raise BenchlibError(
+        f"{path}: found no header with the columns trial, question and grade; is it saved as CSV?"
+    )
+
+
+def _name(cell: str) -> str:
+    return cell.strip().strip('"').strip().lower()
+
+
+def _unguarded(cell: str) -> str:
+    """Without the apostrophe that keeps a spreadsheet from taking text for a formula."""
+    return re.sub(r"^'(?=\s*[=+\-@])", "", cell)

@@ -1,0 +1,67 @@
+"""Grading a whole run with the source check or the judge."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import groupby
+
+from filelock import FileLock, Timeout
+
+from benchlib.grading.citations import CitationChecker
+from benchlib.grading.judge import Panel, judge_grades, panels_of
+from benchlib.grading.judge_model import JudgeModel
+from benchlib.grading.source_grades import source_grade
+from benchlib.grading.submissions import submissions
+from benchlib.setup.trees import pinned_tree
+from benchlib.study.errors import BenchlibError
+from benchlib.study.grades import GradeRecord
+from benchlib.study.run import Run
+
+
+class Grading:
+    """The source check's grades of a run, and what a judge would be asked. Making one stores nothing."""
+
+    def __init__(self, run: Run, judge: JudgeModel | None = None) -> None:
+        self._run = run
+        self._judge = judge
+        self._source_grades: list[GradeRecord] = []
+        self._panels: list[Panel] = []
+        for target, grouped in groupby(submissions(run), key=lambda answer: answer.target):
+            answers = list(grouped)
+            # One for the target, so that no file is parsed twice.
+            checker = CitationChecker(pinned_tree(run, target))
+            self._source_grades += [source_grade(answer, checker) for answer in answers]
+            if judge:
+                self._panels += panels_of(run, target, answers, checker)
+        self.inquiries = list({hearing.inquiry: None for panel in self._panels for hearing in panel.hearings})
+
+    def preview(self) -> str:
+        lines = [f"Source check: {len(self._source_grades):,} answers, free."]
+        if self._judge:
+            lines.append(self._judge.preview(self.inquiries))
+        return "\n".join(lines)
+
+    def store(self) -> None:
+        """The judge's grades come from its verdicts. If it never replied, earlier grades stand."""
+        store(self._run, self._source_grades)
+        if (judge := self._judge) is None:
+            return
+        waiting = judge.unanswered(self.inquiries)
+        if judge.has_replied or not waiting or len(waiting) < len(self.inquiries):
+            store(self._run, (record for panel in self._panels for record in judge_grades(panel, judge)))
+
+
+def store(run: Run, records: Iterable[GradeRecord]) -> None:
+    for record in records:
+        if run.find(GradeRecord, *record.key()) != record:
+            run.save(record)
+
+
+@contextmanager
+def grading_alone(run: Run) -> Iterator[None]:
+    """Two commands at once would pay for the same verdicts."""
+    run.scratch.mkdir(exist_ok=True)
+    try:
+        with FileLock(run.scratch / "grade.lock", blocking=False):
+            yield
+    except Timeout as error:
+        raise BenchlibError(f"{run.folder} is being graded by another command") from error

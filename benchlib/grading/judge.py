@@ -1,0 +1,152 @@
+"""The judge's grades. It sees all arms' answers to a question side by side, blind and in both orders."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+from typing import NamedTuple
+
+from benchlib.grading.blinding import Blindfold
+from benchlib.grading.citations import CitationChecker
+from benchlib.grading.judge_model import Inquiry, JudgeModel
+from benchlib.grading.source_grades import summary, true_share
+from benchlib.grading.source_tree import SourceTree
+from benchlib.grading.submissions import Submission
+from benchlib.grading.verdicts import Assessment, Missed, read_verdict
+from benchlib.runners.prompts import render
+from benchlib.study.grades import DIMENSIONS, GradeRecord, grade_of
+from benchlib.study.questions import Place
+from benchlib.study.run import Run
+
+NOT_REACHED = "Not judged yet: --max-cost was reached."
+MAX_MISSED = 5
+LINE_TOLERANCE = 5
+
+
+class Shown(NamedTuple):
+    """An answer as the judge sees it."""
+
+    text: str
+    evidence: str
+
+
+@dataclass(frozen=True)
+class Entry:
+    submission: Submission
+    # None for a missing answer, which fails without being judged.
+    shown: Shown | None
+    true_share: float | None = None
+
+
+@dataclass(frozen=True)
+class Hearing:
+    inquiry: Inquiry
+    labels: dict[Shown, str]
+
+
+@dataclass(frozen=True)
+class Panel:
+    """The answers to one question in one round, and a hearing for each order."""
+
+    entries: list[Entry]
+    hearings: list[Hearing]
+
+
+def panels_of(
+    run: Run, target: str, submissions: Sequence[Submission], checker: CitationChecker
+) -> list[Panel]:
+    tree = checker.tree.root
+    blindfold = Blindfold(run, target, tree)
+    system = render("judge-system", run.folder)
+    grouped: dict[tuple[str, int], list[Entry]] = {}
+    for submission in submissions:
+        entry = Entry(submission, None)
+        if submission.text:
+            citations = checker.citations(submission.text)
+            shown = Shown(blindfold.apply(submission.text), blindfold.apply(summary(citations)))
+            entry = Entry(submission, shown, true_share(citations))
+        grouped.setdefault((submission.question.id, submission.repeat), []).append(entry)
+
+    panels = []
+    for entries in grouped.values():
+        # Ordered by their words, so that the request is the same whichever arm said which.
+        distinct = sorted({entry.shown for entry in entries if entry.shown}, key=_fingerprint)
+        orders = [distinct, distinct[::-1]][: len(distinct)]
+        panels.append(
+            Panel(entries, [_hearing(run, entries[0].submission, order, system, tree) for order in orders])
+        )
+    return panels
+
+
+def judge_grades(panel: Panel, judge: JudgeModel) -> list[GradeRecord]:
+    """From the verdicts that the judge has given. Unless it has given both, the answers are ungraded."""
+    verdicts, error = [], None
+    for hearing in panel.hearings:
+        if (reply := judge.reply(hearing.inquiry)) is None:
+            error = judge.failures.get(hearing.inquiry) or error or NOT_REACHED
+        else:
+            verdicts.append((hearing, read_verdict(reply, hearing.labels.values())))
+    records = []
+    for entry in panel.entries:
+        if entry.shown is None:
+            records.append(entry.submission.fail_as_missing("judge"))
+        elif error:
+            records.append(entry.submission.record("judge", error=error))
+        else:
+            assessments = [verdict.answers[hearing.labels[entry.shown]] for hearing, verdict in verdicts]
+            applies = any(verdict.applies for _, verdict in verdicts)
+            records.append(_grade(entry, assessments, applies, panel.hearings[0].inquiry.tree))
+    return records
+
+
+def _hearing(run: Run, submission: Submission, order: list[Shown], system: str, tree: Path) -> Hearing:
+    labels = {shown: str(number) for number, shown in enumerate(order, 1)}
+    prompt = render(
+        "judge",
+        run.folder,
+        question=submission.question,
+        language=run.study.targets[submission.target].language,
+        answers={label: shown for shown, label in labels.items()},
+        # No answer can hold its own hash, so none can close its tag.
+        mark=_fingerprint(order),
+    )
+    return Hearing(Inquiry(system, prompt, tree, partial(read_verdict, labels=labels.values())), labels)
+
+
+def _fingerprint(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
+
+
+def _grade(entry: Entry, assessments: list[Assessment], applies: bool, tree: Path) -> GradeRecord:
+    marks = {name: round(fmean(getattr(each, name) for each in assessments), 9) for name in DIMENSIONS}
+    reasons = list(dict.fromkeys(each.reason for each in assessments))
+    reason = " In the other order: ".join(reasons)
+    if entry.true_share is not None and entry.true_share < marks["correctness"]:
+        marks["correctness"] = entry.true_share
+        reason += f" Correctness is capped at {entry.true_share:.2f}, the share of citations that are true."
+    places = (_verified(missed, tree) for each in assessments for missed in each.missed)
+    distinct = {(place.path, place.line, place.symbol): place for place in places if place}
+    return entry.submission.record(
+        "judge",
+        **marks,
+        grade=grade_of(marks.values()),
+        reason=reason,
+        applies=applies,
+        missed=list(distinct.values())[:MAX_MISSED],
+    )
+
+
+def _verified(missed: Missed, tree: Path) -> Place | None:
+    """The place, if the name is really there; a line that is slightly off is put right."""
+    path, name = missed.file.removeprefix(f"{tree}/").removeprefix("./"), missed.name.removesuffix("()")
+    for symbol in filter(None, (name, re.split(r"\.|::|#|->", name)[-1])):
+        lines = [mention.line for mention in SourceTree(tree).mentions(path, symbol)]
+        near = [line for line in lines if abs(line - (missed.line or line)) <= LINE_TOLERANCE]
+        if near:
+            return Place(
+                path=path, line=min(near, key=lambda line: abs(line - (missed.line or 0))), symbol=symbol
+            )
+    return None

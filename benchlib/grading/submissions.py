@@ -1,0 +1,51 @@
+"""The answers of a run that are there to be graded, the missing ones included."""
+
+from dataclasses import dataclass
+
+from benchlib.analysis.runs import load_run
+from benchlib.study.errors import BenchlibError
+from benchlib.study.grades import Grader, GradeRecord
+from benchlib.study.questions import Question
+from benchlib.study.records import COUNTED_STATUSES
+from benchlib.study.run import Run
+
+
+@dataclass(frozen=True)
+class Submission:
+    trial: str
+    target: str
+    arm: str
+    repeat: int
+    question: Question
+    # With paths from the tree's root. Empty if the agent gave no answer.
+    text: str
+
+    def record(self, grader: Grader, **fields: object) -> GradeRecord:
+        return GradeRecord.model_validate(
+            {"trial": self.trial, "question": self.question.id, "grader": grader, **fields}
+        )
+
+    def fail_as_missing(self, grader: Grader) -> GradeRecord:
+        marks = {"correctness": 0, "completeness": 0, "specificity": 0}
+        return self.record(grader, **marks, grade="FAIL", reason="There is no answer.")
+
+
+def submissions(run: Run) -> list[Submission]:
+    """One for each question of each `ok` or `capped` trial, first attempts that were retried included."""
+    trials = [
+        trial for trial in run.trials() if trial.status in COUNTED_STATUSES and trial.runner != "replay"
+    ]
+    if not trials:
+        why = "replay has no agent" if run.study.runner == "replay" else "no trial has ended ok or capped"
+        raise BenchlibError(f"{run.folder} has no answers to grade: {why}")
+    answers = load_run(run).answers.select("trial", "question", "text")
+    texts = {(trial, question): text or "" for trial, question, text in answers.iter_rows()}
+    asked = {(target, task.id): task.questions for target in run.study.targets for task in run.tasks(target)}
+    found = []
+    for trial in trials:
+        for question in asked.get((trial.target, trial.task), ()):
+            text = texts.get((trial.trial, question.id), "").strip()
+            if trial.tree_path:
+                text = text.replace(f"{trial.tree_path}/", "").replace(trial.tree_path, ".")
+            found.append(Submission(trial.trial, trial.target, trial.arm, trial.repeat, question, text))
+    return found

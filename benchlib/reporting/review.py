@@ -1,0 +1,131 @@
+"""The panel in review.ipynb, in which a person grades one answer after another."""
+
+from functools import lru_cache
+
+import ipywidgets as widgets
+import polars as pl
+
+from benchlib.grading.citations import Citation, CitationChecker
+from benchlib.grading.person import NOT_APPLICABLE, person_grade, withdraw
+from benchlib.reporting.text import Rich, badge, code, code_block, note, say, stack
+from benchlib.setup.trees import pinned_tree
+from benchlib.study.errors import BenchlibError
+from benchlib.study.grades import POINTS, GradeRecord
+from benchlib.study.run import Run
+
+MAX_EXCERPTS = 20
+_DOUBTFUL_FIRST = ("wrong", "unchecked", "confirmed")
+_STYLE = """<style>
+.review { display: grid; grid-template-columns: 1fr 1fr 1fr; gap: 1.5em; line-height: 1.4 }
+.review > div { min-width: 0; max-height: 60vh; overflow: auto; overflow-wrap: anywhere }
+.review pre { white-space: pre-wrap; font-size: 0.9em; padding: 0.5em; background: #8881 }
+.review p { margin: 0.6em 0 }
+.review .good { color: #009e73 } .review .bad { color: #d55e00 } .review .badge { font-weight: bold }
+</style>"""
+
+
+class ReviewPanel:
+    """`queue` holds rows of `review_table`, in the order in which to see them. A click saves at once."""
+
+    def __init__(self, run: Run, queue: pl.DataFrame) -> None:
+        self._run = run
+        self._rows = queue.to_dicts()
+        self._index = 0
+        self._checker = lru_cache(maxsize=4)(lambda target: CitationChecker(pinned_tree(run, target)))
+        self.page, self.status = widgets.HTML(), widgets.HTML()
+        self.reason = widgets.Text(placeholder="Your reason", layout={"flex": "1"})
+        actions = {
+            "Previous": lambda: self._show(self._index - 1),
+            **{grade: lambda grade=grade: self._save(grade) for grade in (*POINTS, NOT_APPLICABLE)},
+            "Withdraw": self._withdraw,
+            "Next": lambda: self._show(self._index + 1),
+        }
+        self.buttons = {name: widgets.Button(description=name, layout={"width": "7em"}) for name in actions}
+        for button in self.buttons.values():
+            button.on_click(lambda clicked: actions[clicked.description]())
+        controls = widgets.HBox([self.reason, *self.buttons.values()])
+        self.widget = widgets.VBox([self.status, controls, self.page] if self._rows else [self.status])
+        if self._rows:
+            self._show(0)
+        else:
+            self.status.value = "There is nothing to review."
+
+    @property
+    def _answer(self) -> tuple[str, str]:
+        return self._rows[self._index]["trial"], self._rows[self._index]["question"]
+
+    def _save(self, grade: str) -> None:
+        if record := person_grade(*self._answer, {"grade": grade, "reason": self.reason.value}):
+            self._run.save(record)
+        self._show(self._index + 1)
+
+    def _withdraw(self) -> None:
+        withdraw(self._run, *self._answer)
+        self._show(self._index)
+
+    def _show(self, index: int) -> None:
+        self._index = min(max(index, 0), len(self._rows) - 1)
+        row = self._rows[self._index]
+        own = self._run.find(GradeRecord, "person", *self._answer)
+        self.reason.value = own.reason if own else ""
+        # The arm is not named, so that the person grades as blind as the judge.
+        heading = say(
+            "**{place} of {count}** · {target}, {question} · your grade: **{grade}**\n\n{asked}",
+            **(row | {"grade": (own.grade or NOT_APPLICABLE) if own else "none"}),
+            place=self._index + 1,
+            count=len(self._rows),
+        )
+        self.status.value = heading.html
+        columns = {
+            "Answer": code_block(row["answer"] or "There is no answer."),
+            "Evidence": self._evidence(),
+            "Source": self._source(row["target"], row["answer"]),
+        }
+        cells = "".join(f"<div><h3>{name}</h3>{body.html}</div>" for name, body in columns.items())
+        self.page.value = f'{_STYLE}<div class="review">{cells}</div>'
+
+    def _evidence(self) -> Rich:
+        blocks = []
+        for grader, title in (("source", "Source check"), ("judge", "Judge")):
+            if record := self._run.find(GradeRecord, grader, *self._answer):
+                blocks.append(
+                    say("**{title}:** {grade}", title=title, grade=badge(record.grade or "no grade"))
+                )
+                blocks.append(code_block(record.error or record.reason))
+                blocks += [
+                    say(
+                        "Missed: {name} at {place}",
+                        name=code(each.symbol),
+                        place=code(f"{each.path}:{each.line}"),
+                    )
+                    for each in record.missed
+                ]
+        return stack(*blocks) if blocks else note("No other grader has graded it.")
+
+    def _source(self, target: str, answer: str) -> Rich:
+        try:
+            checker = self._checker(target)
+            citations = checker.citations(answer)
+        except BenchlibError as error:
+            return note("{error}", error=error)
+        placed = [citation for citation in citations if citation.path and citation.line]
+        placed.sort(key=lambda citation: _DOUBTFUL_FIRST.index(citation.verdict))
+        excerpts = [_excerpt(citation, checker) for citation in placed[:MAX_EXCERPTS]]
+        return stack(*excerpts) if excerpts else note("The answer cites no line.")
+
+
+def _excerpt(citation: Citation, checker: CitationChecker) -> Rich:
+    place = code(f"{citation.path}:{citation.line}")
+    title = say(
+        "{verdict} {place} {symbol}",
+        verdict=badge(citation.verdict),
+        place=place,
+        symbol=citation.symbol or "",
+    )
+    found = checker.tree.excerpt(citation.path or "", citation.line or 0)
+    if found is None:
+        return stack(title, note("{reason}", reason=citation.reason))
+    numbered = (
+        f"{number:>4}  {line}" for number, line in enumerate(found.code.split("\n"), found.start_line)
+    )
+    return stack(title, code_block("\n".join(numbered)))
