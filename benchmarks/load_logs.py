@@ -2,7 +2,7 @@
 
     python benchmarks/load_logs.py FOLDER [--larger FOLDER] [--runs 7]
 
-Each FOLDER has a `projects/`, like a CLAUDE_CONFIG_DIR. ccusage is installed from npm into a temporary folder.
+Each FOLDER has a `projects/`, like a CLAUDE_CONFIG_DIR. ccusage comes from npm, into a temporary folder.
 Every run is a new process, and the two programs alternate. Memory is sampled in runs of its own.
 """
 
@@ -83,18 +83,15 @@ def main() -> None:
     for name, each in times.items():
         print(f"{name}: median {medians[name]:.2f} s ({min(each):.2f} to {max(each):.2f})")
     memory = peak_megabytes(commands["benchlib"])
-    print(
-        f"benchlib takes {medians['benchlib'] / medians['ccusage']:.2f} times ccusage's time, and {memory:.0f} MB"
-    )
+    print(f"ratio {medians['benchlib'] / medians['ccusage']:.2f}; benchlib's memory {memory:.0f} MB")
 
     if options.larger:
         command = [*load, str(options.larger.resolve())]
         larger_memory = peak_megabytes(command)
         runs = [timed(command, environment) for _ in range(3)]
         seconds, larger_rows = statistics.median(run[0] for run in runs), int(runs[0][1].split()[0])
-        print(
-            f"{megabytes(options.larger):,.0f} MB, {larger_rows:,} rows: {seconds:.1f} s, {larger_memory:.0f} MB"
-        )
+        print(f"{megabytes(options.larger):,.0f} MB, {larger_rows:,} rows")
+        print(f"benchlib: median {seconds:.1f} s, {larger_memory:.0f} MB")
         added = (larger_memory - memory) * 1e6 / (larger_rows - rows)
         print(f"time grew {seconds / medians['benchlib']:.1f} times, and memory by {added:.0f} bytes a row")
 

@@ -31,7 +31,8 @@ _SHELLS = {"sh", "bash", "zsh"}
 _VALUE_OPTIONS = {
     "head": {"-n", "-c"},
     "tail": {"-n", "-c"},
-    "awk": {"-F", "-v"},
+    "sed": {"-e", "-f"},
+    "awk": {"-F", "-v", "-f"},
     "nl": {"-b", "-v", "-w", "-s", "-n"},
     "bat": {"-r", "-l", "--line-range"},
     "git": {"-C", "-c"},
@@ -78,12 +79,16 @@ def _invocations(command: str) -> Iterator[tuple[str, list[str], bool, bool]]:
 
 def _looks(command: str, nested: bool = False) -> Iterator[tuple[ShellKind, list[str]]]:
     folder = ""
-    for program, words, piped, writes in _invocations(command):
+    invocations = list(_invocations(command))
+    for place, (program, words, piped, writes) in enumerate(invocations, 1):
         if program in _FINDERS or (program in _GREPS and not piped):
             yield "search", []
         elif program in _READERS and not writes:
             paths = _printed(program, words)
-            if paths:
+            following = invocations[place : place + 1]
+            if paths and any(name in _GREPS and is_fed for name, _, is_fed, _ in following):
+                yield "search", []
+            elif paths:
                 yield "read", [_inside(folder, path) for path in paths]
         elif program == "git":
             action, *arguments = _operands(program, words) or [""]
@@ -122,8 +127,8 @@ def _printed(program: str, words: list[str]) -> list[str]:
     if program == "sed" and any(word.startswith(("-i", "--in-place")) for word in words):
         return []
     operands = _operands(program, words)
-    # The first is the script.
-    return operands[1:] if program in ("sed", "awk") else operands
+    starts_with_script = program in ("sed", "awk") and "-e" not in words and "-f" not in words
+    return operands[1:] if starts_with_script else operands
 
 
 def _operands(program: str, words: list[str]) -> list[str]:
