@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
+from itertools import pairwise
 
 from benchlib.study.languages import CONFIDENCE_WEIGHTS, Tally
 
@@ -24,6 +25,8 @@ _NEXT_FIELD = re.compile(
     r"|(?<=high|dium| low) ?[|,;·] ?(?=zero results?:)",
     re.IGNORECASE,
 )
+# What could open an HTML tag, or else a code span or an escape, inside which nothing does.
+_TAG = re.compile(r"`[^`]*`|\\.|<(?=[A-Za-z/!?])")
 _RULE = re.compile(r"\s*([-*_])\1{2,}\s*")
 
 
@@ -105,6 +108,20 @@ def tally(answers: Iterable[Answer], questions: int) -> Tally:
     labels = [answer.confidence for answer in answers]
     zero_results = sum(answer.zero_results is True for answer in answers)
     return Tally(questions, labels.count("HIGH"), labels.count("MEDIUM"), labels.count("LOW"), zero_results)
+
+
+def self_contained(text: str) -> str:
+    """An answer that cannot run into the next: its last fence is closed, and its HTML is plain text."""
+    lines = _lines(text)
+    openers = [found[1] for line in lines if not line.in_fence and (found := _FENCE.fullmatch(line.text))]
+    closed = sum(line.in_fence and not before.in_fence for before, line in pairwise(lines))
+    if len(openers) > closed:
+        lines = _lines(f"{text}\n{openers[closed]}")
+    return "\n".join(line.text if line.in_fence else _TAG.sub(_escaped, line.text) for line in lines)
+
+
+def _escaped(found: re.Match[str]) -> str:
+    return "\\<" if found[0] == "<" else found[0]
 
 
 def _lines(text: str) -> list[_Line]:

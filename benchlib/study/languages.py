@@ -27,7 +27,6 @@ class Group(Settings):
 class Language(Target):
     """A target in a list of languages. With no `questions`, it is asked its group's."""
 
-    by_content: dict[str, str] = {}
     readings: dict[str, str] = {}
     """By question id, a sentence that says how the question applies to this language."""
 
@@ -99,8 +98,6 @@ def _key_of(name: str, known: LanguageList) -> str:
 def _target_table(key: str, listed: LanguageList, path: Path, near: Path | None) -> dict[str, Any]:
     language = listed.languages[key]
     table = {"language": key, **language.model_dump(exclude_unset=True, exclude={"readings"})}
-    if "by_content" not in Target.model_fields:
-        table.pop("by_content", None)
     if language.source and not re.match(r"[\w+.@-]+:", language.source):
         table["source"] = str((path.parent / Path(language.source).expanduser()).resolve())
     questions = _questions(key, listed, path, near)

@@ -42,7 +42,7 @@ def count_source(run: Run, target: str, tree: Path | None = None) -> SourceCount
     if pinned is None or pinned.digest is None:
         return SourceCounts(target=target)
     settings = run.study.targets[target]
-    by_content: dict[str, str] = getattr(settings, "by_content", {})
+    by_content = settings.by_content
     lines = {
         path: count
         for path, count in run.file_lines(target).items()

@@ -1,0 +1,238 @@
+"""The sentences and cells that the language benchmark's pages share."""
+
+from typing import Any
+
+import polars as pl
+
+from benchlib.analysis.languages import TIERS, LanguageTables
+from benchlib.reporting import numbers
+from benchlib.reporting.labels import LABELS
+from benchlib.reporting.languages_pages import version
+from benchlib.reporting.tables import table
+from benchlib.reporting.text import Rich, callout, join, link, note, say, stack
+
+Row = dict[str, Any]
+
+NOT_GRADED = "not graded"
+SIDES = {"mcp": "MCP", "exp": "Explorer"}
+HEADERS = LABELS | {
+    "language": "Language",
+    "languages": "Languages",
+    "group": "Group",
+    "repository": "Repo",
+    "files": "Files",
+    "loc": "LOC",
+    "language_files": "Own Files",
+    "language_loc": "Own LOC",
+    "index_ms": "Index (ms)",
+    "nodes": "Nodes",
+    "edges": "Edges",
+    "tier": "Tier",
+    "kind": "Task Type",
+    "questions": "Questions",
+    "asked": "Asked",
+    "reduction": "Reduction",
+    "avg_mcp": "Avg MCP",
+    "avg_exp": "Avg Exp",
+    "avg_reduction": "Avg Token Reduction",
+    **{
+        f"{side}_{column}": f"{name} {title}"
+        for side, name in (("mcp", "MCP"), ("exp", "Exp"))
+        for column, title in (
+            ("score", "Score"),
+            ("tokens", "Tokens"),
+            ("calls", "Calls"),
+            ("cost_usd", "Cost"),
+        )
+    },
+    **{name: name.title() for name in ("status", "counted", "reason", "retries", "confidence", "answers")},
+    **{name: name.title() for name in ("grader", "other", "same", "kappa")},
+}
+# What a ratio is called when the MCP arm needs less, and when it needs more.
+_RATIO_WORDS = {"_s": ("faster", "slower"), "_usd": ("cheaper", "dearer"), "": ("reduction", "increase")}
+
+
+def score(value: float | None, suffix: str = "") -> str:
+    return NOT_GRADED if value is None else numbers.fixed(value) + suffix
+
+
+def tier(language: Row) -> str:
+    return language["tier"] or ("not tiered" if language["left_out"] else NOT_GRADED)
+
+
+def tier_range(name: str) -> str:
+    lowest = TIERS[name][1]
+    above = min((other for _, other in TIERS.values() if other > lowest), default=None)
+    if above is None:
+        return f"≥ {lowest:.2f}"
+    return f"{lowest:.2f}–{above - 0.01:.2f}" if lowest else f"< {above:.2f}"
+
+
+def linked(languages: pl.DataFrame, *columns: str) -> list[Row]:
+    """The rows, or these columns of them, with each language's name as a link to its page."""
+    rows = [row | {"language": link(row["language"], f"{row['target']}.md")} for row in languages.to_dicts()]
+    return [{column: row[column] for column in columns or row} for row in rows]
+
+
+def graded(frame: pl.DataFrame, *columns: str) -> list[Row]:
+    """Like `linked`, and a score or a tier that is missing says why."""
+    rows = linked(frame) if "language" in frame.columns else frame.to_dicts()
+    for row in rows:
+        for side in SIDES:
+            if f"avg_{side}" in row:
+                row[f"avg_{side}"] = score(row[f"avg_{side}"])
+            elif row[f"{side}_tokens"] is not None or row[f"{side}_score"] is not None:
+                first = row[f"{side}_first_score"] if row[f"{side}_retried"] else None
+                suffix = "" if first is None else f" (first attempt {first:.2f})"
+                row[f"{side}_score"] = score(row[f"{side}_score"], suffix)
+        if "tier" in row:
+            row["tier"] = tier(row)
+    return [{column: row[column] for column in columns or row} for row in rows]
+
+
+def opponent(tables: LanguageTables) -> str:
+    if tables.explorer is None:
+        return "not part of this run"
+    arm, runner = tables.study.arms[tables.explorer], tables.study.runner
+    tools = ", ".join(tool for tool in arm.tools or () if tool != "Agent") or "no built-in tools"
+    if arm.subagent and runner in ("headless", "interactive"):
+        return f"Claude Code's {arm.subagent} subagent, with {tools}"
+    agent = "benchlib's own agent loop" if runner == "api" else "Claude Code's main agent"
+    return f"{agent}, with {tools}" + (f" and the server of arm {tables.explorer}" if arm.has_server else "")
+
+
+def headline(tables: LanguageTables) -> Rich:
+    """The summary's title, its answer, and what was compared with what."""
+    preset = tables.run.manifest.presets.get(tables.mcp or "")
+    repositories = {target.source for target in tables.study.targets.values()}
+    title = say(
+        "# {server} Benchmark — {version}\n\n{date:%Y-%m-%d} | {languages} | {repositories}",
+        server=preset.name if preset else tables.study.name,
+        version=version(tables.run, tables.mcp),
+        date=tables.run.manifest.created_at,
+        languages=numbers.plural(tables.languages.height, "language"),
+        repositories=numbers.plural(len(repositories), "repository", "repositories"),
+    )
+    if tables.results.trials.is_empty():
+        indexed = tables.languages.filter(pl.col("files").is_not_null(), pl.col("error").is_null()).height
+        answer = say("Indexed: {n} of {all}. No agent has run.", n=indexed, all=tables.languages.height)
+        return stack(title, callout(answer))
+    return stack(title, callout(_answer(tables)), _set_up(tables))
+
+
+def comparison(tables: LanguageTables, metric: str, targets: list[str]) -> dict[str, str | None]:
+    """The cells `Ratio` and `95% interval`. A score's is a difference."""
+    found = tables.changes(metric, targets)
+    if found is None:
+        return {"Ratio": None, "95% interval": None}
+    change, low, high = found["change"], found["low"], found["high"]
+    if found["scale"] == "difference":
+        shown = [numbers.signed(value, numbers.format_of(metric)) for value in (change, low, high)]
+    else:
+        fewer, more = next(words for ending, words in _RATIO_WORDS.items() if metric.endswith(ending))
+        word = fewer if change <= 1 else more
+        if change <= 1:
+            change, low, high = (1 / value if value else None for value in (change, high, low))
+        shown = [f"{numbers.ratio(change)} {word}", numbers.ratio(low), numbers.ratio(high)]
+    if found["low"] is None:
+        return {"Ratio": shown[0], "95% interval": "too few runs"}
+    undecided = ", undecided" if found["finding"] == "undecided" else ""
+    return {"Ratio": shown[0], "95% interval": f"{shown[1]} to {shown[2]}{undecided}"}
+
+
+def facts(language: Row) -> Rich:
+    shown = {name: numbers.number(language[name]) for name in ("loc", "files", "nodes", "edges")}
+    indexed = "failed" if language["error"] else f"{shown['nodes']} nodes, {shown['edges']} edges"
+    time = numbers.MISSING if language["index_ms"] is None else f"{language['index_ms']:,.0f} ms"
+    retried = [name for side, name in SIDES.items() if language[f"{side}_retried"]]
+    return say(
+        "Repository: {language[repository]} | Group: {language[group]}  \n"
+        "LOC: {shown[loc]} | Files: {shown[files]} | Indexed: {indexed} | Index time: {time}  \n"
+        "In {language[language]} itself: {language[language_loc]:,} LOC | {language[language_files]:,} files  \n"
+        "Retried: {retried}",
+        language=language,
+        shown=shown,
+        indexed=indexed,
+        time=time,
+        retried=f"yes ({' and '.join(retried)})" if retried else "no",
+    )
+
+
+def remarks(language: Row) -> list[str]:
+    """What a reader must know before trusting this language's figures."""
+    found = [f"Left out of the averages and tiers: {language['left_out']}."] if language["left_out"] else []
+    for side, name in SIDES.items():
+        if language[f"{side}_systemic_gap"]:
+            found.append(f"Systemic gap: the {name} arm's answers were still weak after its retry.")
+        elif language[f"{side}_retried"]:
+            found.append(f"The {name} arm was retried after weak answers.")
+    return found
+
+
+def flags(language: Row) -> Rich | None:
+    found = remarks(language)
+    return callout(say("{text}", text=join(found, " ")), tone="unsure") if found else None
+
+
+def other_figures(language: Row) -> Rich:
+    """The rest of one language's figures, for each arm."""
+    figures = {
+        "cost_usd": "Cost",
+        "calls": "Tool calls",
+        "window_tokens": "Tokens in the answering window",
+        "window_s": "Time in the answering window",
+        "window_calls": "Tool calls in the answering window",
+        "confidence_score": "Self-reported confidence (not quality)",
+    }
+    was_retried = any(language[f"{side}_retried"] for side in SIDES)
+    if was_retried:
+        figures |= {
+            "first_confidence_score": "First attempt's confidence",
+            "first_score": "First attempt's score",
+        }
+    rows = [
+        {"Figure": title}
+        | {name: numbers.format_of(column)(language[f"{side}_{column}"]) for side, name in SIDES.items()}
+        for column, title in figures.items()
+    ]
+    both = note("A retry supplies the score. Tokens, time, calls and cost are both attempts'.")
+    return stack(table(rows), both if was_retried else None)
+
+
+def _answer(tables: LanguageTables) -> Rich:
+    compared = tables.languages.filter(pl.col("left_out").is_null())
+    if compared.is_empty():
+        return say("No language has a result from both arms, so nothing is compared.")
+    parts = []
+    for metric, name in (("tokens", "tokens"), ("duration_s", "time")):
+        cells = comparison(tables, metric, compared["target"].to_list())
+        interval = cells["95% interval"] or ""
+        doubt = "too few runs for an interval" if interval == "too few runs" else f"95% interval {interval}"
+        parts.append(f"{name}, {cells['Ratio']} ({doubt})" if cells["Ratio"] else f"{name}, not measured")
+    scored = compared.drop_nulls(["mcp_score", "exp_score"])
+    quality = "Quality is not graded."
+    if scored.height:
+        ours, theirs = scored.select(pl.mean("mcp_score", "exp_score")).row(0)
+        among = numbers.plural(scored.height, "graded language")
+        quality = f"It scored {ours:.2f} to the Explorer's {theirs:.2f}, over {among}."
+    return say(
+        "The MCP agent against the Explorer, in {n} of {all}: {parts}. {quality}",
+        n=compared.height,
+        all=numbers.plural(tables.languages.height, "language"),
+        parts=join(parts, "; "),
+        quality=quality,
+    )
+
+
+def _set_up(tables: LanguageTables) -> Rich:
+    sentences = []
+    for name, arm_name in (("The MCP agent", tables.mcp), ("The Explorer", tables.explorer)):
+        if arm_name is None:
+            continue
+        arm = tables.study.arms[arm_name]
+        models = tables.results.trials.filter(arm=arm_name)["model"].drop_nulls().unique().sort()
+        tools = f"has the server's tools and {', '.join(arm.tools or ()) or 'no others'}"
+        calls = f" and {arm.max_server_calls} server calls" if arm.has_server and arm.max_server_calls else ""
+        role = f"is {opponent(tables)}" if arm_name == tables.explorer else tools
+        sentences.append(f"{name} ({', '.join(models) or arm.model}; {arm.max_turns} turns{calls}) {role}.")
+    return note("{text} Runner: `{runner}`.", text=join(sentences, " "), runner=tables.study.runner)
