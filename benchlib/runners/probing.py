@@ -27,7 +27,9 @@ _DEFINITIONS = (
     rf"^\s*{_MODIFIERS}({_KEYWORDS}|# *define) +(\S*\(.*\) *|\w+\.)?NAME",
     r"\bfunction[ *]+NAME\s*[(<]",
     # A type or nothing, the name, its parameters, and then a body.
-    r"^\s*([\w<>\[\],*&]+[ *]+)*NAME\s*\([^();]*\)[^();]*(\{|$)",
+    r"^\s*([\w<>\[\],*&]+[ *]+)*NAME\s*\([^();]*\)[^();]*\{",
+    # C's way, at the margin, with the body on a later line.
+    r"^(\w+[ *]+)*NAME\([^;]*$",
     r"NAME\s*[=:]\s*(async +)?(function\b|\(.*\)\s*=>)",
     r"^(\} *)?NAME\s*[=:;]",
 )
@@ -52,16 +54,19 @@ def ask_server(
 
 def ask(preset: Probing, kind: MinedKind, subject: Place, send: Send, tree: str) -> list[Hit]:
     """Calls hold only what the question states, the subject's name and file, and what came back before."""
-    values = _values(subject)
-    for call in preset.probe[kind].calls:
+    probe, values = preset.probe[kind], _values(subject)
+    hits: list[Hit] = []
+    for call in probe.calls:
         if needs_definition(call) and "found_line" not in values:
             found = _subject_among(ask(preset, "definition", subject, send, tree), subject)
             if found is None:
                 break
             values |= {"found_symbol": found.symbol or values["symbol"], "found_line": found.line or 1}
-        if hits := read_answer(send(call, values), preset.probe[kind], preset.envelope, tree):
-            return hits
-    return []
+        text = send(call, values)
+        hits = read_answer(text, probe, preset.envelope, tree)
+        if hits and not (probe.unless and probe.unless in text):
+            break
+    return hits
 
 
 def _values(subject: Place) -> dict[str, object]:

@@ -69,9 +69,11 @@ class Probe(Settings):
     """A server's best way to answer one kind of mined question."""
 
     calls: Annotated[list[ToolCall], Field(min_length=1)]
-    """Tried in order, until `read` finds something in a response. That response is the answer."""
+    """Tried in order, until something is read from a response. That response is the answer."""
     read: list[Rule] = []
     """How the answer is read; with no rules, it is the source that the preset's `envelope` finds."""
+    unless: str | None = None
+    """Text that marks a response as only a part of the answer, so that the next call is tried."""
     reuse_connection: bool = False
     """These calls leave no state behind, so questions may share a connection. It saves a start for each."""
 

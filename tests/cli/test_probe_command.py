@@ -1,0 +1,27 @@
+from pathlib import Path
+
+import benchlib
+from benchlib.reporting.export import write_reports
+from tests.support import toy_server
+from tests.support.shop import FILES, TOY_PROBES
+from tests.support.studies import benchlib_command, write_files
+
+
+def test_a_repository_and_a_server_give_the_report(tmp_path):
+    program = f'program = ["{{python}}", "{toy_server.__file__}"]\nenv = {{ TOY_MAX_FILES = "1" }}\n'
+    write_files(tmp_path, {"toy.toml": program + toy_server.PRESET + TOY_PROBES})
+    write_files(tmp_path / "repo", FILES)
+    done = benchlib_command("probe", "repo", "--server", "toy.toml", "--out", "run", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+
+    trials = benchlib.load(tmp_path / "run").trials
+    assert set(trials.filter(arm="grep-and-read")["recall"]) == {1}
+    report = Path(done.stdout.rpartition("Report: ")[2].strip()).with_suffix(".md").read_text()
+    assert "measures retrieval, not an agent's results" in report
+    assert "| imports | toy | — | not offered |" in report
+    assert "| python | callers | `call` | 1 | 3 |" in report
+    sample, command = "return round_price(amount * 1.2)", "benchlib replay "
+    assert sample in report and command in report
+
+    public = write_reports(tmp_path / "run", public=True).with_suffix(".md").read_text()
+    assert command in public and sample not in public and str(tmp_path) not in public

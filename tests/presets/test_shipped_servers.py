@@ -1,0 +1,82 @@
+"""Three presets against their real servers, and codebase-memory-mcp's against recordings."""
+
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+import benchlib
+from benchlib.parsers.envelope import read_sections
+from benchlib.runners.probing import ask_server
+from benchlib.setup.workspace import prepare
+from benchlib.study.errors import BenchlibError
+from benchlib.study.records import IndexRecord
+from tests.support.real import require
+from tests.support.shop import QUESTIONS, shop_study
+from tests.support.studies import ETAG_QUERY, EXPRESS, prepared_run, run_in_process
+
+
+@pytest.mark.parametrize(
+    ("server", "not_offered", "has_edges"),
+    [("codegraph", None, True), ("code-review-graph", "source", True), ("code-index-mcp", None, False)],
+)
+def test_it_indexes_and_answers_for_real(tmp_path, server, not_offered, has_edges):
+    require("npm" if server == "codegraph" else "rg")
+    # Asked twice on one connection, which shows that the first round leaves nothing behind.
+    again = [question | {"id": f"{question['id']}-again"} for question in QUESTIONS]
+    questions = [*QUESTIONS, *again, {"id": "query", "text": "round_price"}]
+    run = run_in_process(shop_study(tmp_path, {"a": {"server": server}}, questions), tmp_path / "run")
+    results = benchlib.load(run.folder)
+    index = results.indexes.row(0, named=True)
+    assert index["nodes"] >= 4 and index["index_ms"] > 0 and bool(index["edges"]) == has_edges
+    marks = {task: tuple(rest) for task, *rest in results.trials.select("task", "recall", "precision").rows()}
+    for kind in (question["kind"] for question in QUESTIONS):
+        assert marks[kind][0] == (None if kind == not_offered else 1), kind
+        assert marks[f"{kind}-again"] == marks[kind]
+    assert "prices.py" in results.timeline("shop/query/a/1.1").calls[0].result
+    delivered = set(results.sections.filter(trial="shop/source/a/1.1").select("path", "lines").rows())
+    assert delivered == (set() if not_offered else {("shop/prices.py", 3)})
+
+
+def test_warming_codegraph_changes_no_response(tmp_path, shared):
+    require("npm")
+    target = {"source": EXPRESS, "questions": [{"id": "q", "text": ETAG_QUERY}]}
+    arm = {"server": "codegraph", "version": "1.6.1", "env": {"CODEGRAPH_EXPLORE_DEDUP": "1"}}
+    run = run_in_process({"arms": {"a": arm}, "targets": {"express": target}}, tmp_path / "run")
+    (call,) = benchlib.load(run.folder).timeline("express/q/a/1.1").calls
+    cold = (shared / "data/responses/codegraph-1.6.1/express-q1.md").read_text()
+    assert read_sections(call.result) == read_sections(cold)
+    assert "allowance" in (run.trial_folder("express/q/a/1.1") / "diagnostic.jsonl").read_text()
+
+
+@pytest.fixture
+def recorded_arm(shared):
+    stand_in = Path(__file__).parent.parent / "support/recorded_server.py"
+    command = [sys.executable, str(stand_in), str(shared / "data/responses/codebase-memory-mcp")]
+    return {"server": "codebase-memory-mcp", "command": command}
+
+
+def test_codebase_memory_against_its_recordings(tmp_path, recorded_arm):
+    run = prepared_run(shop_study(tmp_path, {"a": recorded_arm}), tmp_path / "run")
+    index, server = run.find(IndexRecord, "shop", "a"), prepare(run, "shop", "a").server
+    assert (index.nodes, index.edges, len(index.tools)) == (1393, 2509, 15)
+    damaged = set(re.findall(server.preset.index.parse_errors, index.output))
+    assert damaged == {f"examples/ejs/views/{name}.html" for name in ("footer", "header", "users")}
+    with server.connect() as connection:
+        query = server.preset.query
+        assert not connection.call(query.tool, server.fill(query, query="ServeHTTP")).is_error
+        hits = {kind: ask_server(server, connection, kind, "FindRoute") for kind in server.preset.probe}
+    assert [(hit.path, hit.line, hit.end_line) for hit in hits["definition"]] == [
+        ("chain.go", 30, 32),
+        ("_examples/custom-handler/main.go", 12, 18),
+    ]
+    assert [(Path(hit.path).name, hit.code_lines) for hit in hits["source"]] == [("tree.go", range(360, 384))]
+    assert [hit.symbol for hit in hits["callers"]] == ["Match", "routeHTTP"]
+    assert [hit.symbol for hit in hits["callees"]] == ["findRoute"]
+
+
+def test_codebase_memory_failing_to_index_is_a_failure(tmp_path, recorded_arm):
+    arm = recorded_arm | {"env": {"RECORDING": "index_missing"}}
+    with pytest.raises(BenchlibError, match="Pipeline failed"):
+        prepared_run(shop_study(tmp_path, {"a": arm}), tmp_path / "run")
