@@ -35,6 +35,8 @@ def load(
     answer, generated = ([globs] if isinstance(globs, str) else list(globs) for globs in (answer, generated))
     if not path.exists():
         raise BenchlibError(f"{path}: no such file or folder")
+    if not (path.is_file() or path.is_dir()):
+        raise BenchlibError(f"{path} is a pipe or a device, which cannot be read twice; save it to a file")
     folder = path.parent if path.name == "run.json" else path
     if is_run(folder):
         from benchlib.analysis.runs import load_run
@@ -94,4 +96,6 @@ def _scorecards(path: Path) -> "Results | None":
 
 
 def _table(path: Path) -> "Results | None":
-    return None
+    from benchlib.analysis.table_results import table_results
+
+    return table_results(path)

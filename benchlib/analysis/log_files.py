@@ -99,8 +99,8 @@ def _blocks(opened: BufferedReader) -> Iterator[bytes]:
     """Whole lines in UTF-8, about a megabyte at a time. A line past the limit is cut just after it."""
     encoding = wide_or_marked_encoding(opened.peek(64))
     if encoding is None:
-        # Asking for no more than there is spares the allocator. A pipe's size is 0.
-        size = min(os.fstat(opened.fileno()).st_size, _BLOCK_BYTES) or _BLOCK_BYTES
+        # Asking for no more than there is spares the allocator.
+        size = min(os.fstat(opened.fileno()).st_size, _BLOCK_BYTES)
         while block := opened.read(size):
             yield block if block.endswith(b"\n") else block + _rest_of_line(opened, b"\n")
     else:

@@ -154,10 +154,11 @@ def _in_order(files: list[list[Event]]) -> list[Event]:
 
 def _fuller(first: Event, second: Event) -> Event:
     """A client that was stopped may have written a line to one of its logs and not to the other."""
-    if isinstance(first, Call):
-        return second if first.is_error is None and second.is_error is not None else first
-    first.usage.raise_to(second.usage)
-    first.text = max(first.text, second.text, key=len)
+    if isinstance(first, Message) and isinstance(second, Message):
+        first.usage.raise_to(second.usage)
+        first.text = max(first.text, second.text, key=len)
+    elif isinstance(first, Call) and first.is_error is None:
+        return second
     return first
 
 

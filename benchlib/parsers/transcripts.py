@@ -25,7 +25,7 @@ MAX_PROBLEMS = 1000
 # A file that shows no record by here is given up, so that a large one of another kind is refused quickly.
 MAX_PREAMBLE_BYTES = 8 * 2**20
 
-_ANSWERED = ("ok", None)
+_ANSWERED: tuple[str, str | None] = ("ok", None)
 _WORKING = ("incomplete", "the log ends before the answer")
 _FAR_FUTURE = 1e11
 _NOTIFICATION = "<task-notification>"

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import polars as pl
@@ -12,7 +12,7 @@ from benchlib.analysis.results import Results
 from benchlib.analysis.timeline import Timeline
 from benchlib.parsers.log_events import MAIN, Call
 from benchlib.parsers.tools import SHELL, split_tool
-from benchlib.reporting.numbers import dollars, number, percent, plural, seconds
+from benchlib.reporting.numbers import dollars, percent, plural, seconds
 from benchlib.reporting.text import printable
 from benchlib.study import resources
 from benchlib.study.loading import read_preset
@@ -67,7 +67,7 @@ def verdict(results: Results, trial: str, timeline: Timeline | None = None) -> s
 
 def overview_by_arm(results: Results) -> str:
     rows = [
-        (arm, _counted(Counter(trials["status"])), number(trials["calls"].sum()), _total_cost(trials))
+        (arm, _counted(Counter(trials["status"])), _whole(int(trials["calls"].sum())), _total_cost(trials))
         for (arm,), trials in results.trials.group_by("arm", maintain_order=True)
     ]
     heading = (
@@ -82,7 +82,7 @@ def as_json(results: Results) -> str:
     tools: dict[str, dict[str, int]] = {}
     for trial, tool, calls in results.calls.group_by("trial", "tool", maintain_order=True).len().iter_rows():
         tools.setdefault(trial, {})[tool] = calls
-    shown = {
+    shown: dict[str, Callable[[Any], str]] = {
         name: json.loads(results.frames[name].write_json()) for name in ("trials", "sections", "problems")
     }
     for row in shown["trials"]:
@@ -188,7 +188,7 @@ def _overview(results: Results) -> str:
     trials = results.trials
     if trials.is_empty():
         return f"{results.path} has no trials yet."
-    shown = {
+    shown: dict[str, Callable[[Any], str]] = {
         "trial": str,
         "status": str,
         "calls": _whole,
