@@ -1,6 +1,7 @@
 """The panel in review.ipynb, in which a person grades one answer after another."""
 
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, partial
 
 import ipywidgets as widgets
 import polars as pl
@@ -34,9 +35,9 @@ class ReviewPanel:
         self._checker = lru_cache(maxsize=4)(lambda target: CitationChecker(pinned_tree(run, target)))
         self.page, self.status = widgets.HTML(), widgets.HTML()
         self.reason = widgets.Text(placeholder="Your reason", layout={"flex": "1"})
-        actions = {
+        actions: dict[str, Callable[[], None]] = {
             "Previous": lambda: self._show(self._index - 1),
-            **{grade: lambda grade=grade: self._save(grade) for grade in (*POINTS, NOT_APPLICABLE)},
+            **{grade: partial(self._save, grade) for grade in (*POINTS, NOT_APPLICABLE)},
             "Withdraw": self._withdraw,
             "Next": lambda: self._show(self._index + 1),
         }
@@ -75,14 +76,14 @@ class ReviewPanel:
             place=self._index + 1,
             count=len(self._rows),
         )
-        self.status.value = heading.html
+        self.status.value = f'<div class="mathjax_ignore tex2jax_ignore">{heading.html}</div>'
         columns = {
             "Answer": code_block(row["answer"] or "There is no answer."),
             "Evidence": self._evidence(),
             "Source": self._source(row["target"], row["answer"]),
         }
         cells = "".join(f"<div><h3>{name}</h3>{body.html}</div>" for name, body in columns.items())
-        self.page.value = f'{_STYLE}<div class="review">{cells}</div>'
+        self.page.value = f'{_STYLE}<div class="review mathjax_ignore tex2jax_ignore">{cells}</div>'
 
     def _evidence(self) -> Rich:
         blocks = []

@@ -27,9 +27,7 @@ def keeps_calling(request):
 @pytest.fixture
 def model(monkeypatch):
     monkeypatch.setattr(agent_loop, "FIRST_BACKOFF_S", 0.001)
-    with ScriptedModel() as model:
-        for name, value in model.environment.items():
-            monkeypatch.setenv(name, value)
+    with ScriptedModel().in_environment(monkeypatch) as model:
         yield model
 
 

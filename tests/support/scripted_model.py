@@ -141,6 +141,12 @@ class ScriptedModel:
         self.url = f"http://127.0.0.1:{self._server.server_port}"
         self.environment = {"ANTHROPIC_BASE_URL": self.url, "ANTHROPIC_API_KEY": key or KEY}
 
+    def in_environment(self, monkeypatch):
+        """Points the process's variables at this model, until the test ends."""
+        for name, value in self.environment.items():
+            monkeypatch.setenv(name, value)
+        return self
+
     def __enter__(self):
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
         return self
