@@ -1,0 +1,77 @@
+"""The results of a metrics table: its rows as trials."""
+
+from pathlib import Path
+from typing import get_args
+
+import polars as pl
+
+from benchlib.analysis import schema
+from benchlib.analysis.results import Results
+from benchlib.analysis.slots import SLOT
+from benchlib.parsers.tables import MAX_BYTES, NoTable, Table, read_table
+from benchlib.study.errors import BenchlibError, suggest
+from benchlib.study.records import COUNTED_STATUSES, Status
+
+SUFFIXES = (".csv", ".tsv", ".tab", ".parquet", ".xlsx", ".xls", ".ods")
+ONE_TARGET = "all"
+
+
+def table_results(path: Path) -> Results | None:
+    """None for a file that is no table and is not named like one."""
+    is_named_so = path.suffix.lower() in SUFFIXES
+    if not path.is_file() or path.stat().st_size > MAX_BYTES:
+        if is_named_so and path.is_file():
+            raise BenchlibError(f"{path}: larger than the limit of {MAX_BYTES // 2**20} MiB for a table")
+        return None
+    data = path.read_bytes()
+    if not is_named_so and data.lstrip().startswith((b"{", b"[")):
+        return None
+    try:
+        table = read_table(data, str(path), schema.dtypes("trials"))
+    except NoTable:
+        if is_named_so:
+            raise
+        return None
+    trials = _trials(table)
+    problems = [{"file": str(path), "line": line, "message": message} for line, message in table.problems]
+    return Results(path, trials=trials, problems=schema.frame("problems", problems))
+
+
+def _trials(table: Table) -> pl.DataFrame:
+    given = table.frame.columns
+    trials = schema.conform("trials", table.frame)
+    for column in ("arm", "target", "task", "repeat"):
+        if column in given and (column in ("arm", "target") or trials[column].count()):
+            _refuse(table, trials[column].is_null(), f"the row has no {column}; fill it in on every row")
+    trials = trials.with_columns(
+        *(pl.col(name).first().over(pl.col(name).str.to_lowercase()) for name in ("arm", "target", "task")),
+        pl.col("runner").str.to_lowercase(),
+        pl.col("status").str.to_lowercase().fill_null("ok"),
+        pl.col("attempt").fill_null(1),
+    ).with_columns(pl.col("target").fill_null(ONE_TARGET))
+    place = pl.int_range(1, pl.len() + 1).over("target", "task", "arm", "attempt")
+    trials = trials.with_columns(pl.col("repeat").fill_null(place))
+
+    statuses = get_args(Status)
+    unknown = ~trials["status"].is_in(statuses)
+    if unknown.any():
+        status = trials["status"].filter(unknown)[0]
+        _refuse(table, unknown, f'"{status}" is not a status; {suggest(status, statuses)}')
+    repeated = ~trials.select(pl.struct(*SLOT, "attempt").is_first_distinct()).to_series()
+    _refuse(
+        table, repeated, "an earlier row has the same target, task, arm and repeat; remove or renumber one"
+    )
+
+    stands = pl.col("status").is_in(COUNTED_STATUSES) & pl.col("counted").fill_null(True)
+    last = pl.col("attempt").filter(stands).max().over(SLOT)
+    attempt = pl.when(pl.col("attempt") > 1).then(pl.format(".{}", "attempt")).otherwise(pl.lit(""))
+    has_ids = trials["trial"].drop_nulls().n_unique() == trials.height
+    return trials.with_columns(
+        counted=stands & pl.col("attempt").eq_missing(last),
+        trial=pl.col("trial") if has_ids else pl.concat_str(SLOT, separator="/", ignore_nulls=True) + attempt,
+    )
+
+
+def _refuse(table: Table, rows: pl.Series, message: str) -> None:
+    if rows.any():
+        raise BenchlibError(f"{table.name}:{table.lines[rows.arg_true()[0]]}: {message}")

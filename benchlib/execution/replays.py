@@ -1,0 +1,112 @@
+"""Replaying agents' server calls on every arm's build, so that a report can say why an agent fell back."""
+
+import json
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from benchlib.analysis.fallbacks import fallback_columns, steps_after_responses
+from benchlib.analysis.timeline import trial_timeline
+from benchlib.parsers.log_events import Call
+from benchlib.parsers.tools import split_tool
+from benchlib.setup import cache
+from benchlib.setup.environment import fill, scrub
+from benchlib.setup.workspace import prepare
+from benchlib.study.errors import BenchlibError
+from benchlib.study.files import read_text
+from benchlib.study.records import COUNTED_STATUSES, IndexRecord, TrialRecord
+from benchlib.study.replays import DIAGNOSTIC, ReplayedCall, ReplayRecord
+from benchlib.study.run import Run
+
+_MAX_ATTEMPTS = 2
+
+
+def store_replays(run: Run, target: str) -> None:
+    """Stores the replays that the target's finished trials still lack. A failure is stored, never raised."""
+    if run.study.runner == "replay":
+        return
+    with cache.lock("replays", run.manifest.id, target):
+        for trial in run.trial_ids(target):
+            # The trials are paid for, and an explanation is not worth losing them.
+            with suppress(BenchlibError, OSError):
+                record = run.trial(trial)
+                if record and record.status in COUNTED_STATUSES and record.arm in run.manifest.presets:
+                    _store(run, record)
+
+
+def _store(run: Run, record: TrialRecord) -> None:
+    presets = run.manifest.presets
+    builds = [arm for arm, preset in presets.items() if preset.name == presets[record.arm].name]
+    earlier = {arm: run.find(ReplayRecord, record.trial, arm) for arm in builds}
+    attempts = {
+        arm: stored.attempts + 1 if stored else 1
+        for arm, stored in earlier.items()
+        if stored is None or (stored.error and stored.attempts < _MAX_ATTEMPTS)
+    }
+    if not attempts:
+        return
+    timeline = trial_timeline(run, record)
+    steps = steps_after_responses(timeline, run.file_lines(record.target))
+    calls = _safe_calls(run, record, timeline.calls)
+    if not calls or (len(builds) == 1 and not fallback_columns(timeline, steps)["fallbacks"]):
+        return
+    for arm, attempt in attempts.items():
+        replay = ReplayRecord(trial=record.trial, arm=arm, attempts=attempt)
+        try:
+            _replay(run, record, calls, replay)
+        except Exception as error:
+            replay.error = scrub(str(error)) or type(error).__name__
+        run.save(replay)
+
+
+def _safe_calls(run: Run, record: TrialRecord, calls: list[Call]) -> list[Call]:
+    """Only calls of tools known to look things up: another could change an index that later rounds use."""
+    preset, index = run.manifest.presets[record.arm], run.find(IndexRecord, record.target, record.arm)
+    answered = [call for call in calls if call.server == preset.name and call.is_error is not None]
+    safe = {_tool(call) for call in answered if call.sections} | {preset.query.tool if preset.query else ""}
+    safe |= {call.tool for probe in preset.probe.values() for call in probe.calls}
+    for tool in index.tools if index else ():
+        if tool.get("annotations", {}).get("readOnlyHint"):
+            safe.add(tool["name"])
+    return [call for call in answered if _tool(call) in safe]
+
+
+def _replay(run: Run, record: TrialRecord, calls: list[Call], replay: ReplayRecord) -> None:
+    """In order, on a fresh connection, since a server may hold back source that it has already sent."""
+    server = prepare(run, record.target, replay.arm).server
+    if server is None:
+        return
+    replay.tree_path = str(server.tree)
+    with tempfile.TemporaryDirectory() as folder:
+        diagnostic = Path(folder) / DIAGNOSTIC
+        wanted = server.preset.diagnostic.env if server.preset.diagnostic else {}
+        with server.connect(
+            None, {name: fill(value, {"file": diagnostic}) for name, value in wanted.items()}
+        ) as connection:
+            for call in calls:
+                arguments = _moved(call.input, record.tree_path, replay.tree_path)
+                result = connection.call(_tool(call), arguments)
+                replay.calls.append(
+                    ReplayedCall(
+                        call_id=call.id,
+                        tool=_tool(call),
+                        arguments=call.input,
+                        text=scrub(result.text).encode(errors="replace").decode(),
+                        is_error=result.is_error,
+                    )
+                )
+        if diagnostic.is_file():
+            replay.diagnostic = scrub(read_text(diagnostic))
+
+
+def _tool(call: Call) -> str:
+    return split_tool(call.tool)[1]
+
+
+def _moved(arguments: dict[str, Any], old_tree: str | None, new_tree: str) -> dict[str, Any]:
+    """A path into the trial's tree would have this build answer from the other arm's index."""
+    if not old_tree:
+        return arguments
+    old, new = json.dumps(old_tree)[1:-1], json.dumps(new_tree)[1:-1]
+    return dict(json.loads(json.dumps(arguments).replace(old, new)))

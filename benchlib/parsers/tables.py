@@ -1,0 +1,233 @@
+"""Metrics tables, one trial to a row, as people and spreadsheets save them."""
+
+import csv
+import io
+import re
+import unicodedata
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+import polars as pl
+
+from benchlib.parsers.table_numbers import Mark, NotANumber, decimal_mark, is_empty, read_number
+from benchlib.study.errors import BenchlibError
+from benchlib.study.files import decode
+
+MAX_BYTES = 64 * 2**20
+MAX_COLUMNS = 1000
+MAX_TITLE_LINES = 100
+
+_DELIMITERS = ",;\t|"
+_INVISIBLE = re.compile("[\ufeff\u200b-\u200f\u2060\x00\x1a]")
+_UNITS = {"s": ("s", "sec", "seconds"), "ms": ("ms",), "usd": ("$", "usd")}
+
+
+class NoTable(BenchlibError):
+    """The file has no heading row."""
+
+
+@dataclass
+class Table:
+    """`frame` has the known columns that the file has, in their types, and then its own numeric ones."""
+
+    name: str
+    frame: pl.DataFrame = field(default_factory=pl.DataFrame)
+    # Each row's line in the file.
+    lines: list[int] = field(default_factory=list)
+    problems: list[tuple[int | None, str]] = field(default_factory=list)
+
+
+def read_table(data: bytes, name: str, known: Mapping[str, pl.DataType]) -> Table:
+    """CSV, TSV or parquet with a column `arm`. `name` is the file's, for messages."""
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise NoTable(f"{name}: this is a workbook or an archive; save the sheet as CSV")
+    is_parquet = data.startswith(b"PAR1")
+    text = _parquet_as_text(data, name) if is_parquet else _INVISIBLE.sub("", decode(data))
+    table = Table(name)
+    delimiter, rows = _rows(text, name)
+    line, headings = next(rows)
+    names = _column_names(headings, known, f"{name}:{line}")
+    cells = _data_rows(table, rows, names, known)
+
+    columns = {column: [row[place] for row in cells] for place, column in enumerate(names) if column}
+    numeric = [column for column in columns if column not in known or known[column].is_numeric()]
+    # Programs write decimal points; only a spreadsheet's other delimiters hint at a decimal comma.
+    mark = decimal_mark(cell for column in numeric for cell in columns[column])
+    series = []
+    for column, heading in zip(names, headings, strict=True):
+        if column:
+            own_mark = decimal_mark(columns[column]) or mark
+            if own_mark is None and delimiter != ";" and not any("," in cell for cell in columns[column]):
+                own_mark = "."
+            series.append(
+                _column(table, column, columns[column], known.get(column), own_mark, "%" in heading)
+            )
+    table.frame = pl.DataFrame([each for each in series if each is not None])
+    return table
+
+
+def column_name(heading: str) -> str:
+    """`Duration (s)` is `duration_s`."""
+    return "_".join(re.findall(r"[^\W_]+", heading.lower()))
+
+
+def _parquet_as_text(data: bytes, name: str) -> str:
+    """As text, a parquet file gets the same checks, and may hold its numbers as strings too."""
+    try:
+        frame = pl.read_parquet(io.BytesIO(data))
+        flat = [
+            column for column, dtype in frame.schema.items() if not dtype.is_nested() and dtype != pl.Binary
+        ]
+        return frame.select(flat).write_csv()
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        raise BenchlibError(f"{name}: not a readable parquet file: {str(error)[:200]}") from error
+
+
+def _rows(text: str, name: str) -> tuple[str, Iterator[tuple[int, list[str]]]]:
+    """The delimiter, and the rows from the headings on, each with its line."""
+    lines = text.split("\n")
+    for start, line in enumerate(lines[:MAX_TITLE_LINES]):
+        if line.startswith("#") and not line.startswith(tuple(f"#{mark}" for mark in _DELIMITERS)):
+            continue
+        for delimiter in sorted(_DELIMITERS, key=line.count, reverse=True):
+            headings = [column_name(heading) for heading in line.split(delimiter, MAX_COLUMNS)]
+            if "arm" in headings and len(list(filter(None, headings))) > 1:
+                return delimiter, _split(lines, start, delimiter, name)
+    raise NoTable(
+        f'{name}: found no row of headings with "arm" among them; a metrics table has one trial to a row, '
+        "under headings such as target,arm,repeat,duration_s"
+    )
+
+
+def _split(lines: list[str], start: int, delimiter: str, name: str) -> Iterator[tuple[int, list[str]]]:
+    # Strict, so that a quote left open cannot swallow the rows below it.
+    tidy = (re.sub(rf'" +(?={re.escape(delimiter)}|$)', '"', line) + "\n" for line in lines[start:])
+    reader = csv.reader(tidy, delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = start + 1
+    try:
+        for row in reader:
+            yield line, [unicodedata.normalize("NFC", cell).strip() for cell in row]
+            line = start + reader.line_num + 1
+    except csv.Error as error:
+        raise BenchlibError(f"{name}:{line}: {error}; check this row's quotes") from error
+
+
+def _column_names(headings: list[str], known: Mapping[str, pl.DataType], place: str) -> list[str]:
+    if len(headings) > MAX_COLUMNS:
+        raise BenchlibError(f"{place}: more than the limit of {MAX_COLUMNS} columns")
+    names = [_known_name(heading, known) for heading in headings]
+    if "arm" not in names:
+        raise BenchlibError(f'{place}: no column is headed "arm"; check this row\'s quotes')
+    for name in filter(None, names):
+        if names.count(name) > 1:
+            raise BenchlibError(f'{place}: two columns are headed "{name}"; rename or remove one')
+    return names
+
+
+def _known_name(heading: str, known: Mapping[str, pl.DataType]) -> str:
+    name = column_name(heading)
+    return next((each for each in known if each.replace("_", "") == name.replace("_", "")), name)
+
+
+def _data_rows(
+    table: Table, rows: Iterator[tuple[int, list[str]]], names: list[str], known: Mapping[str, pl.DataType]
+) -> list[list[str]]:
+    kept, arm = [], names.index("arm")
+    for line, row in rows:
+        filled = [cell for cell in row if cell.strip("-:= ")]
+        if not filled:
+            continue
+        is_comment = row[0].startswith("#") and not is_empty(row[0])
+        if any(row[len(names) :]) and not is_comment:
+            raise BenchlibError(
+                f"{table.name}:{line}: {len(row)} cells under {len(names)} headings; "
+                "put quotes round a cell that holds the delimiter, such as a decimal comma"
+            )
+        row = (row + [""] * len(names))[: len(names)]
+        if column_name(row[arm]) == "arm":
+            if [_known_name(heading, known) for heading in row] != names:
+                raise BenchlibError(f"{table.name}:{line}: a second table begins; keep one to a file")
+        elif (
+            is_comment
+            or _is_summary(filled[0])
+            or _is_summary(row[arm])
+            or (len(filled) == 1 and not row[arm])
+        ):
+            table.problems.append((line, f"skipped a row that is no trial: {filled[0][:60]}"))
+        else:
+            kept.append(row)
+            table.lines.append(line)
+    if not kept:
+        raise BenchlibError(f"{table.name}: there are no rows under the headings")
+    return kept
+
+
+def _is_summary(cell: str) -> bool:
+    return column_name(cell) in (
+        "total",
+        "totals",
+        "grand_total",
+        "subtotal",
+        "sum",
+        "mean",
+        "average",
+        "median",
+    )
+
+
+def _column(
+    table: Table, name: str, cells: list[str], dtype: pl.DataType | None, mark: Mark | None, in_percent: bool
+) -> pl.Series | None:
+    """None for a column of the table's own that does not hold numbers."""
+    if dtype == pl.String:
+        return pl.Series(name, [cell or None for cell in cells], pl.String)
+    if dtype == pl.Datetime:
+        return pl.Series(name, [_time(cell) for cell in cells], dtype)
+    values: list[Any] = []
+    mistakes = []
+    for line, cell in zip(table.lines, cells, strict=True):
+        try:
+            text = f"{cell}%" if in_percent and "%" not in cell else cell
+            values.append(None if is_empty(cell) else _value(text, name, dtype, mark))
+        except NotANumber as error:
+            mistakes.append(f'{table.name}:{line}: {name} "{cell[:60]}" {error}')
+    mostly_text = len(mistakes) > sum(value is not None for value in values)
+    if dtype is None and mostly_text and mistakes[0].endswith("is not a number"):
+        table.problems.append((None, f"left out the column {name}, which does not hold numbers"))
+        return None
+    if mistakes:
+        raise BenchlibError(mistakes[0])
+    return pl.Series(name, values, pl.Float64).cast(dtype or pl.Float64)
+
+
+def _value(cell: str, name: str, dtype: pl.DataType | None, mark: Mark | None) -> float:
+    units = _UNITS.get(name.rpartition("_")[2], ())
+    if dtype is None:
+        return read_number(cell, mark, units)
+    if dtype == pl.Int64 and re.fullmatch(r"[1-9]\d{0,2}[.,](?!000)\d{3}", cell):
+        # A count has no fraction.
+        mark = "," if "." in cell else "."
+    elif dtype == pl.Int64 and "," in cell:
+        mark = mark or "."
+    value = read_number(cell, mark, units)
+    is_fraction = dtype == pl.Boolean or name.endswith(("share", "score", "recall", "precision"))
+    if value < 0:
+        raise NotANumber("is below zero; leave a cell empty where the value is unknown")
+    if is_fraction and value > 1:
+        raise NotANumber("is more than 1; write a fraction, or put % in the cell or in the heading")
+    if "%" in cell and not is_fraction:
+        raise NotANumber("is a percentage, and this column is no share")
+    if dtype != pl.Float64 and (value % 1 or value >= 2**53):
+        raise NotANumber("is not a count; a row is one trial, not an average")
+    return value
+
+
+def _time(cell: str) -> datetime | None:
+    """No figure rests on when a trial began, so a date in a local format is left unknown, not guessed."""
+    try:
+        time = datetime.fromisoformat(cell)
+        return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        return None
