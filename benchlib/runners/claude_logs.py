@@ -42,11 +42,12 @@ class SessionLogs:
         self._copy = copy
         self._lock = threading.RLock()
         self._copied: dict[Path, int] = defaultdict(int)
-        self._requested_at: dict[str, float] = {}
+        # By thread, the request that has had no reply yet.
+        self._unanswered: dict[str, Record] = {}
         self._replies: dict[str, dict[str, tuple[str, Usage]]] = defaultdict(dict)
         self.calls: dict[str, Call] = {}
         self.retries: list[Retry] = []
-        # The messages with which the client gave up on a request.
+        # The messages with which the client gave up on a request, or the model ran out of room.
         self.failures: list[Record] = []
         # What the first request offered the model, where the client logs it.
         self.offered_tools: list[str] | None = None
@@ -109,27 +110,34 @@ class SessionLogs:
         elif kind == "user":
             self._note_results(record)
         elif kind == "api-request":
-            self._requested_at[thread] = _time(record)
+            self._note_request(thread, record)
         elif kind == "api-request-shape" and thread == MAIN and self.offered_tools is None:
             self.offered_tools = [tool["name"] for tool in record["shape"].get("tools") or []]
         elif kind == "attachment":
             self.pending_servers += record["attachment"].get("pendingMcpServers") or []
         elif record.get("subtype") == "api_error":
             failed_at = _time(record)
-            sent_at = self._requested_at.pop(thread, failed_at)
+            sent_at = _time(self._unanswered.get(thread, record))
             status = (record.get("error") or {}).get("status")
             self.retries.append(Retry(status, sent_at, failed_at + (record.get("retryInMs") or 0) / 1000))
         if self.unreported and thread == MAIN and kind in ("user", "attachment"):
             text = json.dumps(record)
             self.unreported = {agent for agent in self.unreported if f"<task-id>{agent}<" not in text}
 
+    def _note_request(self, thread: str, record: Record) -> None:
+        # A subagent's log has no record of an error: the request just comes again.
+        earlier = self._unanswered.get(thread)
+        if earlier and earlier.get("querySource") == record.get("querySource"):
+            self.retries.append(Retry(None, _time(earlier), _time(record)))
+        self._unanswered[thread] = record
+
     def _note_reply(self, thread: str, record: Record) -> None:
+        self._unanswered.pop(thread, None)
         message = record["message"]
-        if record.get("isApiErrorMessage"):
-            # The client carries on by itself after a reply that was too long.
-            if record.get("error") != "max_output_tokens":
-                self.failures.append(record)
-        elif message["model"] != "<synthetic>":
+        # After a reply that was too long the client asks again, and no hook comes between.
+        if record.get("isApiErrorMessage") or message.get("stop_reason") == "max_tokens":
+            self.failures.append(record)
+        if message["model"] != "<synthetic>":
             self._replies[thread][message["id"]] = (message["model"], Usage.from_api(message["usage"]))
             for block in message["content"]:
                 if block["type"] == "tool_use":

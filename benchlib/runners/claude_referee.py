@@ -117,7 +117,9 @@ class Referee:
     def _handed_over(self, arguments: Json) -> Json:
         """The subagent gets the arm's own task and model, whatever the main thread made of them."""
         task, prompt = self._job.task.strip(), str(arguments.get("prompt", ""))
-        kept = {name: arguments[name] for name in ("description", "run_in_background") if name in arguments}
+        kept: Json = {
+            name: arguments[name] for name in ("description", "run_in_background") if name in arguments
+        }
         whole = prompt if task in prompt else f"{prompt}\n\n{task}"
         return {**kept, "subagent_type": self._job.agent.subagent, "prompt": whole}
 

@@ -16,7 +16,7 @@ from benchlib.runners.claude_relay import Relay
 from benchlib.runners.claude_setup import Setup
 from benchlib.setup.environment import scrub
 from benchlib.setup.processes import Children
-from benchlib.study.errors import BenchlibError, RunStopped, suggest
+from benchlib.study.errors import BenchlibError, QuotaSpent, RunStopped, suggest
 from benchlib.study.records import Outcome
 from benchlib.study.run import Run
 
@@ -24,10 +24,6 @@ POLL_S = 0.05
 START_TIMEOUT_S = 90.0
 # For a spent quota whose end the client was not told.
 _QUOTA_PAUSE_S = 900
-
-
-class QuotaSpent(BenchlibError):
-    """A subscription's quota ran out in this session. The run is paused until it resets."""
 
 
 def check_study(run: Run) -> None:
@@ -162,7 +158,9 @@ class Session:
                 self.job.throttle.pause(retry.end - time.time())
 
     def _meaning(self, failure: Record) -> Halt:
-        """What the client's giving up on a request means for the trial, unless it means more."""
+        """What a failed request means for the trial. If it means more, for the whole run, that is raised."""
+        if failure["message"].get("stop_reason") == "max_tokens":
+            return Halt("capped", "a reply reached the model's limit on output")
         said = scrub(text_of(failure["message"]["content"]))
         quota = failure.get("quotaLimits") or {}
         if quota.get("status") == "rejected":

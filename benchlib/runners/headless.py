@@ -19,6 +19,8 @@ from benchlib.study.run import TRANSCRIPT, Run
 
 # With a stream for input, the question can wait until the client has started and connected.
 _FLAGS = ("--print", "--verbose", "--input-format", "stream-json", "--output-format", "stream-json")
+# If benchlib is killed, this input ends. The client would work on, unlimited and with nobody counting.
+_WATCHDOG = 'read -r line; kill -s TERM -- "-$0"'
 
 
 def check(run: Run) -> None:
@@ -52,6 +54,9 @@ class _Client:
                 stdout=subprocess.PIPE,
                 stderr=stderr,
             )
+        self._watchdog = session.children.spawn(
+            ["/bin/sh", "-c", _WATCHDOG, str(self._process.pid)], stdin=subprocess.PIPE, env={}
+        )
         assert self._process.stdin and self._process.stdout
         self._input: IO[bytes] = self._process.stdin
         self._reader = threading.Thread(
@@ -87,6 +92,7 @@ class _Client:
     def close(self) -> None:
         self._close_input()
         self._process.wait()
+        self._watchdog.communicate()
         self._reader.join(timeout=10)
 
     def _require_start(self, deadline: float, what: str) -> None:

@@ -1,0 +1,68 @@
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from benchlib.cli import options
+
+# A rule for one command gives the tool, and the client then allows what it knows to be read-only.
+SESSION_TOOLS = ["Grep", "Glob", "Read", "Agent", "Bash(ls *)"]
+
+
+def command(
+    repo: Annotated[str, Argument(help="The source to ask about: a folder, a git URL, npm:... or pypi:...")],
+    question: Annotated[str, Argument(help="What the agent is asked.")],
+    runner: options.Runner = "interactive",
+    server: Annotated[
+        str, Option(metavar="S", help="A preset's name or file, NAME@VERSION, or none.")
+    ] = "codegraph",
+    label: Annotated[
+        str | None, Option(metavar="L", help="Names the run and its files; by default the repository's name.")
+    ] = None,
+    repeats: options.Repeats = "1",
+    explore: Annotated[bool, Option("--explore", help="Have the Explore subagent do the work.")] = False,
+    model: options.Model = None,
+    out: options.Out = None,
+    max_cost: options.MaxCost = None,
+    dry_run: options.DryRun = False,
+) -> None:
+    """Ask Claude Code one question, and show which tools it used.
+
+    With AGENT_EVAL_OUT set, the run goes in that folder, beside itrun-<label>.txt and run-<label>.jsonl.
+    """
+    from benchlib.analysis.loading import load
+    from benchlib.cli.running import run_plan
+    from benchlib.execution.opening import default_folder
+    from benchlib.execution.plan import make_plan
+    from benchlib.reporting.sweep import leave_files, sweep_text
+    from benchlib.study.errors import BenchlibError
+    from benchlib.study.loading import server_origin
+    from benchlib.study.sources import anchored, parse_source
+
+    if not question.strip():
+        raise BenchlibError("the question is empty")
+    source = anchored(repo, Path.cwd())
+    name = parse_source(source).name
+    study: dict[str, Any] = {
+        "name": label or name,
+        "kind": "sessions",
+        "arms": {"agent": {} if server == "none" else server_origin(server)},
+        "targets": {name: {"source": source, "questions": [{"id": "question", "text": question}]}},
+    }
+    if str(runner).strip().lower() in ("headless", "interactive"):
+        study |= {"tools": SESSION_TOOLS, **({"subagent": "Explore"} if explore else {})}
+    elif explore:
+        raise BenchlibError("--explore needs Claude Code: choose --runner headless or interactive")
+    plan = make_plan(study, runner=runner, model=model, repeats=repeats)
+    named = os.environ.get("AGENT_EVAL_OUT", "").strip()
+    files = Path(named).expanduser() if named else None
+    folder = out.expanduser() if out else default_folder(plan, files)
+    try:
+        run = run_plan(plan, folder, max_cost=max_cost, dry_run=dry_run, summary=False)
+    finally:
+        # A trial that failed is the one whose pane is most wanted.
+        if files and not dry_run:
+            leave_files(folder, files, plan.study.name if out else folder.name)
+    if run:
+        print(f"Run and report: {folder}\n\n{sweep_text(load(folder))}")
