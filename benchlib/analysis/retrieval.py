@@ -75,7 +75,7 @@ def mark_trial(
     if not marks:
         return {}, []
     precisions = [each.precision for each in marks if each.precision is not None]
-    found = sum(place["found"] for place in places)
+    found = sum(sum(each.found) for each in marks)
     chars = sum(call.result_chars or 0 for call in timeline.calls)
     figures = {
         "recall": fmean([each.recall for each in marks]),
