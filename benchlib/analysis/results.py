@@ -1,5 +1,6 @@
 """What `benchlib.load` returns."""
 
+import html
 import io
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -32,6 +33,7 @@ class Results:
     messages: pl.DataFrame = field(default_factory=partial(schema.frame, "messages"))
     calls: pl.DataFrame = field(default_factory=partial(schema.frame, "calls"))
     sections: pl.DataFrame = field(default_factory=partial(schema.frame, "sections"))
+    steps: pl.DataFrame = field(default_factory=partial(schema.frame, "steps"))
     questions: pl.DataFrame = field(default_factory=partial(schema.frame, "questions"))
     answers: pl.DataFrame = field(default_factory=partial(schema.frame, "answers"))
     grades: pl.DataFrame = field(default_factory=partial(schema.frame, "grades"))
@@ -83,6 +85,10 @@ class Results:
     def __repr__(self) -> str:
         counts = [f"{frame.height:,} {name}" for name, frame in self.frames.items() if frame.height]
         return f"<Results of {self.path}: {', '.join(counts) or 'nothing yet'}>"
+
+    def _repr_html_(self) -> str:
+        filled = [column.name for column in self.trials if column.count()]
+        return f"<p>{html.escape(repr(self)[1:-1])}</p>{self.trials.select(filled)._repr_html_()}"
 
 
 def csv_text(frame: pl.DataFrame) -> str:

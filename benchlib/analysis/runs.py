@@ -8,6 +8,7 @@ from typing import Any
 
 from benchlib.analysis import frames
 from benchlib.analysis.breaches import suspected_breaches
+from benchlib.analysis.fallbacks import fallback_columns, steps_after_responses
 from benchlib.analysis.grades import add_grades
 from benchlib.analysis.prices import Prices, load_prices
 from benchlib.analysis.results import Results
@@ -55,6 +56,10 @@ def load_run(
         if "calls" in row and (row["server_calls"] or (arm and arm.has_server)):
             globs = (answer or task.answer, generated or (target.generated if target else ()))
             rows.add_envelope(row, timeline, file_lines(record.target), *globs)
+            if record.runner != "replay":
+                steps = steps_after_responses(timeline, file_lines(record.target))
+                rows.extend("steps", ({"trial": record.trial, **step._asdict()} for step in steps))
+                row |= fallback_columns(timeline, steps)
         if record.runner != "replay":
             _add_answers(rows, run, record, task, timeline, row)
     if trials is not None:

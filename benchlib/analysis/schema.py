@@ -82,6 +82,8 @@ TRIALS = {
     "envelope_chars": _count("The size of all source sections that servers delivered."),
     "answer_share": _number("The fraction of the envelope in files that match an `answer` glob."),
     "generated_share": _number("The fraction of the envelope in files that match a `generated` glob."),
+    "cited_share": _number("In a run, the fraction of the envelope in files that the final answer names."),
+    "fallbacks": _count("In a run, reads and searches after a server's response; null if there was none."),
     "answers_missed": _count("How many `answer` globs no delivered file matched."),
     "score": _number("The mean final grade: 1 for PASS, 0.5 for PARTIAL, 0 for FAIL. Null until graded."),
     "confidence_score": _number(
@@ -146,6 +148,17 @@ SECTIONS = {
     ),
     "is_answer": _flag("Whether the file matches an `answer` glob; null if there are none."),
     "is_generated": _flag("Whether the file matches a `generated` glob; null if there are none."),
+}
+
+STEPS = {
+    "trial": _TRIAL,
+    "call_id": _text("The server call whose response it followed."),
+    "step": _text(
+        "`moved on`, `asked again`, `read partly sent`, `read unsent`, `read sent whole`, "
+        "`read` (the log cannot tell which) or `searched`."
+    ),
+    "next_call_id": _text("The call that the agent made."),
+    "path": _text("The file that it read."),
 }
 
 QUESTIONS = {
@@ -216,6 +229,7 @@ FRAMES = {
     "messages": Frame("API message", MESSAGES),
     "calls": Frame("tool call", CALLS),
     "sections": Frame("file in a response", SECTIONS),
+    "steps": Frame("thing that a run's agent did after a server's response", STEPS),
     "questions": Frame("question", QUESTIONS),
     "answers": Frame("answered question", ANSWERS),
     "grades": Frame("grade of an answer", GRADES),

@@ -15,7 +15,7 @@ _ADDED = (
     "duration_s", "waited_s", "cost_usd", "turns",
     "input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "tokens",
     "calls", "server_calls", "subagent_calls", "reads", "searches", "bash_reads", "bash_searches",
-    "window_tokens", "window_s", "window_calls",
+    "window_tokens", "window_s", "window_calls", "fallbacks",
 )  # fmt: skip
 _SCORES = ("score", "confidence_score")
 
