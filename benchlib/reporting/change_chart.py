@@ -15,10 +15,14 @@ MAX_TARGETS = 12
 # With more runs than this in a row, points would only hide each other.
 MAX_POINTS = 40
 
+_RATIO_LABEL = (
+    "datum.value >= 3 ? datum.value + '×' : format(datum.value - 1, datum.value == 1 ? '.0%' : '+.0%')"
+)
 _RATIO_TICKS = (
     (0.8, 0.85, 0.9, 0.95, 1, 1.05, 1.1, 1.15, 1.2),
     (0.5, 0.6, 0.8, 1, 1.25, 1.5, 2),
     (0.25, 0.5, 1, 2, 4),
+    (0.1, 0.3, 1, 3, 10),
     (0.01, 0.1, 1, 10, 100),
 )
 
@@ -84,9 +88,7 @@ def _changes(base: alt.Chart, changes: pl.DataFrame, metric: str) -> list[Any]:
         reach = max(high, 1 / low)
         ticks = next((ticks for ticks in _RATIO_TICKS if reach <= ticks[-1] * 1.4), _RATIO_TICKS[-1])
         scale = alt.Scale(type="log", domain=[low, high], nice=False, clamp=True)
-        axis = alt.Axis(
-            values=list(ticks), labelExpr="format(datum.value - 1, datum.value == 1 ? '.0%' : '+,.0%')"
-        )
+        axis = alt.Axis(values=[tick for tick in ticks if low <= tick <= high], labelExpr=_RATIO_LABEL)
     else:
         margin = (max(ends) - min(ends)) * 0.08 or 1
         scale = alt.Scale(domain=[min(ends) - margin, max(ends) + margin], nice=False, clamp=True)

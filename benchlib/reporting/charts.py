@@ -21,7 +21,7 @@ _STYLE: dict[str, Any] = {
     "padding": 8,
     "view": {"stroke": None, "continuousWidth": WIDTH, "continuousHeight": 260},
     "axis": {**_LABELS, "titleFontWeight": "normal", "gridColor": FAINT, "domain": False, "ticks": False}
-    | {"labelPadding": 6, "labelLimit": 300, "titlePadding": 8},
+    | {"labelFlush": False, "labelPadding": 6, "labelLimit": 300, "titlePadding": 8},
     "legend": {**_LABELS, "orient": "top", "labelLimit": 240, "symbolOpacity": 1},
     "header": {**_LABELS, "labelFontWeight": "bold", "labelLimit": 400},
     "title": {"anchor": "start", "fontSize": 13, "color": INK, "subtitleColor": "#59636e", "offset": 8},

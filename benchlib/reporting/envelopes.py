@@ -6,7 +6,9 @@ from typing import Any
 import altair as alt
 import polars as pl
 
+from benchlib.analysis.replays import query_text
 from benchlib.analysis.results import Results
+from benchlib.parsers.tools import split_tool
 from benchlib.reporting import numbers
 from benchlib.reporting.charts import INK, Figure, by_arm, figure
 from benchlib.reporting.tables import table
@@ -33,7 +35,7 @@ def envelope_chart(trials: pl.DataFrame, colours: dict[str, str]) -> Figure:
     bars = bars.filter(pl.col("name").is_in(names))
     bars = bars.with_columns(words=pl.Series([_bar_words(row) for row in bars.to_dicts()], dtype=pl.String))
 
-    base = alt.Chart(bars, width=460, height=len(names) * (16 * len(colours) + 12)).encode(
+    base = alt.Chart(bars, width=540, height=len(names) * (16 * len(colours) + 12)).encode(
         y=alt.Y("name:N", title=None).scale(domain=names, paddingInner=0.25),
         yOffset=alt.YOffset("arm:N").scale(domain=list(colours), paddingInner=0.12),
         x=alt.X("envelope_chars:Q", title="Characters").axis(tickCount=5),
@@ -98,8 +100,9 @@ def query_tables(results: Results, trials: pl.DataFrame, baseline: str) -> Rich:
     blocks = []
     for query in queries[:MAX_QUERIES]:
         call = query.row(0, named=True)
-        arguments = results.timeline(call["trial"]).calls[call["seq"] - 1].input
-        asked = join(code(value) for value in arguments.values() if not str(value).startswith("/"))
+        events = results.timeline(call["trial"])
+        made = events.calls[call["seq"] - 1]
+        asked = code(query_text(split_tool(made.tool)[1], made.input, events.tree))
         sections = results.sections.join(query.select("trial", "call_id", "arm"), on=["trial", "call_id"])
         blocks.append(
             say("**{target} · {task}** {asked}", target=call["target"], task=call["task"], asked=asked)

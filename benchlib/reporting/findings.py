@@ -5,7 +5,10 @@ from typing import Any
 
 import polars as pl
 
+from benchlib.analysis.causes import lost_files
 from benchlib.analysis.gate import Gate
+from benchlib.analysis.replays import replayed_trials
+from benchlib.analysis.results import Results
 from benchlib.reporting import numbers
 from benchlib.reporting.labels import change_shown_as, in_sentence, label, shown_as
 from benchlib.reporting.tables import table
@@ -15,6 +18,7 @@ from benchlib.reporting.text import (
     badge,
     bullets,
     callout,
+    code,
     join,
     note,
     phrase,
@@ -28,22 +32,41 @@ _TONES: dict[str, Tone] = {"pass": "good", "fail": "bad", "inconclusive": "unsur
 _MAX_NAMED = 4
 
 
-def headline(gate: Gate | None, changes: pl.DataFrame, baseline: str, warning: Rich | None = None) -> Rich:
+def headline(gate: Gate | None, changes: pl.DataFrame, baseline: str, *remarks: Rich | None) -> Rich:
     """The gate's verdict and the bar behind it, if there are bars; then what changed for each arm."""
-    arms = changes["arm"].unique(maintain_order=True).to_list()
-    found = bullets(_arm_findings(changes.filter(pl.col("arm") == arm), arm) for arm in arms)
+    arms = changes.partition_by("arm", maintain_order=True)
+    if len(arms) == 1:
+        opening = say("**{arm}**, against {baseline}, is", arm=changes["arm"][0], baseline=baseline)
+        found = stack(opening, bullets(_clauses(changes)))
+    else:
+        found = bullets(
+            phrase("**{arm}** is {clauses}.", arm=arm["arm"][0], clauses=join(_clauses(arm), "; "))
+            for arm in arms
+        )
     if gate is None or not gate.bars:
-        return callout(_without_bars(changes, baseline), found, warning)
-    deciding = sorted(
-        (bar for bar in gate.bars if bar.verdict == gate.verdict != "pass"), key=lambda bar: not bar.hard
-    )
+        return callout(_without_bars(changes, baseline), found, *remarks)
+    deciding = [bar for bar in gate.bars if bar.verdict == gate.verdict != "pass"]
+    deciding.sort(key=lambda bar: not bar.hard)
     return callout(
         say("**{reason}**", reason=gate.reason),
         say("{reason}", reason=deciding[0].reason) if deciding else None,
         found,
-        warning,
+        *remarks,
         tone=_TONES[gate.verdict],
     )
+
+
+def losses(results: Results, baseline: str) -> Rich:
+    """For the headline: the files that the baseline sends whole, and another build does not."""
+    lost: dict[str, dict[str, dict[str, None]]] = {}
+    for file in lost_files(replayed_trials(results), baseline):
+        lost.setdefault(file.arm, {}).setdefault("clips" if file.after else "drops", {})[file.path] = None
+    sentences = []
+    for arm, by_verb in lost.items():
+        parts = [join([verb, _named(list(map(code, paths)))], " ") for verb, paths in by_verb.items()]
+        template = "Of the files that {baseline} sends whole for a query, {arm} {parts}."
+        sentences.append(say(template, baseline=baseline, arm=arm, parts=join(parts, ", and ")))
+    return stack(*sentences)
 
 
 def bars_table(gate: Gate) -> Rich:
@@ -76,7 +99,7 @@ def changes_table(changes: pl.DataFrame, baseline: str, by: str) -> Rich:
                 if row["method"] == "exact"
                 else numbers.span(row["low"], row["high"], change),
                 **_p_values(row, changes),
-                "Finding": badge(row["finding"]),
+                "Finding": two_lines(badge(row["finding"]), _to_decide(row)),
             }
         )
     arm = "This arm" if several_arms or changes.is_empty() else changes["arm"][0]
@@ -108,7 +131,8 @@ def _without_bars(changes: pl.DataFrame, baseline: str) -> Rich:
     )
 
 
-def _arm_findings(changes: pl.DataFrame, arm: str) -> Rich:
+def _clauses(changes: pl.DataFrame) -> list[Rich]:
+    """One arm's findings, each to follow "is"."""
     overall = changes.filter(pl.col("target").is_null())
     clauses = []
     for finding in ("worse", "better", "higher", "lower"):
@@ -129,7 +153,7 @@ def _arm_findings(changes: pl.DataFrame, arm: str) -> Rich:
             clauses.append(
                 phrase("{words} {metrics}", words=words, metrics=_named(list(map(in_sentence, metrics))))
             )
-    return phrase("**{arm}** is {clauses}.", arm=arm, clauses=join(clauses, "; "))
+    return clauses
 
 
 def _sized(row: Mapping[str, Any]) -> str:
@@ -151,6 +175,13 @@ def _decided_by(trials: list[str]) -> list[Rich]:
 def _median_and_range(row: Mapping[str, Any], prefix: str) -> Rich:
     shown, low, high = shown_as(row["metric"]), row[f"{prefix}min"], row[f"{prefix}max"]
     return two_lines(shown(row[f"{prefix}median"]), numbers.span(low, high, shown) if low != high else None)
+
+
+def _to_decide(row: Mapping[str, Any]) -> str | None:
+    if not row["more_runs"]:
+        return None
+    cost = f", {numbers.dollars(row['more_cost_usd'])}" if row["more_cost_usd"] else ""
+    return f"needs about {numbers.plural(row['more_runs'], 'more run')}{cost}"
 
 
 def _p_values(row: Mapping[str, Any], changes: pl.DataFrame) -> dict[str, str]:

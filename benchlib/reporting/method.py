@@ -46,6 +46,18 @@ def title(results: Results) -> Rich:
     )
 
 
+def questions(run: Run | None, target: str, limit: int = 12) -> Rich:
+    """What was asked about a target, and where the answers lie."""
+    asked = run.questions(target) if run and not run.manifest.imported and target in run.study.targets else []
+    lines = []
+    for question in asked[:limit]:
+        template = "**{id}** {text} Answer: {files}." if question.answer else "**{id}** {text}"
+        lines.append(
+            phrase(template, id=question.id, text=question.text, files=join(map(code, question.answer)))
+        )
+    return bullets([*lines, plural(len(asked) - limit, "more question")] if asked[limit:] else lines)
+
+
 def arms_table(results: Results) -> Rich:
     """Each arm's build and agent. Of imported trials only the model is known."""
     if results.run is None:

@@ -91,9 +91,13 @@ def signed(value: float | None, shown_as: Format = number) -> str:
 
 
 def change(ratio: float | None) -> str:
-    """A ratio as a change: 0.739 is −26%."""
+    """A ratio as a change: 0.739 is −26%. From three times on, it is 4.7×."""
     if ratio is None or not math.isfinite(ratio):
         return number(ratio)
+    if ratio >= 3:
+        return f"{number(ratio, 2)}×"
+    if ratio < 0.01:
+        return f"−{percent(1 - ratio)}"
     return signed((ratio - 1) * 100, lambda value: fixed(value, 1 if 0 < abs(ratio - 1) < 0.1 else 0) + "%")
 
 

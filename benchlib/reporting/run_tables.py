@@ -44,7 +44,7 @@ def runs_table(trials: pl.DataFrame, metrics: Sequence[str], by: Sequence[str] =
     )
 
 
-def attendance(results: Results) -> pl.DataFrame:
+def attendance(results: Results, arms: Sequence[str] = ()) -> pl.DataFrame:
     """For each arm: its planned trials by outcome, the attempts that did not count, and all that it spent."""
     status = pl.col("status")
     planned = slots(results).group_by("arm", maintain_order=True)
@@ -62,7 +62,8 @@ def attendance(results: Results) -> pl.DataFrame:
         unpriced=(cost.is_null() & pl.col("tokens").is_not_null()).sum(),
         notional=pl.col("notional_cost").any(),
     )
-    return outcomes.join(attempts, on="arm", how="left", nulls_equal=True, maintain_order="left")
+    counts = outcomes.join(attempts, on="arm", how="left", nulls_equal=True, maintain_order="left")
+    return counts.sort(pl.col("arm").cast(pl.Enum(arms), strict=False), maintain_order=True)
 
 
 def attendance_table(counts: pl.DataFrame) -> Rich:
@@ -88,12 +89,15 @@ def attendance_warning(counts: pl.DataFrame) -> Rich | None:
         (pl.col("planned") - pl.col("counted"), "Trials with no result, left out: {arms}."),
         (pl.col("capped"), "Trials ended by a limit, kept as lower bounds: {arms}."),
     ):
-        arms = counts.select("arm", amount.alias("amount"), "planned").filter(pl.col("amount") > 0)
-        if parts := [f"{count:,} of {planned:,} in {arm}" for arm, count, planned in arms.iter_rows()]:
+        # Logs have no arms, and none of them is left out.
+        arms = counts.drop_nulls("arm").select("arm", amount.alias("amount"), "planned")
+        if parts := [
+            f"{count:,} of {planned:,} in {arm}" for arm, count, planned in arms.iter_rows() if count
+        ]:
             sentences.append(phrase(sentence, arms=join(parts)))
     if counts["notional"].any():
         sentences.append(
-            phrase("Dollars are notional: a subscription paid, and they are what the API would charge.")
+            phrase("Where a subscription paid, dollars are notional: what the API would charge.")
         )
     return note("{sentences}", sentences=join(sentences, " ")) if sentences else None
 
