@@ -64,6 +64,20 @@ class Prices:
             + usage.cache_write_1h * rates.cache_write_1h
         ) / 1e6
 
+    def as_toml(self) -> str:
+        """The whole table, for a run to keep: a user's own may list only the models that differ."""
+        import tomli_w
+
+        models: dict[str, dict[str, Any]] = {}
+        for model, price in self.models.items():
+            models[model] = price.rates._asdict()
+            if not self.is_flat(model):
+                models[model]["long"] = {"above": price.long_above, **price.long_rates._asdict()}
+        table = tomli_w.dumps({"aliases": self.aliases, "models": models})
+        return (
+            f"# US dollars for a million tokens, as of this run. Its costs follow any edit here.\n\n{table}"
+        )
+
     def is_flat(self, model: str | None) -> bool:
         """Whether several requests cost what their sum would."""
         price = self.price(model)

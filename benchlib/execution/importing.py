@@ -12,11 +12,11 @@ from typing import Any
 
 from benchlib.analysis.breaches import servers_of
 from benchlib.analysis.log_files import find_logs
-from benchlib.analysis.prices import PRICES
+from benchlib.analysis.prices import PRICES, load_prices
 from benchlib.analysis.timeline import SESSION_FOLDER, read_timeline
 from benchlib.analysis.totals import ending_of, main_model, times_of
 from benchlib.execution.layout import find_transcripts
-from benchlib.execution.opening import is_unused as is_unused
+from benchlib.execution.opening import is_unused
 from benchlib.execution.pins import pin_target
 from benchlib.study import resources
 from benchlib.study.errors import BenchlibError, suggest
@@ -177,7 +177,7 @@ def _preset(server: str) -> Preset:
 
 
 def _fill(run: Run, found: list[_Found]) -> None:
-    write_atomically(run.folder / PRICES, resources.find(PRICES).read_bytes())
+    write_atomically(run.folder / PRICES, load_prices().as_toml())
     for name, target in run.study.targets.items():
         if target.source:
             pin_target(run, name)

@@ -117,6 +117,8 @@ class Record(Struct, gc=False):
 
 
 _DECODER = msgspec.json.Decoder(Record)
+# Takes 5.0 and "5" for 5, as other programs may have rewritten it.
+_LENIENT_DECODER = msgspec.json.Decoder(Record, strict=False)
 _UNDECODABLE = (msgspec.DecodeError, ValueError, RecursionError)
 _USED_TYPES = ("assistant", "user", "result")
 _RECORD_START = re.compile(r'\{\s*"(?:type|parentUuid|isSidechain|sessionId|duration_api_ms)"')
@@ -170,7 +172,7 @@ def _decode_text(text: str) -> list[Record]:
     if not text:
         return []
     try:
-        value = _mended(json.loads(text), MAX_NESTING)
+        value = _mended(json.loads(text.removesuffix(",")), MAX_NESTING)
     except RecursionError:
         raise ValueError(f"skipped: nested more than {MAX_NESTING} deep") from None
     except ValueError:
@@ -184,7 +186,7 @@ def _decode_text(text: str) -> list[Record]:
     for entry in entries:
         entry["timestamp"] = _moment(entry.get("timestamp"))
         try:
-            records.append(_DECODER.decode(msgspec.json.encode(entry)))
+            records.append(_LENIENT_DECODER.decode(msgspec.json.encode(entry)))
         except (*_UNDECODABLE, OverflowError) as error:
             if entry.get("type") in _USED_TYPES:
                 raise ValueError(f"skipped: a damaged {entry['type']} record: {error}") from None

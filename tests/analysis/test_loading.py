@@ -308,6 +308,12 @@ def test_frames_go_to_pandas_parquet_and_csv(load, tmp_path):
     assert pl.read_csv(results.to_csv(tmp_path / "out") / "calls.csv")["tool"].to_list() == ["'=cmd()\ufffd"]
 
 
+def test_a_notebook_shows_a_logs_text_as_text(load):
+    shown = load([reply("m", "Hi.", model="<img src=x>")])._repr_html_()
+    assert "&lt;img" in shown
+    assert "<img" not in shown
+
+
 SUBAGENT = [
     reply("m5", use("c5", "Agent", prompt="Go"), use("c6", "Bash", command="cat a"), isSidechain=True)
 ]

@@ -52,6 +52,12 @@ def test_a_runs_table_wins_then_the_users_then_the_shipped(tmp_path, monkeypatch
     assert [prices.cost(model, usage) for model in ("a", "b.1", "claude-sonnet-4-5")] == [2.2, 0, 3.3]
 
 
+def test_a_runs_copy_has_every_price(tmp_path, monkeypatch):
+    prices = load_prices(table_in(tmp_path / "user", '[models]\n"b.1" = { input = 0, output = 0 }'))
+    monkeypatch.setattr("benchlib.study.resources.roots", lambda near: [near])
+    assert load_prices(table_in(tmp_path / "run", prices.as_toml())) == prices
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

@@ -1,0 +1,101 @@
+"""How the time and memory of `benchlib.load` grow with a run's trials.
+
+    python benchmarks/load_trials.py [--trials 1000 10000] [--keep FOLDER]
+
+The runs are made up: each trial has a server response of 12 KB, a Read, a Grep and an answer. Each is loaded
+in three new processes. The time is the call's alone, since counting the imports would flatter the ratio.
+"""
+
+import argparse
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from benchlib.runners.transcript import Transcript
+from benchlib.study.presets import Preset
+from benchlib.study.records import FileList, TreeRecord, TrialRecord
+from benchlib.study.run import Manifest, Run
+from benchlib.study.schema import Study
+
+ARMS, QUESTIONS, REPEATS = ("baseline", "new"), 10, 5
+FILES = [f"lib/file{number}.js" for number in range(3)]
+CODE = "".join(f"{line}\t  const value = compute(left, right);\n" for line in range(1, 101))
+CALLS = {
+    "mcp__graph__explore": "".join(f"**`{path}`** — compute\n\n```js\n{CODE}```\n\n" for path in FILES),
+    "Read": CODE,
+    "Grep": "\n".join(FILES),
+}
+LOAD = """
+import resource, sys, time
+import benchlib, benchlib.analysis.loading, benchlib.analysis.runs
+start = time.perf_counter()
+results = benchlib.load(sys.argv[1])
+peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+print(time.perf_counter() - start, peak / 1e6, results.trials.height)
+"""
+
+
+def make_run(folder: Path, trials: int) -> None:
+    questions = [{"id": f"q{number}", "text": "How?", "answer": FILES[:1]} for number in range(QUESTIONS)]
+    targets = [f"target{number}" for number in range(trials // (len(ARMS) * QUESTIONS * REPEATS))]
+    table = {
+        "name": "made-up",
+        "runner": "api",
+        "repeats": REPEATS,
+        "arms": {arm: {"server": "graph", "version": arm} for arm in ARMS},
+        "targets": {target: {"questions": questions} for target in targets},
+    }
+    presets = dict.fromkeys(ARMS, Preset(name="graph"))
+    run = Run.create(folder, Manifest(study=Study.model_validate(table), presets=presets, rounds=REPEATS))
+    run.save(FileList(digest="tree", lines=dict.fromkeys(FILES, 200)))
+    for target in targets:
+        run.save(TreeRecord(target=target, source="made up", digest="tree"))
+    for number, slot in enumerate(run.planned()):
+        record = TrialRecord(**slot._asdict(), runner="api", status="ok", duration_s=20 + number % 7)
+        write_transcript(Transcript(run.begin_trial(record), Path("/tree")), number)
+        run.finish_trial(record)
+
+
+def write_transcript(transcript: Transcript, number: int) -> None:
+    message = {
+        "model": "claude-sonnet-5-6",
+        "usage": {"input_tokens": 5000 + number % 97, "output_tokens": 90},
+    }
+    transcript.user("How?")
+    for tool, result in CALLS.items():
+        use = {
+            "type": "tool_use",
+            "id": tool,
+            "name": tool,
+            "input": {"file_path": FILES[0], "query": "compute"},
+        }
+        transcript.assistant(message | {"id": tool, "content": [use]})
+        transcript.tool_result(tool, result, False, 0.1)
+    transcript.assistant(message | {"id": "last", "content": [{"type": "text", "text": f"See {FILES[0]}."}]})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--trials", type=int, nargs=2, default=[1000, 10_000])
+    parser.add_argument("--keep", type=Path, help="keep the runs here, and use them again")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        folders = [(options.keep or Path(scratch)) / str(trials) for trials in options.trials]
+        for folder, trials in zip(folders, options.trials, strict=True):
+            if not folder.exists():
+                make_run(folder, trials)
+        rounds = [
+            [subprocess.check_output([sys.executable, "-c", LOAD, folder]).split() for folder in folders]
+            for _ in range(3)
+        ]
+    medians = []
+    for runs in zip(*rounds, strict=True):
+        medians.append(statistics.median(float(run[0]) for run in runs))
+        print(f"{int(runs[0][2]):,} trials: {medians[-1]:.2f} s, {max(float(run[1]) for run in runs):.0f} MB")
+    print(f"time grew {medians[1] / medians[0]:.1f} times")
+
+
+if __name__ == "__main__":
+    main()
