@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from benchlib.analysis.log_files import find_logs, read_log
 from benchlib.analysis.log_workers import read_all
 from benchlib.analysis.logs import Request, why_no_log
+from benchlib.analysis.prices import load_prices
 from benchlib.study.errors import BenchlibError
 
 if TYPE_CHECKING:
@@ -57,9 +58,8 @@ def is_run(folder: Path) -> bool:
 
 def _logs(path: Path, answer: list[str], generated: list[str]) -> "Results | None":
     with _collector_paused():
-        parts = read_all(
-            find_logs(path), Request(str(path if path.is_dir() else path.parent), answer, generated)
-        )
+        root = path if path.is_dir() else path.parent
+        parts = read_all(find_logs(path), Request(str(root), answer, generated, load_prices()))
         files = {trial: its_files for part in parts for trial, its_files in part.files.items()}
         if not files:
             return None

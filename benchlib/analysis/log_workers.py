@@ -4,13 +4,14 @@ They are plain children: forking is unsafe in a notebook, and `multiprocessing` 
 """
 
 import gc
+import math
 import os
 import pickle
-import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen
 from tempfile import TemporaryFile
 
 import msgspec
@@ -21,6 +22,8 @@ from benchlib.analysis.logs import Part, Request, read_groups
 # Reading this much takes about as long as starting a worker.
 MIN_BYTES_PER_PROCESS = 20 * 2**20
 MAX_PROCESSES = 8
+# A batch's number is one byte, so that no two processes can each read a part of it.
+_MAX_BATCHES = 256
 
 Group = list[str]
 
@@ -51,51 +54,62 @@ def _related(parts: list[Part]) -> list[list[int]]:
 
 
 def _read(groups: list[Group], request: Request) -> list[Part]:
-    """A part for each group, in order. This process reads a share too."""
-    own, *others = _shares(groups)
+    """A part for each group, in order."""
+    workers = _processes_for(groups) - 1
+    if not workers:
+        return read_groups(groups, request)
+    size = math.ceil(len(groups) / _MAX_BATCHES)
+    batches = [groups[start : start + size] for start in range(0, len(groups), size)]
     with ExitStack() as stack:
-        children = [
-            stack.enter_context(_worker([groups[place] for place in share], request)) for share in others
-        ]
-        parts = dict(zip(own, read_groups([groups[place] for place in own], request), strict=True))
-        # It is needed next, and loads while the workers are still busy.
+        # Every process, this one too, takes the next batch's number from the pipe until it is empty.
+        queue, filling = os.pipe()
+        stack.callback(os.close, queue)
+        os.write(filling, bytes(range(len(batches))))
+        os.close(filling)
+        children = [stack.enter_context(_worker(queue, batches, request)) for _ in range(workers)]
+        # It is needed next, and loads while the workers are busy.
         import polars  # noqa: F401
 
-        for share, child in zip(others, children, strict=True):
-            read = _parts_from(child) or read_groups([groups[place] for place in share], request)
-            parts.update(zip(share, read, strict=True))
-    return [parts[place] for place in range(len(groups))]
+        done = _work(queue, batches, request)
+        for child in children:
+            done |= _work_of(child)
+    # What a worker took and failed at is read here, where an error reaches the user.
+    return [
+        part
+        for number, batch in enumerate(batches)
+        for part in done.get(number) or read_groups(batch, request)
+    ]
 
 
-def _shares(groups: list[Group]) -> list[list[int]]:
-    sizes = [0] * len(groups)
-    for place, files in enumerate(groups):
-        with suppress(OSError):
-            sizes[place] = sum(map(os.path.getsize, files))
+def _work(queue: int, batches: list[list[Group]], request: Request) -> dict[int, list[Part]]:
+    done = {}
+    while taken := os.read(queue, 1):
+        done[taken[0]] = read_groups(batches[taken[0]], request)
+    return done
+
+
+def _processes_for(groups: list[Group]) -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    count = max(1, min(cores, MAX_PROCESSES, len(groups), sum(sizes) // MIN_BYTES_PER_PROCESS))
-    shares: list[list[int]] = [[] for _ in range(count)]
-    loads = [0 if "polars" in sys.modules else MIN_BYTES_PER_PROCESS] + [0] * (count - 1)
-    for place in sorted(range(len(groups)), key=sizes.__getitem__, reverse=True):
-        lightest = loads.index(min(loads))
-        shares[lightest].append(place)
-        loads[lightest] += sizes[place]
-    return shares
+    most, size = min(cores, MAX_PROCESSES, len(groups)), 0
+    for files in groups:
+        with suppress(OSError):
+            size += sum(map(os.path.getsize, files))
+        if size >= most * MIN_BYTES_PER_PROCESS:
+            break
+    return max(1, min(most, size // MIN_BYTES_PER_PROCESS))
 
 
 @contextmanager
-def _worker(groups: list[Group], request: Request) -> Iterator["subprocess.Popen[bytes] | None"]:
+def _worker(queue: int, batches: list[list[Group]], request: Request) -> Iterator["Popen[bytes] | None"]:
     # -P keeps the working folder, which may be anyone's repository, off the child's path.
     command = [sys.executable, "-P", "-m", __name__]
     paths = [*filter(None, sys.path), str(Path(__file__).parents[2])]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
     try:
         with TemporaryFile() as job:
-            pickle.dump((groups, request), job)
+            pickle.dump((queue, batches, request), job)
             job.seek(0)
-            child = subprocess.Popen(
-                command, stdin=job, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=environment
-            )
+            child = Popen(command, stdin=job, stdout=PIPE, stderr=DEVNULL, env=environment, pass_fds=[queue])
     except OSError:
         yield None
         return
@@ -106,17 +120,16 @@ def _worker(groups: list[Group], request: Request) -> Iterator["subprocess.Popen
             child.kill()
 
 
-def _parts_from(child: "subprocess.Popen[bytes] | None") -> list[Part] | None:
-    """None if it failed. The parent then reads its share, and meets any error itself."""
+def _work_of(child: "Popen[bytes] | None") -> dict[int, list[Part]]:
     try:
-        return msgspec.msgpack.decode(child.communicate()[0], type=list[Part]) if child else None
+        return msgspec.msgpack.decode(child.communicate()[0], type=dict[int, list[Part]]) if child else {}
     except msgspec.DecodeError:
-        return None
+        return {}
 
 
 if __name__ == "__main__":
     gc.disable()
-    finished = read_groups(*pickle.load(sys.stdin.buffer))
+    finished = _work(*pickle.load(sys.stdin.buffer))
     sys.stdout.buffer.write(msgspec.msgpack.encode(finished))
     sys.stdout.buffer.flush()
     # The parent is waiting, and freeing all that was read would keep it.

@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from benchlib.analysis.log_files import SUBAGENTS, read_log
-from benchlib.analysis.prices import load_prices
+from benchlib.analysis.prices import Prices
 from benchlib.analysis.rows import Row, Rows
 from benchlib.analysis.sessions import identity, sessions_in
 from benchlib.analysis.timeline import Timeline
@@ -21,6 +21,7 @@ class Request(Struct):
     root: str
     answer: list[str]
     generated: list[str]
+    prices: Prices
 
 
 class Part(Struct):
@@ -34,7 +35,6 @@ class Part(Struct):
 
 
 def read_groups(groups: list[list[str]], request: Request) -> list[Part]:
-    prices = load_prices()
     parts = []
     for files in groups:
         logs = [read_log(file) for file in files]
@@ -43,7 +43,7 @@ def read_groups(groups: list[list[str]], request: Request) -> list[Part]:
             part.files[trial] = [log.file for log in timeline.logs]
             part.identities += [trial, *map(identity, timeline.messages)]
             row = part.rows.add(
-                trial, timeline, prices, replayed=bool(timeline.calls and not timeline.messages)
+                trial, timeline, request.prices, replayed=bool(timeline.calls and not timeline.messages)
             )
             row |= _outcome(timeline)
             if row["server_calls"]:

@@ -116,6 +116,11 @@ class Record(Struct, gc=False):
     question: str | None = None
 
 
+class _ShellInput(Struct, gc=False):
+    command: str
+
+
+_COMMAND_DECODER = msgspec.json.Decoder(_ShellInput)
 _DECODER = msgspec.json.Decoder(Record)
 # Takes 5.0 and "5" for 5, as other programs may have rewritten it.
 _LENIENT_DECODER = msgspec.json.Decoder(Record, strict=False)
@@ -149,13 +154,18 @@ def decode_records(block: bytes, first_line: int, problems: list[Problem]) -> li
 def value_of(raw: Raw) -> Any:
     """A field that was left undecoded, or None if it is absent or nested too deeply."""
     try:
-        return msgspec.json.decode(raw) if raw else None
-    except _UNDECODABLE:
-        pass
-    try:
-        return _mended(json.loads(bytes(raw).decode(errors="replace")), MAX_NESTING)
+        return _mended(json.loads(bytes(raw).decode(errors="replace")), MAX_NESTING) if raw else None
     except _UNDECODABLE:
         return None
+
+
+def command_of(arguments: Raw) -> str:
+    """From a Bash call's input."""
+    try:
+        return _COMMAND_DECODER.decode(arguments).command
+    except _UNDECODABLE:
+        given = value_of(arguments)
+        return given["command"] if isinstance(given, dict) and isinstance(given.get("command"), str) else ""
 
 
 def _decode_line(line: bytes) -> list[Record]:

@@ -2,7 +2,7 @@
 
 from msgspec import Raw
 
-from benchlib.parsers.log_records import value_of
+from benchlib.parsers.log_records import command_of
 from benchlib.parsers.shell import shell_kind
 
 SHELL = "Bash"
@@ -33,7 +33,5 @@ def split_tool(tool: str) -> tuple[str | None, str]:
 
 def kind_of(tool: str, arguments: Raw) -> str:
     if tool == SHELL:
-        given = value_of(arguments)
-        command = given.get("command") if isinstance(given, dict) else None
-        return shell_kind(command) if isinstance(command, str) else "shell"
+        return shell_kind(command_of(arguments))
     return _KINDS.get(tool) or ("server" if tool.startswith("mcp__") else "other")

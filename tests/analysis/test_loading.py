@@ -278,20 +278,22 @@ def test_a_session_brings_its_subagents_and_nests_them(tmp_path, name):
     assert [step.tool for step in timeline.steps(call.subagent)] == ["Grep"]
 
 
-@pytest.mark.parametrize("python", [sys.executable, "/bin/false", "/no/such/python"])
-def test_workers_give_the_same_frames_even_if_they_fail(tmp_path, monkeypatch, python):
-    alone = benchlib.load(write_configuration(tmp_path))
-    taken = []
-    parts_from = log_workers._parts_from
-    monkeypatch.setattr(
-        log_workers, "_parts_from", lambda child: taken.append(parts_from(child)) or taken[-1]
-    )
-    monkeypatch.setattr(log_workers, "MIN_BYTES_PER_PROCESS", 1)
-    monkeypatch.setattr(log_workers.os, "sched_getaffinity", lambda _: {0, 1}, raising=False)
-    monkeypatch.setattr(sys, "executable", python)
-    for name, frame in benchlib.load(tmp_path).frames.items():
+@pytest.mark.parametrize("worker", ["works", "dies", "is missing"])
+def test_workers_give_the_same_frames_even_if_they_fail(tmp_path, monkeypatch, worker):
+    folder = write_configuration(tmp_path / "logs")
+    alone = benchlib.load(folder)
+    if worker != "works":
+        monkeypatch.setattr(sys, "executable", str(tmp_path / "python"))
+    if worker == "dies":
+        (tmp_path / "python").write_text("#!/bin/sh\necho half a message\n")
+        (tmp_path / "python").chmod(0o755)
+    monkeypatch.setattr(log_workers, "_processes_for", lambda _: 3)
+    # The parent takes no batch, so that all are left to the workers.
+    monkeypatch.setattr(log_workers, "_work", lambda *_: {})
+    if worker == "works":
+        monkeypatch.delattr(log_workers, "read_groups")
+    for name, frame in benchlib.load(folder).frames.items():
         assert_frame_equal(frame, alone.frames[name])
-    assert {parts is None for parts in taken} == {python.startswith(("/bin/false", "/no/"))}
 
 
 def test_reading_logs_imports_no_other_heavy_library(tmp_path):
