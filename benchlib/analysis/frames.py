@@ -6,7 +6,7 @@ from itertools import chain
 import polars as pl
 
 from benchlib.analysis import schema
-from benchlib.analysis.rows import EVENT_COLUMNS, Rows
+from benchlib.analysis.rows import Rows
 
 
 def build(parts: Sequence[Rows]) -> dict[str, pl.DataFrame]:
@@ -15,25 +15,19 @@ def build(parts: Sequence[Rows]) -> dict[str, pl.DataFrame]:
         name: schema.frame(name, chain.from_iterable(part.by_frame.get(name, ()) for part in parts))
         for name in schema.FRAMES
     }
-    messages = _events("messages", parts).with_columns(
-        output_tokens=pl.when("output_known").then("output_tokens"),
-        context_tokens=pl.col("input_tokens") + pl.col("cache_read_tokens") + pl.col("cache_write_tokens"),
-    )
-    calls = _events("calls", parts).with_columns(pl.col("duration_s").round(6))
+    context = pl.col("input_tokens") + pl.col("cache_read_tokens") + pl.col("cache_write_tokens")
+    messages = _events("messages", b"".join(part.messages for part in parts))
+    calls = _events("calls", b"".join(part.calls for part in parts))
     return frames | {
-        "messages": messages.select(*schema.MESSAGES),
-        "calls": calls.select(*schema.CALLS),
+        "messages": messages.with_columns(context_tokens=context),
+        "calls": calls.with_columns(pl.col("duration_s").round(6)),
     }
 
 
-def _events(name: str, parts: Sequence[Rows]) -> pl.DataFrame:
-    dtypes = schema.dtypes(name) | {"at": pl.Float64(), "output_known": pl.Boolean()}
-    filled = [part.events[name] for part in parts if name in part.events]
-    table = pl.DataFrame(
-        [
-            pl.Series(column, list(chain.from_iterable(columns[place] for columns in filled)), dtypes[column])
-            for place, column in enumerate(EVENT_COLUMNS[name])
-        ]
-    )
-    microseconds = (pl.col("at") * 1e6).round().cast(pl.Int64)
-    return table.with_columns(started_at=microseconds.cast(dtypes["started_at"]))
+def _events(name: str, lines: bytes) -> pl.DataFrame:
+    if not lines:
+        return schema.frame(name)
+    dtypes = schema.dtypes(name)
+    table = pl.read_ndjson(lines, schema=dtypes | {"started_at": pl.Float64()})
+    microseconds = (pl.col("started_at") * 1e6).round().cast(pl.Int64)
+    return table.with_columns(microseconds.cast(dtypes["started_at"]))

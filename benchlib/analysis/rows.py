@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from operator import attrgetter
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 
 from benchlib.analysis.prices import PRICES, Prices
@@ -15,36 +15,45 @@ from benchlib.parsers.log_events import MAIN, Call, Log, Message
 from benchlib.parsers.tools import LOOKUPS, SHELL
 
 Row = dict[str, Any]
+_ENCODER = msgspec.json.Encoder()
 
-# Each column, and the attribute that it is taken from.
-_ATTRIBUTES = {
-    "messages": {
-        "thread": "thread",
-        "message_id": "id",
-        "model": "model",
-        "at": "at",
-        "input_tokens": "usage.input",
-        "output_tokens": "usage.output",
-        "output_known": "output_known",
-        "cache_read_tokens": "usage.cache_read",
-        "cache_write_tokens": "usage.cache_write",
-    },
-    "calls": {
-        "call_id": "id",
-        **{name: name for name in ("thread", "message_id", "tool", "server", "kind", "at", "duration_s")},
-        **{name: name for name in ("is_error", "result_chars", "question")},
-    },
-}
-_GETTERS = {frame: attrgetter(*attributes.values()) for frame, attributes in _ATTRIBUTES.items()}
-EVENT_COLUMNS = {frame: ("trial", "seq", *attributes) for frame, attributes in _ATTRIBUTES.items()}
+
+class _MessageRow(Struct, gc=False):
+    trial: str
+    seq: int
+    thread: str
+    message_id: str
+    model: str | None
+    started_at: float | None
+    input_tokens: int
+    output_tokens: int | None
+    cache_read_tokens: int
+    cache_write_tokens: int
+
+
+class _CallRow(Struct, gc=False):
+    trial: str
+    seq: int
+    thread: str
+    call_id: str
+    message_id: str
+    tool: str
+    server: str | None
+    kind: str
+    started_at: float | None
+    duration_s: float | None
+    is_error: bool | None
+    result_chars: int | None
+    question: str | None
 
 
 class Rows(Struct):
     """Gathered trial by trial, and made into frames by `frames.build`. It keeps no timeline."""
 
     by_frame: dict[str, list[Row]] = {}
-    # Messages and calls are many, so they are kept as `EVENT_COLUMNS`, which is several times faster.
-    events: dict[str, list[list[Any]]] = {}
+    # These are many, so they wait as lines of JSON, which are small, and which polars reads at once.
+    messages: bytearray = bytearray()
+    calls: bytearray = bytearray()
 
     def extend(self, frame: str, rows: Iterable[Row]) -> None:
         self.by_frame.setdefault(frame, []).extend(rows)
@@ -56,8 +65,8 @@ class Rows(Struct):
         """Adds its messages, calls and problems. Returns its row of `trials`, for the caller to complete."""
         row: Row = {"trial": trial}
         self.extend("trials", [row])
-        self._add_events("messages", trial, timeline.messages)
-        self._add_events("calls", trial, timeline.calls)
+        self.messages += _ENCODER.encode_lines(_message_rows(trial, timeline.messages))
+        self.calls += _ENCODER.encode_lines(_call_rows(trial, timeline.calls))
         for log in timeline.logs:
             for line, message in log.problems:
                 self.problem(log.file, message, line)
@@ -79,16 +88,6 @@ class Rows(Struct):
         sections = section_rows(timeline, file_lines, answer, generated)
         self.extend("sections", ({"trial": row["trial"], **section} for section in sections))
         row |= envelope_columns(sections, answer)
-
-    def _add_events(self, frame: str, trial: str, events: Sequence[Message | Call]) -> None:
-        if not events:
-            return
-        columns = self.events.setdefault(frame, [[] for _ in EVENT_COLUMNS[frame]])
-        taken = zip(*map(_GETTERS[frame], events), strict=True)
-        for column, values in zip(
-            columns, ([trial] * len(events), range(1, len(events) + 1), *taken), strict=True
-        ):
-            column += values
 
     def _token_columns(self, timeline: Timeline, prices: Prices) -> Row:
         spending = spending_of(timeline, prices)
@@ -123,6 +122,27 @@ class Rows(Struct):
                 self.problem(
                     log.file, f'the server "{server.name}" was {server.status}, and was never called'
                 )
+
+
+def _message_rows(trial: str, messages: list[Message]) -> list[_MessageRow]:
+    return [
+        _MessageRow(
+            trial, seq, message.thread, message.id, message.model, message.at,
+            message.usage.input, message.usage.output if message.output_known else None,
+            message.usage.cache_read, message.usage.cache_write,
+        )
+        for seq, message in enumerate(messages, 1)
+    ]  # fmt: skip
+
+
+def _call_rows(trial: str, calls: list[Call]) -> list[_CallRow]:
+    return [
+        _CallRow(
+            trial, seq, call.thread, call.id, call.message_id, call.tool, call.server, call.kind,
+            call.at, call.duration_s, call.is_error, call.result_chars, call.question,
+        )
+        for seq, call in enumerate(calls, 1)
+    ]  # fmt: skip
 
 
 def _call_columns(calls: list[Call], replayed: bool) -> Row:
