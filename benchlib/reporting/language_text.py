@@ -96,7 +96,7 @@ def opponent(tables: LanguageTables) -> str:
     arm, runner = tables.study.arms[tables.explorer], tables.study.runner
     tools = ", ".join(tool for tool in arm.tools or () if tool != "Agent") or "no built-in tools"
     if arm.subagent and runner in ("headless", "interactive"):
-        return f"Claude Code's {arm.subagent} subagent, with {tools}"
+        return f"Claude Code's {arm.subagent} subagent, with {tools}; its figures include the main thread's"
     agent = "benchlib's own agent loop" if runner == "api" else "Claude Code's main agent"
     return f"{agent}, with {tools}" + (f" and the server of arm {tables.explorer}" if arm.has_server else "")
 
@@ -127,6 +127,8 @@ def comparison(tables: LanguageTables, metric: str, targets: list[str]) -> dict[
         return {"Ratio": None, "95% interval": None}
     change, low, high = found["change"], found["low"], found["high"]
     if found["scale"] == "difference":
+        if metric == "score" and low is not None:
+            low, high = max(low, -1), min(high, 1)
         shown = [numbers.signed(value, numbers.format_of(metric)) for value in (change, low, high)]
     else:
         fewer, more = next(words for ending, words in _RATIO_WORDS.items() if metric.endswith(ending))
@@ -148,7 +150,7 @@ def facts(language: Row) -> Rich:
     return say(
         "Repository: {language[repository]} | Group: {language[group]}  \n"
         "LOC: {shown[loc]} | Files: {shown[files]} | Indexed: {indexed} | Index time: {time}  \n"
-        "In {language[language]} itself: {language[language_loc]:,} LOC | {language[language_files]:,} files  \n"
+        "In {language[language]} itself: LOC {language[language_loc]:,} | Files {language[language_files]:,}  \n"
         "Retried: {retried}",
         language=language,
         shown=shown,
@@ -204,22 +206,22 @@ def _answer(tables: LanguageTables) -> Rich:
     if compared.is_empty():
         return say("No language has a result from both arms, so nothing is compared.")
     parts = []
-    for metric, name in (("tokens", "tokens"), ("duration_s", "time")):
+    for metric, name in (("tokens", "Tokens"), ("duration_s", "Time")):
         cells = comparison(tables, metric, compared["target"].to_list())
         interval = cells["95% interval"] or ""
         doubt = "too few runs for an interval" if interval == "too few runs" else f"95% interval {interval}"
-        parts.append(f"{name}, {cells['Ratio']} ({doubt})" if cells["Ratio"] else f"{name}, not measured")
+        parts.append(f"{name}: {cells['Ratio']} ({doubt})." if cells["Ratio"] else f"{name}: not measured.")
     scored = compared.drop_nulls(["mcp_score", "exp_score"])
-    quality = "Quality is not graded."
+    quality = "Quality: not graded."
     if scored.height:
         ours, theirs = scored.select(pl.mean("mcp_score", "exp_score")).row(0)
         among = numbers.plural(scored.height, "graded language")
-        quality = f"It scored {ours:.2f} to the Explorer's {theirs:.2f}, over {among}."
+        quality = f"Quality: {ours:.2f} to the Explorer's {theirs:.2f}, over {among}."
     return say(
-        "The MCP agent against the Explorer, in {n} of {all}: {parts}. {quality}",
+        "The MCP agent against the Explorer, in {n} of {all}. {quality} {parts}",
         n=compared.height,
         all=numbers.plural(tables.languages.height, "language"),
-        parts=join(parts, "; "),
+        parts=join(parts, " "),
         quality=quality,
     )
 

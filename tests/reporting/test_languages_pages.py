@@ -1,0 +1,142 @@
+"""A small language benchmark, with a trial for each question, from its run to its pages."""
+
+import re
+from dataclasses import replace
+
+import pytest
+
+import benchlib
+from benchlib.analysis.languages import LanguageTables, tier
+from benchlib.execution.language import retries_due
+from benchlib.execution.plan import make_plan
+from benchlib.execution.start import carry_out
+from benchlib.parsers.answers import answers_in, self_contained
+from benchlib.reporting.export import write_reports
+from benchlib.study.grades import GradeRecord
+from tests.support.scripted_model import Call, Reply, ScriptedModel
+from tests.support.studies import write_files
+from tests.support.toy_server import toy_arm
+
+QUESTIONS = [{"id": f"Q{n}", "text": "Where?", "tag": "a | b", "kind": f"kind {n % 2}"} for n in (1, 2, 3)]
+# By language and arm, a letter for each question; N does not apply.
+GRADES = {
+    ("go", "mcp"): "PPF", ("go", "explorer"): "PPP",
+    ("ruby", "mcp"): "P/N", ("ruby", "explorer"): "/FN",
+    ("magma", "mcp"): "FFF", ("magma", "explorer"): "FFF",
+}  # fmt: skip
+
+
+def script(request):
+    """A trial costs the MCP arm 200 tokens, and the Explorer 2,000. Ruby's MCP arm needs its retry."""
+    is_mcp = "Grep" not in request.tools
+    usage = {"input_tokens": 90 if is_mcp else 990, "output_tokens": 10}
+    if request.turn == 0:
+        call = Call("mcp__toy__lookup", {"query": "main"}) if is_mcp else Call("Grep", {"pattern": "main"})
+        return Reply(calls=[call], usage=usage)
+    is_empty = is_mcp and "Ruby" in request.prompt and "Second attempt" not in request.prompt
+    text = f"secret_name <script>x</script>\nConfidence: HIGH\nZero results: {'yes' if is_empty else 'no'}"
+    return Reply(text, usage=usage)
+
+
+@pytest.fixture(scope="module")
+def reported(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pages")
+    write_files(folder, {"one/main.go": "func main() {}\n", "two/main.rb": "def main\nend\n"})
+    sources = {"go": "one", "ruby": "two", "magma": "one"}
+    study = {
+        "name": "small", "kind": "languages", "runner": "api", "repeats": 1, "workers": 1, "label": "9",
+        "ask": "separately", "languages": list(sources),
+        "arms": {"mcp": toy_arm(folder, tools=[]), "explorer": {}},
+        "targets": {name: {"source": str(folder / tree), "questions": QUESTIONS} for name, tree in sources.items()},
+    }  # fmt: skip
+    with ScriptedModel(script) as model, pytest.MonkeyPatch.context() as patch:
+        for name, value in model.environment.items():
+            patch.setenv(name, value)
+        run, page = carry_out(make_plan(study), folder / "run", max_cost=100, quiet=True)
+    ungraded = page.with_suffix(".md").read_text()
+    for record in run.trials():
+        is_replaced = (record.target, record.arm, record.attempt) == ("ruby", "mcp", 1)
+        letter = GRADES[record.target, record.arm][int(record.task[1]) - 1]
+        grade = "FAIL" if is_replaced else {"P": "PASS", "/": "PARTIAL"}.get(letter, "FAIL")
+        answer = {"trial": record.trial, "question": record.task}
+        run.save(GradeRecord(**answer, grader="judge", grade=grade, applies=letter != "N"))
+    write_reports(run.folder)
+    return run, page.parent, ungraded
+
+
+def test_until_it_is_graded_a_run_has_no_scores_and_no_tiers(reported):
+    _, folder, ungraded = reported
+    assert folder.name == "v9"
+    assert "| Avg Quality Score | not graded | not graded |" in ungraded
+    assert re.search(
+        r"\| \[Go\]\(go.md\) \| B \| one \|.*\| not graded \| not graded \| not graded \|", ungraded
+    )
+    assert "| A — Excellent | ≥ 0.67 | not graded |" in ungraded
+
+
+def test_the_summary_has_the_figures_worked_out_by_hand(reported):
+    summary = (reported[1] / "SUMMARY.md").read_text()
+    for expected in [
+        "3 languages | 2 repositories",
+        "| Avg Quality Score | 0.71/1.0 | 0.62/1.0 |",  # (2/3 + 3/4) / 2 and (1 + 1/4) / 2
+        "| Avg Tokens per Language | 900 | 6,000 | 7.07× reduction |",  # The root of 10 × 5.
+        "| 0.67 | 1.00 | A |",
+        "| 0.75 (first attempt 0.00) | 0.25 | A |",
+        "| 0.00 | 0.00 | not tiered |",
+        "| [Ruby](ruby.md) | 1,200 | 6,000 | 80.0% | 6 | 3 |",
+        "| B: Systems | 1 | 0.67 | 1.00 | 90.0% |",
+        "| kind 1 | Q1/Q3 | 3 | 0.67 | 0.83 |",
+        "| A — Excellent | ≥ 0.67 | 2 | [Go](go.md), [Ruby](ruby.md) |",
+        "its repository has no Magma files",
+        "benchlib's own agent loop, with Grep, Glob, Read",
+    ]:
+        assert expected in summary
+    assert summary.count("![") == 3
+
+
+def test_a_languages_page_has_what_was_measured_for_each_question(reported):
+    folder = reported[1]
+    page = (folder / "ruby.md").read_text()
+    assert "Retried: yes (MCP)" in page
+    assert r"| Q2 | a \| b | / | F | 2 | 1 | 400 | 2,000 |" in page
+    assert r"| Q3 | a \| b | n/a | n/a |" in page
+    assert "MCP Tokens: 1,200 | Explorer Tokens: 6,000 | Token Ratio: 5.00×" in page
+    assert "**Tool calls used**: 1" in (folder / "ruby-explorer.md").read_text()
+    assert "<script>x" not in (folder / "ruby.html").read_text()
+    assert 'href="ruby.html"' in (folder / "SUMMARY.html").read_text()
+
+
+def test_a_public_report_has_no_answers_and_no_paths(reported):
+    run = reported[0]
+    written = [file for file in write_reports(run.folder, public=True).parent.rglob("*") if file.is_file()]
+    assert {"SUMMARY.md", "go.html", "loc.txt"} <= {file.name for file in written}
+    for file in written:
+        assert not re.search(f"secret|{re.escape(str(run.folder.parent))}", file.read_text()), file
+
+
+def test_a_retry_is_due_once_and_again_only_if_it_gave_no_result(reported):
+    run = reported[0]
+    assert retries_due(run, "ruby", "mcp", 1) == retries_due(run, "go", "mcp", 1) == []
+    retry = run.trial("ruby/Q2/mcp/1.2")
+    run.finish_trial(retry.model_copy(update={"status": "error"}))
+    try:
+        (due,) = retries_due(run, "ruby", "mcp", 1)
+    finally:
+        run.finish_trial(retry)
+    assert (due.task.id, due.retry_of, due.weak.zero_results) == ("Q2", 1, 3)
+
+
+def test_a_language_with_an_ungraded_answer_has_no_score(reported):
+    results = benchlib.load(reported[0].folder)
+    go = LanguageTables(replace(results, grades=results.grades.remove(trial="go/Q3/mcp/1.1"))).language("go")
+    assert (go["mcp_score"], go["tier"], go["exp_score"]) == (None, None, 1)
+
+
+def test_tiers_go_by_the_score_to_two_places():
+    assert [tier(halves / 24) for halves in (16, 15, 12, 11, 10, 9, 0)] == list("ABBCCDD")
+
+
+def test_an_answer_in_a_scorecard_cannot_swallow_the_next_or_carry_html():
+    text = self_contained("Vec<T>, `a<b>` and <img src=x>\n```html\n<p>")
+    assert text == "Vec\\<T>, `a<b>` and \\<img src=x>\n```html\n<p>\n```"
+    assert len(answers_in(f"### Q1\n{text}\n### Q2\n```\nx\n```", ["Q1", "Q2"]).answers) == 2
