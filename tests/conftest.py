@@ -1,4 +1,4 @@
-"""Every test runs with its own home, no keys, no telemetry, and a cache of downloads shared with the others."""
+"""Every test runs with its own home, no keys, no telemetry, and a shared cache of downloads."""
 
 import os
 import re

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from benchlib.execution.plan import Block
+from benchlib.execution.replays import store_replays
 from benchlib.execution.trials import charge, pending_tasks
 from benchlib.setup.kernels import Kernel
 from benchlib.study import resources
@@ -47,9 +48,6 @@ def execute(run: Run, job: Job, notebook: Path, kernel: Kernel) -> None:
             left -= block_spending(run, block) - spent_before
         if pending_tasks(run, block.target, arm, block.repeat) and (left is None or left > 0):
             kernel.execute(notebook, common | {"arm": arm, "allowance_usd": left}, _output(run, block, arm))
-    # Imported late: only a finished block needs the analysis.
-    from benchlib.execution.replays import store_replays
-
     store_replays(run, block.target)
 
 

@@ -1,4 +1,4 @@
-"""Blocks on a Dask cluster whose workers share no disk with the run: files go out with a block and come back."""
+"""Blocks on a Dask cluster, whose workers share no disk: files go out with a block and come back."""
 
 import threading
 import uuid

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from benchlib.execution.blocks import Job
 from benchlib.execution.budget import Budget
+from benchlib.execution.language import retries_due
 from benchlib.execution.plan import Block, Plan, block_of, task_count
 from benchlib.execution.progress import Progress
 from benchlib.execution.trials import pending_tasks
@@ -57,12 +58,9 @@ class Coordinator:
                 self._end(self._running.pop(future), future.exception())
 
     def _next_job(self) -> Job | None:
-        # Stopping a server's daemon after one trial would pull it from under another round's.
-        exclusive = any(preset.serve.stop for preset in self.run.manifest.presets.values())
-        busy = {job.block.target for job in self._running.values()} if exclusive else set()
-        block = next((block for block in self._waiting if block.target not in busy), None)
-        if block is None:
+        if not self._waiting:
             return None
+        block = self._waiting[0]
         allowance = self.budget.offer(self._most_cost(block))
         if allowance is None:
             return None
@@ -82,14 +80,10 @@ class Coordinator:
         elif error is not None:
             # One language that cannot be had leaves the others worth having.
             tree = self.run.find(TreeRecord, block.target)
-            if (
-                self.run.study.kind != "languages"
-                or isinstance(error, RunStopped)
-                or not (tree and tree.error)
-            ):
+            if isinstance(error, RunStopped) or not (tree and tree.error):
                 raise error
             self.progress.say(str(error))
-        elif job.allowance_usd is not None and spent >= job.allowance_usd and self._may_be_cut_short(block):
+        elif job.allowance_usd is not None and spent >= job.allowance_usd and self._has_work(block):
             self._waiting.insert(0, block)
         else:
             self._complete(block)
@@ -103,12 +97,16 @@ class Coordinator:
         if self.run.study.repeats != "auto" and all(other.target != block.target for other in to_come):
             release(self.run, block.target)
 
-    def _may_be_cut_short(self, block: Block) -> bool:
-        # A language may also be owed a retry.
-        return self.run.study.kind == "languages" or any(self._pending(block).values())
+    def _has_work(self, block: Block) -> bool:
+        if any(self._pending(block).values()):
+            return True
+        is_language = self.run.study.kind == "languages"
+        return is_language and any(
+            retries_due(self.run, block.target, arm, block.repeat) for arm in block.arms
+        )
 
     def _is_done(self, block: Block) -> bool:
-        return self._marker(block).exists() and not any(self._pending(block).values())
+        return self._marker(block).exists() and not self._has_work(block)
 
     def _marker(self, block: Block) -> Path:
         return self.run.scratch / "blocks" / cache.fingerprint(block.target, block.repeat)

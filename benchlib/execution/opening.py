@@ -9,7 +9,7 @@ import tomli_w
 from filelock import FileLock, Timeout
 from platformdirs import user_data_path
 
-from benchlib.analysis.prices import PRICES
+from benchlib.analysis.prices import PRICES, load_prices
 from benchlib.execution.changes import changed_settings
 from benchlib.execution.pins import changed_sources
 from benchlib.execution.plan import Plan
@@ -20,7 +20,9 @@ from benchlib.setup.workspace import release
 from benchlib.study import resources
 from benchlib.study.errors import BenchlibError
 from benchlib.study.files import write_atomically
+from benchlib.study.loading import MINED
 from benchlib.study.lock_file import LOCK_FILE
+from benchlib.study.probing import GREP_AND_READ
 from benchlib.study.records import BuildRecord, FileList, IndexRecord, TreeRecord
 from benchlib.study.run import MANIFEST, Run
 
@@ -28,7 +30,7 @@ _ENDED = "ended"
 _MAX_CHANGES_SHOWN = 8
 
 
-def default_folder(plan: Plan) -> Path:
+def default_folder(plan: Plan, parent: Path | None = None) -> Path:
     """`runs/<name>`, or the next free number. An interrupted run of this very study is taken up again."""
     study = plan.study
     sources = [
@@ -36,15 +38,15 @@ def default_folder(plan: Plan) -> Path:
         *(a.checkout for a in study.arms.values()),
     ]
     inside_source = any(Path.cwd().is_relative_to(source) for source in sources if source)
-    parent = (user_data_path("benchlib") if inside_source else Path()) / "runs"
+    parent = parent or (user_data_path("benchlib") if inside_source else Path()) / "runs"
     folders = (parent / (f"{study.name}-{number}" if number > 1 else study.name) for number in count(1))
-    return next(folder for folder in folders if _is_unused(folder) or _is_interrupted(folder, plan))
+    return next(folder for folder in folders if is_unused(folder) or _is_interrupted(folder, plan))
 
 
 @contextmanager
 def opened(plan: Plan, folder: Path) -> Iterator[Run]:
     """The run in `folder`, for this command alone."""
-    if not (_is_unused(folder) or (folder / MANIFEST).is_file()):
+    if not (is_unused(folder) or (folder / MANIFEST).is_file()):
         raise BenchlibError(f"{folder} holds other files and is not a run; choose a new or empty folder")
     run = Run(folder, plan.manifest.model_copy(deep=True))
     cache.require_space(run.folder, 0, "the run")
@@ -71,7 +73,7 @@ def mark_ended(run: Run) -> None:
     (run.scratch / _ENDED).touch()
 
 
-def _is_unused(folder: Path) -> bool:
+def is_unused(folder: Path) -> bool:
     return not folder.exists() or (folder.is_dir() and all(p.name.startswith(".") for p in folder.iterdir()))
 
 
@@ -141,5 +143,7 @@ def _settings_files(plan: Plan) -> dict[str, bytes]:
     """What the run keeps of the editable files, so that it stands alone."""
     source = plan.source
     written = source.path.read_bytes() if source.path else tomli_w.dumps(source.table).encode()
-    prices = resources.find(PRICES, source.folder).read_bytes()
-    return {"study.toml": written, PRICES: prices, **_prompts(plan)}
+    files = {"study.toml": written, PRICES: load_prices(source.folder).as_toml().encode(), **_prompts(plan)}
+    if any(target.questions == MINED for target in plan.study.targets.values()):
+        files[GREP_AND_READ] = resources.find(GREP_AND_READ, source.folder).read_bytes()
+    return files

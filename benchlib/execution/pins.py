@@ -47,7 +47,7 @@ def pin_builds(run: Run) -> None:
 
 
 def changed_sources(run: Run, wanted: Manifest) -> list[str]:
-    """Folders, programs and locks that are no longer what the run recorded. Commits and versions stay pinned."""
+    """Folders, programs and locks that are not what the run recorded. Commits and versions stay pinned."""
     changes = []
     locked = _locked(wanted.study)
     for name, target in wanted.study.targets.items():
@@ -111,7 +111,7 @@ def _check_arms_differ(study: Study, hashes: dict[str, str]) -> None:
         return (arm.version, arm.checkout, arm.ref, arm.command)
 
     def all_else(arm: Arm) -> dict[str, object]:
-        return arm.model_dump(include={*Agent.model_fields, "server", "env"})
+        return arm.model_dump(include={*Agent.model_fields, "server", "env", "headers"})
 
     for (first, one), (second, other) in combinations(study.arms.items(), 2):
         if study.same_build or hashes.get(first) != hashes.get(second):

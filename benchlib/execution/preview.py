@@ -1,10 +1,8 @@
 """The plan as a user reads it before agreeing to it: what will run, where source goes, what it can cost."""
 
-import os
 from collections import Counter
 from pathlib import Path
 from statistics import mean
-from urllib.parse import urlsplit
 
 from benchlib.analysis.spending import trial_cost
 from benchlib.execution.plan import Plan, agents_at_once, task_count
@@ -12,8 +10,6 @@ from benchlib.study.errors import BenchlibError
 from benchlib.study.records import COUNTED_STATUSES
 from benchlib.study.run import MANIFEST, Run
 from benchlib.study.schema import Arm, Target
-
-_DEFAULT_API = "https://api.anthropic.com"
 
 
 def preview(plan: Plan, out: Path | None = None) -> str:
@@ -71,8 +67,10 @@ def _target(plan: Plan, name: str, target: Target) -> list[str]:
 def _destinations(plan: Plan) -> list[str]:
     if not plan.uses_model:
         return []
-    fallback = os.environ.get("ANTHROPIC_BASE_URL") or _DEFAULT_API
-    hosts = {urlsplit(arm.base_url or fallback).netloc.rpartition("@")[2] for arm in plan.study.arms.values()}
+    # Imported late: it brings the SDK, which a replay does without.
+    from benchlib.runners.messages_api import endpoint
+
+    hosts = {endpoint(arm.base_url) for arm in plan.study.arms.values()}
     return [f"Source that the agents read is sent to: {', '.join(sorted(hosts))}"]
 
 

@@ -1,4 +1,4 @@
-"""What a Dask worker does with a block: plays it in a folder of its own, and sends back each trial as it ends."""
+"""A Dask worker plays a block in a folder of its own, and sends back each trial as it ends."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor, wait

@@ -155,6 +155,9 @@ def _check_ending(run: Run, plan: Plan, budget: Budget, unreached: list[Block], 
             f"{len(unreached)} of the targets' rounds unfinished; raise it to go on in {run.folder}{so_far}"
         )
     if plan.index_only:
+        failures = [record.error for record in (*run.all(TreeRecord), *run.all(IndexRecord)) if record.error]
+        if failures and all(index.error for index in run.all(IndexRecord)):
+            raise BenchlibError(f"nothing could be indexed: {failures[0]}{so_far}")
         return
     for arm in run.study.arms:
         if not any(record.status in (*COUNTED_STATUSES, "invalid") for record in run.each_trial(arm=arm)):

@@ -19,8 +19,8 @@ from benchlib.runners.protocol import Assignment, Runner
 from benchlib.runners.replay import sharing_connections
 from benchlib.setup import cache
 from benchlib.setup.environment import scrub, scrub_folder
-from benchlib.setup.workspace import Workspace, prepare
-from benchlib.study.errors import BenchlibError, RunStopped, suggest
+from benchlib.setup.workspace import Workspace, borrowed
+from benchlib.study.errors import BenchlibError, QuotaSpent, RunStopped, suggest
 from benchlib.study.languages import Tally
 from benchlib.study.questions import Task
 from benchlib.study.records import Outcome, TrialRecord
@@ -72,7 +72,6 @@ class Bench:
     def __enter__(self) -> Self:
         name = cache.fingerprint(self.target, self.arm, self.repeat)
         self._stack.enter_context(FileLock(self.run.scratch / "benches" / name))
-        self._stack.enter_context(sharing_connections())
         self.attempts.clear()
         for record in self.run.trials(self.target, self.arm, self.repeat):
             self.attempts[record.task].append(record)
@@ -80,6 +79,7 @@ class Bench:
 
     def __exit__(self, *error: object) -> None:
         self._stack.close()
+        self._workspace = None
 
     @property
     def can_spend(self) -> bool:
@@ -94,7 +94,10 @@ class Bench:
     def play(self, task: Task, retry_of: int | None = None, weak: Tally | None = None) -> TrialRecord:
         """One attempt. A retry names the attempt whose answers were weak, and says how weak."""
         run, arm, is_replay = self.run, self.run.study.arms[self.arm], self.run.study.runner == "replay"
-        workspace = self._workspace = self._workspace or prepare(run, self.target, self.arm)
+        if self._workspace is None:
+            self._workspace = self._stack.enter_context(borrowed(run, self.target, self.arm))
+            self._stack.enter_context(sharing_connections())
+        workspace = self._workspace
         prompt = "" if is_replay else build_prompt(run, self.target, self.arm, task, weak)
         with _agent_slot(run):
             record = TrialRecord(
@@ -118,8 +121,11 @@ class Bench:
                 record = self._finish(record, Outcome(status="error", reason=str(error)))
                 if isinstance(error, RunStopped):
                     raise
-                return record
-        return self._finish(record, outcome)
+                if not (isinstance(error, QuotaSpent) and self.can_spend):
+                    return record
+            else:
+                return self._finish(record, outcome)
+        return self.play(task, retry_of, weak)
 
     def _finish(self, record: TrialRecord, outcome: Outcome) -> TrialRecord:
         reason = outcome.reason and scrub(outcome.reason)

@@ -14,9 +14,15 @@ _TRIAL_HEADINGS = {
     "answer_share": "answer share",
     "answers_missed": "answer files missed",
     "envelope_chars": "source chars",
+    "reads": "reads",
+    "tokens": "tokens",
+    "cost_usd": "cost",
+    "duration_s": "time",
+}
+_PROBE_HEADINGS = {
     "recall": "recall",
     "precision": "precision",
-    "reads": "reads",
+    "response_chars": "response chars",
     "tokens": "tokens",
     "cost_usd": "cost",
     "duration_s": "time",
@@ -39,14 +45,13 @@ def print_summary(results: Results) -> None:
         console.print(_table(results.indexes, ["target", "arm"], _INDEX_HEADINGS, caption=None))
         return
     planned = slots(results)
+    headings = _PROBE_HEADINGS if planned["recall"].count() else _TRIAL_HEADINGS
     keys = ["target", "arm"] if planned["target"].n_unique() <= _MAX_TARGETS else ["arm"]
     means = planned.group_by(keys, maintain_order=True).agg(
         pl.format("{}/{}", pl.col("counted").sum(), pl.len()).alias("trials"),
-        *(pl.col(name).filter("counted").mean() for name in _TRIAL_HEADINGS if name in planned.columns),
+        *(pl.col(name).filter("counted").mean() for name in headings if name in planned.columns),
     )
-    console.print(
-        _table(means, [*keys, "trials"], _TRIAL_HEADINGS, "Means per trial; the report has intervals.")
-    )
+    console.print(_table(means, [*keys, "trials"], headings, "Means per trial; the report has intervals."))
     if results.study and results.study.bars:
         console.print(f"\n{gate(results)!r}\n", soft_wrap=True)
 

@@ -1,5 +1,6 @@
 """Server builds: installed from a registry, built in a copy of their source, or supplied by the user."""
 
+import functools
 import hashlib
 import shutil
 import sys
@@ -42,6 +43,7 @@ class Build:
         return [fill(word, {**self.values, **values}) for word in spliced]
 
 
+@functools.cache
 def tool_values() -> dict[str, str]:
     return {"python": sys.executable, "uv": find_uv_bin()}
 

@@ -64,7 +64,7 @@ def run_command(
     cwd: Path | None = None,
     timeout_s: float = 1800,
 ) -> Finished:
-    """`what` opens the error's sentence, as in "building arm new". Nothing that the command starts survives."""
+    """`what` opens the error's sentence, as in "building arm new". No process of it survives."""
     # Files, not pipes: a daemon that inherits a pipe would keep it open.
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
         with Children() as children, watching(children, timeout_s) as watch:

@@ -37,7 +37,7 @@ def head_commit(folder: Path) -> str | None:
 
 
 def resolve(location: str, ref: str | None) -> str | None:
-    """The commit that `ref` names now. None for a remote's abbreviated commit, which only a fetch resolves."""
+    """The commit that `ref` names now. None for a remote's abbreviated commit: only a fetch tells."""
     ref = ref or "HEAD"
     what = f"finding {ref} in {location}"
     if Path(location).is_dir():

@@ -1,8 +1,13 @@
 """An arm's own tree and index for one target of one run. They live in the cache until the target is done."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
+
+from filelock import Timeout
 
 from benchlib.setup import cache
 from benchlib.setup.builds import build_for
@@ -31,9 +36,25 @@ class Workspace:
     server: Server | None
 
 
-def prepare(run: Run, target: str, arm: str) -> Workspace:
+@contextmanager
+def borrowed(run: Run, target: str, arm: str) -> Iterator[Workspace]:
+    """A workspace that nobody else is using. Many servers allow one process to an index."""
+    for copy in count():
+        lock = cache.lock("borrowed", _folder(run, target, arm, copy).name)
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            continue
+        try:
+            yield prepare(run, target, arm, copy)
+        finally:
+            lock.release()
+        return
+
+
+def prepare(run: Run, target: str, arm: str, copy: int = 0) -> Workspace:
     """Builds, copies and indexes whatever is not ready yet."""
-    source, folder = pinned_tree(run, target), _folder(run, target, arm)
+    source, folder = pinned_tree(run, target), _folder(run, target, arm, copy)
     preset = run.manifest.presets.get(arm)
     # An index that came with the source would make one arm warm and give the others a second door.
     stale = {name for any_preset in run.manifest.presets.values() for name in any_preset.index.files}
@@ -75,11 +96,14 @@ def prepare(run: Run, target: str, arm: str) -> Workspace:
 def release(run: Run, target: str) -> None:
     """Frees the disk that a target's copies and indexes took. `prepare` can make them again."""
     for arm in run.study.arms:
-        folder = _folder(run, target, arm)
-        with cache.lock("workspace", folder.name):
-            (folder / _READY).unlink(missing_ok=True)
-            cache.remove(folder)
-            cache.remove(_short_folder(folder))
+        for copy in count():
+            folder = _folder(run, target, arm, copy)
+            if copy and not folder.exists():
+                break
+            with cache.lock("workspace", folder.name):
+                (folder / _READY).unlink(missing_ok=True)
+                cache.remove(folder)
+                cache.remove(_short_folder(folder))
 
 
 def _index(run: Run, server: Server, arm: str) -> IndexRecord:
@@ -98,9 +122,9 @@ def _index(run: Run, server: Server, arm: str) -> IndexRecord:
     return record
 
 
-def _folder(run: Run, target: str, arm: str) -> Path:
+def _folder(run: Run, target: str, arm: str, copy: int) -> Path:
     # Agents and servers see this path, so it has one length for all arms and does not give their names away.
-    return cache.cache_root() / "work" / cache.fingerprint(run.manifest.id, target, arm)
+    return cache.cache_root() / "work" / cache.fingerprint(run.manifest.id, target, arm, copy)
 
 
 def _short_folder(folder: Path) -> Path:

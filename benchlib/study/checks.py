@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from benchlib.study.errors import BenchlibError, suggest
+from benchlib.study.errors import BenchlibError
 from benchlib.study.loading import StudyFile
-from benchlib.study.schema import FILE_TOOLS, Arm, Study, Target
+from benchlib.study.schema import Arm, Target
 from benchlib.study.settings import where
 from benchlib.study.sources import parse_source
 
@@ -20,7 +20,7 @@ def check_runnable(loaded: StudyFile) -> None:
             _check_target(name, target)
     for name, arm in study.arms.items():
         with loaded.at("arms", name):
-            _check_arm(study, name, arm)
+            _check_arm(name, arm)
 
 
 def _check_target(name: str, target: Target) -> None:
@@ -38,11 +38,6 @@ def _check_target(name: str, target: Target) -> None:
         raise BenchlibError(f"targets.{name} has no questions")
 
 
-def _check_arm(study: Study, name: str, arm: Arm) -> None:
+def _check_arm(name: str, arm: Arm) -> None:
     if arm.checkout and parse_source(arm.checkout).kind == "folder" and not Path(arm.checkout).is_dir():
         raise BenchlibError(f"arms.{name}.checkout: there is no folder {arm.checkout}")
-    if study.runner == "api":
-        for tool in set(arm.tools or ()).difference(FILE_TOOLS):
-            raise BenchlibError(
-                f"arms.{name}.tools: the api runner has no {tool}; {suggest(tool, FILE_TOOLS)}"
-            )

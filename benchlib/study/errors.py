@@ -12,6 +12,10 @@ class RunStopped(BenchlibError):
     """No further trial can succeed until the user acts: a bad key, an empty balance, a full disk."""
 
 
+class QuotaSpent(BenchlibError):
+    """A subscription's quota ran out. The run is paused until it resets, and the trial is attempted again."""
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """The end of a message about an unknown name: the likeliest choice, or else all of them."""
     by_lower_case = {choice.lower(): choice for choice in choices}

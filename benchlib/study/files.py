@@ -58,7 +58,7 @@ def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
 
 
 def write_atomically(path: Path, content: str | bytes, *, durable: bool = True) -> None:
-    """After a kill or a full disk, `path` has the old content or the new. If `durable`, after a power cut too."""
+    """After a kill, a full disk or (if `durable`) a power cut, `path` has the old content or the new."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}.part")
     try:

@@ -139,7 +139,7 @@ def _anchor(loaded: StudyFile) -> None:
 
 
 def _anchored_command(words: list[str], folder: Path) -> list[str]:
-    """A server runs in the target's tree, so a word that names a file beside the settings is made absolute."""
+    """A server runs in the target's tree, so a word that names a nearby file is made absolute."""
 
     def anchor(word: str) -> str:
         if not re.fullmatch(r"[^-{$].{0,500}", word) or not re.search(r"[./]", word):

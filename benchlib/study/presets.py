@@ -122,7 +122,7 @@ class Preset(Settings):
     name: Annotated[str, Field(pattern=r"^[A-Za-z0-9]+([_-][A-Za-z0-9]+)*$")]
     """Agents see its tools as `mcp__<name>__<tool>`. By default the file's name."""
     description: str = ""
-    """One line for `doctor` and reports."""
+    """One line for `doctor`."""
     program: Command | None = None
     """A command that the user has, for an arm that names no version or checkout."""
     env: Variables = {}

@@ -81,7 +81,7 @@ class Mining(Settings):
     kinds: list[MinedKind] = ["definition", "source", "callers", "callees", "imports"]
     """The kinds to ask."""
     languages: Strings = []
-    """Mine only these languages; by default, all the tree's code, without its build files, data and documents."""
+    """Mine only these languages; by default all code, without build files, data and documents."""
 
 
 @dataclass(frozen=True)

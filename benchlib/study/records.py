@@ -85,7 +85,7 @@ class IndexRecord(Record):
 
 
 class Reservation(Record):
-    """Money in a remote worker's hands. One that outlives its block counts as spent, since nobody can tell."""
+    """Money in a remote worker's hands. One that outlives its block counts as spent."""
 
     folder = "reservations"
     id: str

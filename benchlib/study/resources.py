@@ -49,7 +49,7 @@ def named(name: str, folder: str, suffix: str = ".toml", near: Path | None = Non
 
 
 def copy_shipped(folder: Path) -> tuple[int, int]:
-    """Copies `data/` and `notebooks/`. Returns how many files were copied, and how many were there already."""
+    """Copies `data/` and `notebooks/`. Returns how many files were copied, and how many were kept."""
     paths = [path for part in ("data", "notebooks") for path in sorted((SHIPPED / part).rglob("*"))]
     names = [path.relative_to(SHIPPED) for path in paths if path.is_file()]
     names = [name for name in names if not any(part.startswith(".") for part in name.parts)]

@@ -71,7 +71,7 @@ class Run:
             raise BenchlibError(f"{path} is damaged, or is not benchlib's: {error}") from error
         if written != FORMAT:
             raise BenchlibError(
-                f"{folder} has run format {written}, and this benchlib reads format {FORMAT}; upgrade benchlib"
+                f"{folder} has run format {written}, and this benchlib reads {FORMAT}; upgrade benchlib"
             )
         return cls(path.parent, _read(path, Manifest))
 

@@ -4,12 +4,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import tomli_w
+
 from benchlib.execution.opening import opened
 from benchlib.execution.pins import pin_target
 from benchlib.execution.plan import block_of, make_plan
 from benchlib.execution.progress import Progress
 from benchlib.execution.start import set_up
 from benchlib.execution.trials import Bench
+from tests.support.toy_server import toy_arm
 
 EXPRESS = "npm:express@5.3.0"
 ETAG_QUERY = "res.send Content-Type ETag generateETag setETag"
@@ -64,3 +67,23 @@ def commit_all(folder, message="Change"):
     git(folder, "add", "--all")
     git(folder, "commit", "--quiet", "--message", message)
     return git(folder, "rev-parse", "HEAD")
+
+
+def toy_study(folder, queries=("greet", "main"), **settings):
+    """Two arms of the toy server on a two-file tree. The new one sends one file at most."""
+    files = {"greet.py": "def greet():\n    return 1\n", "main.py": "def main():\n    greet()\n"}
+    questions = [
+        {"id": f"q{number}", "text": f"Find {query}.", "queries": [query], "answer": ["main.py"]}
+        for number, query in enumerate(queries, 1)
+    ]
+    return {
+        "name": "toy",
+        "arms": {"baseline": toy_arm(folder), "new": toy_arm(folder, env={"TOY_MAX_FILES": "1"})},
+        "targets": {"app": {"source": str(write_files(folder / "app", files)), "questions": questions}},
+        **settings,
+    }
+
+
+def write_study(folder, study):
+    (folder / "study.toml").write_text(tomli_w.dumps(study))
+    return folder / "study.toml"

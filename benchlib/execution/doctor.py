@@ -1,0 +1,65 @@
+"""What this machine has of what benchlib needs, and what to do about the rest."""
+
+import shutil
+import tempfile
+
+from benchlib.runners.claude_doctor import Finding, findings
+from benchlib.runners.messages_api import check_access, endpoint
+from benchlib.setup.cache import SPARE_BYTES, cache_root
+from benchlib.setup.commands import run_command
+from benchlib.setup.environment import user_environment
+from benchlib.study import resources
+from benchlib.study.errors import BenchlibError
+from benchlib.study.loading import read_preset
+
+_PROGRAMS = {
+    "git": "every study needs it",
+    "npm": "the demo, codegraph and npm: targets need it",
+    "rg": "without ripgrep, the api runner's Grep is slower than Claude Code's",
+}
+
+
+def essentials() -> list[Finding]:
+    """Without these, no study runs."""
+    return [_program("git"), _cache()]
+
+
+def extras() -> list[Finding]:
+    presets = [_preset(name) for name in resources.available("servers")]
+    return [_program("npm"), _program("rg"), _api(), *findings(), *presets]
+
+
+def _program(name: str) -> Finding:
+    try:
+        shown = run_command([name, "--version"], what=name, env=user_environment(), timeout_s=60).stdout
+    except BenchlibError:
+        return Finding(name, False, f"not found; {_PROGRAMS[name]}")
+    return Finding(name, True, shown.strip().partition("\n")[0])
+
+
+def _cache() -> Finding:
+    try:
+        cache_root().mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=cache_root()).close()
+    except OSError as error:
+        return Finding("cache", False, f"{cache_root()}: {error.strerror}; move it with BENCHLIB_CACHE")
+    free = shutil.disk_usage(cache_root()).free
+    return Finding("cache", free > SPARE_BYTES, f"{cache_root()}, {free / 2**30:,.1f} GiB free")
+
+
+def _api() -> Finding:
+    try:
+        check_access(None)
+    except BenchlibError as error:
+        return Finding("api runner", False, str(error))
+    return Finding("api runner", True, f"would send to {endpoint(None)} (not contacted)")
+
+
+def _preset(name: str) -> Finding:
+    try:
+        preset = read_preset(name)
+    except BenchlibError as error:
+        return Finding(name, False, str(error))
+    if preset.program and "{" not in preset.program[0] and not shutil.which(preset.program[0]):
+        return Finding(name, False, f"this preset runs your own {preset.program[0]}, which is not on PATH")
+    return Finding(name, True, preset.description or "a preset")

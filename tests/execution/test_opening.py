@@ -1,0 +1,80 @@
+import json
+
+import pytest
+
+from benchlib.execution.opening import default_folder, mark_ended
+from benchlib.execution.plan import make_plan
+from benchlib.study.errors import BenchlibError
+from benchlib.study.run import Run
+from tests.support.studies import commit_all, prepared_run, run_in_process, toy_study, write_files
+from tests.support.upsets import stored_files
+
+
+@pytest.fixture
+def study(tmp_path):
+    study = toy_study(tmp_path, queries=["greet"])
+    run_in_process(study, tmp_path / "run")
+    return study
+
+
+def test_more_repeats_targets_and_bars_are_welcome(study, tmp_path):
+    stored = stored_files(tmp_path / "run")
+    study["targets"]["again"] = study["targets"]["app"]
+    study["bars"] = [{"name": "Share", "metric": "answer_share"}]
+    run = run_in_process(study, tmp_path / "run", repeats=2)
+    assert (len(run.planned()), len(run.trials())) == (8, 8)
+    assert stored.items() <= stored_files(tmp_path / "run").items()
+
+
+def test_a_change_that_affects_results_is_refused_by_name(study, tmp_path):
+    def refusal(**changes):
+        with pytest.raises(BenchlibError, match="cannot be resumed") as raised:
+            run_in_process(study | changes, tmp_path / "run")
+        return str(raised.value)
+
+    assert "arms.new.model was 'sonnet' and is now 'opus'" in refusal(model="opus")
+    assert "seed was 0 and is now 4" in refusal(seed=4)
+    write_files(tmp_path / "app", {"main.py": "changed"})
+    assert "the files of target app" in refusal()
+    assert len(Run.open(tmp_path / "run").trials()) == 2
+
+
+def test_a_newer_format_and_a_foreign_folder_are_refused(study, tmp_path):
+    manifest = tmp_path / "run" / "run.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 2}))
+    with pytest.raises(BenchlibError, match=r"run format 2.*upgrade benchlib"):
+        run_in_process(study, tmp_path / "run")
+    with pytest.raises(BenchlibError, match="holds other files"):
+        run_in_process(study, tmp_path / "app")
+
+
+def test_with_no_out_only_an_interrupted_run_is_taken_up_and_no_source_is_written_to(tmp_path, monkeypatch):
+    plan = make_plan(study := toy_study(tmp_path, queries=["greet"]))
+    monkeypatch.chdir(tmp_path)
+    run = run_in_process(study, default_folder(plan))
+    assert default_folder(plan).resolve() == run.folder == tmp_path / "runs" / "toy"
+    mark_ended(run)
+    assert default_folder(plan).name == "toy-2"
+    monkeypatch.chdir(tmp_path / "app")
+    assert not default_folder(plan).resolve().is_relative_to(tmp_path / "app")
+
+
+def test_a_lock_file_repeats_an_earlier_commit(tmp_path):
+    study = toy_study(tmp_path)
+    first = commit_all(tmp_path / "app")
+    study["targets"]["app"]["source"] = (tmp_path / "app").as_uri()
+    lock = prepared_run(study, tmp_path / "first").folder / "sources.lock"
+    second = commit_all(write_files(tmp_path / "app", {"later.py": ""}))
+    assert second in (prepared_run(study, tmp_path / "free").folder / "sources.lock").read_text()
+    assert (
+        first
+        in (prepared_run(study | {"lock": str(lock)}, tmp_path / "locked").folder / lock.name).read_text()
+    )
+
+
+def test_identical_arms_must_be_asked_for(tmp_path):
+    study = toy_study(tmp_path)
+    study["arms"]["new"] = study["arms"]["baseline"]
+    with pytest.raises(BenchlibError, match="resolve to the same build"):
+        prepared_run(study, tmp_path / "run")
+    assert len(run_in_process(study | {"same_build": True}, tmp_path / "run").trials()) == 4

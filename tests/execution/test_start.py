@@ -1,0 +1,129 @@
+"""Whole runs, through real kernels, with a scripted model."""
+
+import asyncio
+import os
+import random
+import signal
+import time
+
+import pytest
+from polars.testing import assert_frame_equal
+
+import benchlib
+from benchlib.analysis.prices import load_prices
+from benchlib.execution.plan import make_plan
+from benchlib.execution.start import carry_out
+from benchlib.parsers.usage import Usage
+from benchlib.study.errors import BenchlibError, RunStopped
+from benchlib.study.run import TRANSCRIPT, Run
+from tests.support.processes import descendants, is_alive, kernels_of, wait_for
+from tests.support.scripted_model import KEY, Reply, ScriptedModel
+from tests.support.studies import run_in_process, toy_study, write_study
+from tests.support.upsets import USAGE, asked, paid_study, run_with_kills, standing, start, three_requests
+
+REQUEST_USD = load_prices().cost("sonnet", Usage.from_api(USAGE))
+
+
+@pytest.fixture
+def model(monkeypatch):
+    with ScriptedModel(three_requests()) as model:
+        for name, value in model.environment.items():
+            monkeypatch.setenv(name, value)
+        yield model
+
+
+def play(study, out, max_cost=1000, **options):
+    return carry_out(make_plan(study, **options), out, max_cost=max_cost, report=False, quiet=True)[0]
+
+
+def test_kills_change_nothing(tmp_path, model):
+    study = write_study(tmp_path, paid_study(tmp_path, repeats=3))
+    undisturbed = standing(run_in_process(study, tmp_path / "calm").folder)
+    model.script, chance = three_requests(delay_s=0.1), random.Random(1)
+
+    def among_trials():
+        enough = len(model.log) + chance.randint(2, 9)
+        wait_for(lambda: len(model.log) >= enough)
+        time.sleep(chance.uniform(0, 0.15))
+
+    out = tmp_path / "run"
+    moments = [lambda: wait_for((out / "run.json").exists), among_trials, among_trials]
+    assert run_with_kills(model, study, out, moments) == 3
+    assert_frame_equal(standing(out), undisturbed)
+    assert not any(KEY.encode() in path.read_bytes() for path in out.rglob("*") if path.is_file())
+
+
+def test_a_dead_kernel_is_replaced_and_ctrl_c_leaves_nothing_behind(tmp_path, model):
+    study = write_study(tmp_path, paid_study(tmp_path, repeats=50))
+    model.script = three_requests(delay_s=0.1)
+    with start(model, "run", study, "--out", tmp_path / "run", "--max-cost", 1000) as process:
+        wait_for(lambda: len(model.log) >= 4)
+        seen = descendants(process.pid)
+        kernels_of(process.pid)[0].kill()
+        wait_for(lambda: len(model.log) >= 12)
+        with pytest.raises(BenchlibError, match="another benchlib command is working on"):
+            play(study, tmp_path / "run")
+        seen += descendants(process.pid)
+        process.send_signal(signal.SIGINT)
+        errors = process.stderr.read()
+    assert process.returncode == 130
+    assert "the kernel died" in errors
+    assert "the same command resumes" in errors
+    assert "Traceback" not in errors
+    assert not any(map(is_alive, seen))
+
+
+def test_the_budget_holds_across_workers_and_resumes(tmp_path, model):
+    study = paid_study(tmp_path, targets=2, repeats=2, max_cost_usd=3 * REQUEST_USD, workers=2)
+    for limit in (25.5, 30.5):
+        with pytest.raises(RunStopped, match="stopped at --max-cost"):
+            play(study, tmp_path / "run", max_cost=limit * REQUEST_USD)
+        assert limit <= len(model.log) <= limit + 2
+    trials = benchlib.load(play(study, tmp_path / "run").folder).trials
+    assert trials["counted"].sum() == 16
+    assert trials["cost_usd"].sum() == pytest.approx(len(model.log) * REQUEST_USD)
+
+
+def test_nothing_is_spent_unasked_or_on_an_unpriced_model(tmp_path, model):
+    with pytest.raises(BenchlibError, match=r"(?s)needs max_cost.*sent to: http://127.*\$24\.00"):
+        benchlib.run(paid_study(tmp_path), out=tmp_path / "run")
+    with pytest.raises(BenchlibError, match="mystery has no price"):
+        benchlib.run(paid_study(tmp_path), out=tmp_path / "run", model="mystery", max_cost=1)
+    assert not model.log
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_bad_key_or_a_full_disk_stops_the_run_and_it_resumes(tmp_path, model):
+    study, out = paid_study(tmp_path, repeats=1), tmp_path / "run"
+    model.script = Reply(error=401)
+    with pytest.raises(RunStopped, match="check ANTHROPIC_API_KEY"):
+        play(study, out)
+    assert len(model.log) == 1
+
+    model.script = three_requests()
+    if os.path.exists("/dev/full"):  # noqa: PTH110
+        (out / "trials/app0/q2/new/1.1").mkdir(parents=True)
+        (out / "trials/app0/q2/new/1.1" / TRANSCRIPT).symlink_to("/dev/full")
+        with pytest.raises(RunStopped, match="No space left on device"):
+            play(study, out)
+    assert len(standing(play(study, out).folder)) == 4
+    assert set(asked(model.requests[1:]).values()) == {1}
+
+
+def test_rounds_are_interleaved_and_auto_stops_when_the_bars_are_decided(tmp_path, model):
+    bars = [{"name": "No reads", "metric": "reads", "rule": "every", "at_most": 0}]
+    run = play(paid_study(tmp_path, repeats="auto", bars=bars), tmp_path / "run")
+    order = [(each.repeat, each.arm) for each in sorted(run.trials(), key=lambda each: each.started_at)]
+    assert [repeat for repeat, _ in order] == [1] * 4 + [2] * 4 + [3] * 4
+    assert {arm for _, arm in order[::4]} == {"baseline", "new"}
+    assert Run.open(run.folder).manifest.rounds == 3
+    assert len(list(run.folder.glob("notebooks/app0/round-*.ipynb"))) == 6
+
+
+def test_a_study_runs_inside_an_event_loop(tmp_path):
+    async def cell():
+        return benchlib.run(toy_study(tmp_path), out=tmp_path / "run")
+
+    results = asyncio.run(cell())
+    assert results.trials["answers_missed"].to_list() == [0, 1, 0, 0]
+    assert list((tmp_path / "run" / "reports").glob("*.html"))
