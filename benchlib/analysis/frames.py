@@ -28,6 +28,6 @@ def _events(name: str, lines: bytes) -> pl.DataFrame:
     if not lines:
         return schema.frame(name)
     dtypes = schema.dtypes(name)
-    table = pl.read_ndjson(lines, schema=dtypes | {"started_at": pl.Float64()})
+    table = pl.scan_ndjson(lines, schema=dtypes | {"started_at": pl.Float64()})
     microseconds = (pl.col("started_at") * 1e6).round().cast(pl.Int64)
-    return table.with_columns(microseconds.cast(dtypes["started_at"]))
+    return table.with_columns(microseconds.cast(dtypes["started_at"])).collect(engine="in-memory")

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
-from io import BufferedReader, TextIOWrapper
+from io import BufferedReader, FileIO, TextIOWrapper
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, AnyStr
 
@@ -61,7 +61,7 @@ def read_log(file: str, keep_text: bool = False, reader: "Reader | None" = None)
     """A file that cannot be read gives an empty log with a problem."""
     name = os.fsencode(file).decode(errors="replace")
     try:
-        with open(file, "rb") as opened:  # noqa: PTH123 (making a Path costs as much as reading a small log)
+        with FileIO(file) as opened:
             return parse_log(name, _blocks(opened), keep_text, reader)
     except OSError as error:
         return Log(name, problems=[Problem(None, f"cannot be read: {error.strerror}")])
@@ -95,16 +95,21 @@ def _head(file: str) -> bytes:
         return b""
 
 
-def _blocks(opened: BufferedReader) -> Iterator[bytes]:
+def _blocks(opened: FileIO) -> Iterator[bytes]:
     """Whole lines in UTF-8, about a megabyte at a time. A line past the limit is cut just after it."""
-    encoding = wide_or_marked_encoding(opened.peek(64))
-    if encoding is None:
-        # Asking for no more than there is spares the allocator.
-        size = min(os.fstat(opened.fileno()).st_size, _BLOCK_BYTES)
-        while block := opened.read(size):
-            yield block if block.endswith(b"\n") else block + _rest_of_line(opened, b"\n")
-    else:
-        with TextIOWrapper(opened, encoding, errors="replace") as text:
+    is_small = os.fstat(opened.fileno()).st_size <= _BLOCK_BYTES
+    head = opened.readall() if is_small else opened.read(_SNIFFED_BYTES)
+    encoding = None if head.startswith(b'{"') else wide_or_marked_encoding(head)
+    if is_small:
+        yield head.decode(encoding, errors="replace").encode() if encoding else head
+        return
+    opened.seek(0)
+    with BufferedReader(opened) as buffered:
+        if encoding is None:
+            while block := buffered.read(_BLOCK_BYTES):
+                yield block + _rest_of_line(buffered, b"\n")
+            return
+        with TextIOWrapper(buffered, encoding, errors="replace") as text:
             while chars := text.read(_BLOCK_BYTES):
                 yield (chars + _rest_of_line(text, "\n")).encode()
 

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 # A stub is too little to work from: at most this many lines, and at most this fraction of its file.
 STUB_LINES = 30
 STUB_FRACTION = 0.25
+# Servers drop the blank lines at a file's end, and a run knows only how many lines there were.
+TRAILING_BLANK_LINES = 2
 
 
 def parse_envelope(text: str) -> "pl.DataFrame":
@@ -36,7 +38,7 @@ def render_of(hint: str | None, lines: int, file_lines: int | None) -> str | Non
     """`whole`, `clusters` or `stub`, from what the text shows (`hint`) and the lines of section and file."""
     if hint == "stub" or file_lines is None:
         return hint
-    if hint is None and lines >= file_lines:
+    if hint is None and lines >= file_lines - min(TRAILING_BLANK_LINES, file_lines // 10):
         return "whole"
     return "stub" if lines <= min(STUB_LINES, file_lines * STUB_FRACTION) else "clusters"
 

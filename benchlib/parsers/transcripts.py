@@ -44,7 +44,7 @@ def parse_log(
             break
         first_line += previous.count(b"\n")
         parser.take(decode_records(block, first_line, log.problems))
-        log.has_content = log.has_content or not block.isspace()
+        log.has_content = log.has_content or bool(block and not block.isspace())
         size, previous = size + len(block), block
         if len(log.problems) > MAX_PROBLEMS:
             log.problems[MAX_PROBLEMS:] = [

@@ -4,6 +4,7 @@ import pytest
 
 import benchlib
 from benchlib.analysis.runs import load_run
+from benchlib.analysis.sections import render_of
 from benchlib.analysis.slots import slots
 from benchlib.analysis.spending import spent_anything, trial_cost
 from benchlib.study.presets import Preset
@@ -58,6 +59,13 @@ def test_sections_are_rendered_against_the_files_lengths(run):
     ]
     assert results.trials["answers_missed"].to_list() == [1]
     assert benchlib.load(run.folder, answer="*.py").trials["answer_share"].to_list() == [1]
+
+
+@pytest.mark.parametrize(
+    ("lines", "file_lines", "render"), [(48, 50, "whole"), (47, 50, "clusters"), (2, 3, "clusters")]
+)
+def test_a_whole_file_may_lack_its_last_blank_lines(lines, file_lines, render):
+    assert render_of(None, lines, file_lines) == render
 
 
 def test_a_server_that_delivers_nothing_misses_every_answer_and_no_server_misses_none(run):
