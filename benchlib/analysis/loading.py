@@ -3,10 +3,8 @@
 Imports are late on purpose. Logs are read without pydantic, and polars loads while workers read them.
 """
 
-import gc
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,7 +12,8 @@ from typing import TYPE_CHECKING
 from benchlib.analysis.log_files import find_logs, read_log
 from benchlib.analysis.log_workers import read_all
 from benchlib.analysis.logs import Request, why_no_log
-from benchlib.analysis.prices import load_prices
+from benchlib.analysis.prices import PRICES, load_prices
+from benchlib.study.collector import collector_paused
 from benchlib.study.errors import BenchlibError
 
 if TYPE_CHECKING:
@@ -53,11 +52,18 @@ def load(
 
 
 def is_run(folder: Path) -> bool:
-    return (folder / "run.json").is_file()
+    """Someone else's folder of logs may have a `run.json` too. One that is damaged still marks a run."""
+    manifest = folder / "run.json"
+    if not manifest.is_file():
+        return False
+    with manifest.open("rb") as opened:
+        return (
+            b'"benchlib"' in opened.read(4096) or (folder / PRICES).is_file() or (folder / "trials").is_dir()
+        )
 
 
 def _logs(path: Path, answer: list[str], generated: list[str]) -> "Results | None":
-    with _collector_paused():
+    with collector_paused():
         root = path if path.is_dir() else path.parent
         parts = read_all(find_logs(path), Request(str(root), answer, generated, load_prices()))
         files = {trial: its_files for part in parts for trial, its_files in part.files.items()}
@@ -70,18 +76,6 @@ def _logs(path: Path, answer: list[str], generated: list[str]) -> "Results | Non
         built = frames.build([part.rows for part in parts])
         built["trials"] = built["trials"].sort("started_at", maintain_order=True)
         return replace(Results.of(path, built), files=files)
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Logs become very many small objects with no cycles, which the collector would search in vain."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _scorecards(path: Path) -> "Results | None":

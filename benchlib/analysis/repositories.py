@@ -24,11 +24,14 @@ def load_logs_or_repository(path: Path, answer: Iterable[str], generated: Iterab
     if (path / ".git").exists() and (session := newest_session(path)):
         return load(session, answer, generated)
     try:
-        return load(path, answer, generated)
+        results = load(path, answer, generated)
     except NothingToLoad as error:
         if session := newest_session(path):
             return load(session, answer, generated)
         raise NothingToLoad(f"{error}; nor has {_projects()} a session of it") from None
+    # A page such as docs/using-mcp.md is named like a scorecard.
+    session = None if results.files else newest_session(path)
+    return load(session, answer, generated) if session else results
 
 
 def newest_session(repository: Path) -> Path | None:

@@ -82,7 +82,7 @@ def as_json(results: Results) -> str:
     tools: dict[str, dict[str, int]] = {}
     for trial, tool, calls in results.calls.group_by("trial", "tool", maintain_order=True).len().iter_rows():
         tools.setdefault(trial, {})[tool] = calls
-    shown: dict[str, Callable[[Any], str]] = {
+    shown = {
         name: json.loads(results.frames[name].write_json()) for name in ("trials", "sections", "problems")
     }
     for row in shown["trials"]:

@@ -254,6 +254,7 @@ def write_configuration(folder):
     write_log(projects / "three/three/subagents/deep/journal.jsonl", [{"type": "started"}])
     fork = [*renamed("three", [ask(), start, *end]), ask("Again?", 60), reply("fork-m4", "Yes.", second=62)]
     write_log(projects / "elsewhere" / "fork.jsonl", [each | {"sessionId": "fork"} for each in fork])
+    write_log(folder / "run.json", [{"made_by": "another program"}])
     write_log(folder / "history.jsonl", [{"display": "hello", "sessionId": "one"}])
     return folder
 
