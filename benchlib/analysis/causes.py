@@ -62,7 +62,7 @@ def lost_files(replays: Iterable[Replayed], baseline: str) -> list[LostFile]:
 
 
 def explain_reads(results: "Results", replays: Iterable[Replayed], baseline: str) -> list[Fallback]:
-    """For each trial and file that it read after a response: whether builds differ in what they send of it."""
+    """For each trial, and each file that it read after a response: whether the builds differ on that file."""
     run, by_trial = results.run, {replayed.trial: replayed for replayed in replays}
     reads = (
         results.steps.filter(pl.col("step").is_in([READ_PART, READ_UNSENT, READ_WHOLE, READ]))

@@ -103,7 +103,10 @@ def _fallbacks(
         senders = [
             query for query in latest if any(timeline.relative(s.path) == path for s in query.sections)
         ]
-        steps.append(Step((senders or latest)[-1].id, _kind_of_read(renders.get(path, set())), call.id, path))
+        # Where no response was understood, one that names the file may have sent it in a form of its own.
+        is_unclear = not renders and any(path in (query.result or "") for query in latest)
+        step = READ if is_unclear else _kind_of_read(renders.get(path, set()))
+        steps.append(Step((senders or latest)[-1].id, step, call.id, path))
     return steps
 
 

@@ -13,6 +13,7 @@ from benchlib.analysis.evidence import Evidence, metric_columns
 from benchlib.analysis.metrics import counted, dollars, metric_named
 from benchlib.analysis.rules import Ruling, Verdict, judge, listing
 from benchlib.analysis.samples import Sample
+from benchlib.parsers.tables import column_name
 from benchlib.study.bars import Bar
 from benchlib.study.errors import BenchlibError, suggest
 from benchlib.study.loading import load_study
@@ -137,7 +138,7 @@ def verdict_of(bars: Sequence[tuple[Verdict, bool]]) -> GateVerdict:
 
 def _column(bar: Bar, metrics: Sequence[str]) -> str:
     """A table's headings are read in lower case, with underscores for spaces."""
-    return bar.metric if bar.metric in metrics else "_".join(bar.metric.lower().split())
+    return bar.metric if bar.metric in metrics else column_name(bar.metric)
 
 
 def _check_arms(evidence: Evidence, study: Study) -> None:
@@ -158,7 +159,7 @@ def _result(evidence: Evidence, study: Study, bar: Bar) -> BarResult:
         known = suggest(min(unknown), [target for target, _ in evidence.plan])
         raise BenchlibError(f'bar "{bar.name}": no trial has the target "{min(unknown)}"; {known}')
     sample = evidence.sample(metric, study.arm_judged_by(bar), targets, compared=bar.rule != "every")
-    ruling = judge(bar, sample, evidence.alpha)
+    ruling = judge(bar.model_copy(update={"metric": metric.name}), sample, evidence.alpha)
 
     reason, more_runs, more_cost = ruling.reason, None, None
     if ruling.verdict == "inconclusive":
@@ -183,7 +184,7 @@ def _result(evidence: Evidence, study: Study, bar: Bar) -> BarResult:
         more_runs=more_runs,
         more_cost_usd=more_cost,
         miss_rate_at_most=ruling.miss_rate_at_most,
-        caveats=_caveats(ruling, sample),
+        caveats=_caveats(ruling, sample) + (_strangers(evidence, study) if sample.missing else []),
     )
 
 
@@ -211,6 +212,14 @@ def _caveats(ruling: Ruling, sample: Sample) -> list[str]:
     if sample.skipped:
         caveats.append(f"{sample.metric.name} does not apply to {listing(sample.skipped)}.")
     return caveats
+
+
+def _strangers(evidence: Evidence, study: Study) -> list[str]:
+    """Trials that seem to be missing may only be misnamed."""
+    arms = [f'the arm "{arm}"' for arm in evidence.arms if arm not in study.arms]
+    targets = evidence.trials["target"].unique(maintain_order=True) if study.targets else ()
+    names = arms + [f'the target "{target}"' for target in targets if target not in study.targets]
+    return [f"Some trials have names that the study lacks: {listing(names)}."] if names else []
 
 
 def _reason(verdict: GateVerdict, bars: list[BarResult]) -> str:

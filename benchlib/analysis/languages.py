@@ -122,7 +122,7 @@ class LanguageTables:
         return _beside(asked, views, _QUESTION, "").with_columns(pl.col("applies").fill_null(True))
 
     def _asked(self, arm: str | None) -> pl.DataFrame:
-        """The arm's counted trials, once for each question, with the `first` attempt's id if it was retried."""
+        """The arm's counted trials, once for each question, with the `first` attempt's id after a retry."""
         questions = self.results.questions.select(_QUESTION)
         task = pl.lit("all") if self.study.ask == "together" else pl.col("question")
         firsts = self.results.trials.select(*SLOT, retry_of="attempt", first="trial")

@@ -44,7 +44,7 @@ def _trials(table: Table) -> pl.DataFrame:
         if column in given and (column in ("arm", "target") or trials[column].count()):
             _refuse(table, trials[column].is_null(), f"the row has no {column}; fill it in on every row")
     trials = trials.with_columns(
-        *(pl.col(name).first().over(pl.col(name).str.to_lowercase()) for name in ("arm", "target", "task")),
+        *map(_one_spelling, ("arm", "target", "task")),
         pl.col("runner").str.to_lowercase(),
         pl.col("status").str.to_lowercase().fill_null("ok"),
         pl.col("attempt").fill_null(1),
@@ -58,9 +58,7 @@ def _trials(table: Table) -> pl.DataFrame:
         status = trials["status"].filter(unknown)[0]
         _refuse(table, unknown, f'"{status}" is not a status; {suggest(status, statuses)}')
     repeated = ~trials.select(pl.struct(*SLOT, "attempt").is_first_distinct()).to_series()
-    _refuse(
-        table, repeated, "an earlier row has the same target, task, arm and repeat; remove or renumber one"
-    )
+    _refuse(table, repeated, "an earlier row has the same target, task, arm and repeat; tell them apart")
 
     stands = pl.col("status").is_in(COUNTED_STATUSES) & pl.col("counted").fill_null(True)
     last = pl.col("attempt").filter(stands).max().over(SLOT)
@@ -70,6 +68,12 @@ def _trials(table: Table) -> pl.DataFrame:
         counted=stands & pl.col("attempt").eq_missing(last),
         trial=pl.col("trial") if has_ids else pl.concat_str(SLOT, separator="/", ignore_nulls=True) + attempt,
     )
+
+
+def _one_spelling(column: str) -> pl.Expr:
+    """`New`, `new` and `new.` are one arm, spelled as it first is."""
+    name = pl.col(column).str.normalize("NFKC").str.strip_chars_end(".")
+    return name.first().over(name.str.to_lowercase())
 
 
 def _refuse(table: Table, rows: pl.Series, message: str) -> None:

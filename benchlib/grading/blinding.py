@@ -33,7 +33,7 @@ class Blindfold:
     def __init__(self, run: Run, target: str, tree: Path) -> None:
         self._tree = tree
         self._arms = set(run.study.arms)
-        self._tools = {"MCP", *(preset.name for preset in run.manifest.presets.values())}
+        self._tools = {"MCP", "Explore", *(preset.name for preset in run.manifest.presets.values())}
         for arm in run.study.arms:
             index = run.find(IndexRecord, target, arm)
             self._tools.update(tool["name"] for tool in (index.tools if index else []))
@@ -43,7 +43,7 @@ class Blindfold:
         for name in _longest_first(self._arms | self._tools | set(FILE_TOOLS)):
             word = rf"(?<!\w){re.escape(name)}(?!\w)"
             # "Read" is a tool, and "read" is a verb.
-            flags = re.NOFLAG if name == "Read" else re.IGNORECASE
+            flags = re.NOFLAG if name in ("Read", "Explore") else re.IGNORECASE
             if not re.search(word, text, flags):
                 continue
             if len(name) > 1 and not _is_in_source(name, self._tree):

@@ -147,4 +147,5 @@ def _declared_as(source: bytes, variable: str, owner: str) -> bool:
     name, kind = re.escape(variable), re.escape(owner)
     type_first = rf"\b{kind}(<[^()\n]*>)?[ *&]+{name}\b"
     name_first = rf"(?<!\w){name}( |: ?| ?:?= ?)(new |New|mut |[*&\"']|\w+\.|\w+::)*{kind}\b"
-    return bool(re.search(f"{type_first}|{name_first}".encode(), source))
+    lines = (line for line in source.decode().split("\n") if owner in line and variable in line)
+    return any(re.search(f"{type_first}|{name_first}", line) for line in lines)

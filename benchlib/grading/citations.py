@@ -148,14 +148,11 @@ class CitationChecker:
     def _missing(self, claim: Claim, hedged: bool) -> Finding:
         path = claim.path or ""
         file = PurePosixPath(path)
-        inside = file.is_relative_to(self.tree.root)
         if hedged:
             doubt = "the answer may be proposing or denying it"
         elif path.removeprefix("./") in self._folders or file.name in self._folders:
             doubt = "a folder has that name"
-        elif not inside and (
-            _is_absolute(path) or _INSTALLED.search(path) or self._is_library(file.parts[0])
-        ):
+        elif not file.is_relative_to(self.tree.root) and self._may_be_outside(path):
             doubt = "it may lie outside the tree"
         elif claim.line is None and file.suffix not in self._suffixes:
             doubt = "the tree has no file of that kind"
@@ -165,8 +162,12 @@ class CitationChecker:
             return Finding("wrong", "path", "no such file")
         return Finding("unchecked", "path", f"no such file, but {doubt}")
 
-    def _is_library(self, folder: str) -> bool:
-        """Whether a path's first folder is something that the tree imports and does not have."""
+    def _may_be_outside(self, path: str) -> bool:
+        """Whether a path leads through installed or built files, or starts with a library that the tree imports."""
+        installed = _INSTALLED.search(path)
+        if _is_absolute(path) or (installed and installed[0].strip("/") not in self._folders):
+            return True
+        folder = path.split("/")[0]
         if folder in self._folders or "." in folder:
             return False
         users = filter(None, map(self.tree.facts, self._likely_files(folder, [])))

@@ -48,7 +48,8 @@ _VERB = r"(?:defined|declared|implemented|located|found|lives|starts|appears|use
 _TIES_TO_PLACE = re.compile(
     rf"\**(?: {_NOUN})?"
     rf"(?:[ ,(—–-]*(?:which )?(?:is |can be )?(?:an? {_NOUN} )?(?:{_VERB} )?(?:in|at|on):? (?:the )?(?:file )?"
-    r"| *[(\[—–@:-]? *)[`*]*"
+    r"| *[(\[—–@:-]? *)"
+    r"(?:[`*]*|`[\w/. -]+ )"
 )
 _POINTS_TO_PLACE = re.compile(r"\** *(?:→|->|=>|//|,) *[`*]*")
 _TIES_TO_SYMBOL = re.compile(

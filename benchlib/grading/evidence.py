@@ -36,10 +36,12 @@ def check_symbol(tree: SourceTree, path: str, claim: Claim) -> Finding:
         if _loosely(name) in map(_loosely, re.split(r"[/.]", path)):
             return Finding("unchecked", method, f"{name} may be the module's name")
         lines = tree.lines(path)
-        if re.search(rf"(?i)\b_*{re.escape(name)}\b", "\n".join(lines)):
-            return Finding("unchecked", method, f"the file has {name} only in another spelling")
-        if claim.line and name in "\n".join(lines[max(claim.line - FAR_LINES, 0) : claim.line + FAR_LINES]):
-            return Finding("unchecked", method, f"{name} is part of a longer name there")
+        if claim.line:
+            lines = lines[max(claim.line - FAR_LINES, 0) : (claim.end_line or claim.line) + FAR_LINES]
+        # A long name inside a longer one, as `AddedEvent` is in `fireAddedEvent`, is no coincidence.
+        edge = "" if claim.line and len(name) >= 10 else r"\b"
+        if re.search(rf"(?i){edge}_*{re.escape(name)}{edge}", "\n".join(lines)):
+            return Finding("unchecked", method, f"{name} is there only in another spelling")
         return Finding("wrong", method, f"{name} is not in the file")
 
     in_code = [mention.line for mention in mentions if not (facts and facts.in_prose(mention.byte))]

@@ -1,15 +1,17 @@
 """What one file of source defines, calls and imports, read with tree-sitter."""
 
+import gc
 import re
 import sys
 from array import array
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import NamedTuple
 
+from msgspec import Struct
 from tree_sitter import Node, Parser, QueryCursor
 
 from benchlib.grading.grammars import compiled, grammars, reads_calls
@@ -23,8 +25,8 @@ _USES = ("import", "call", "local", "bare")
 _SCRIPT = re.compile(rb"(?ms)^<script\b[^>]*>(.*?)(?:</script>|\Z)")
 
 
-@dataclass(slots=True, eq=False)
-class Definition:
+# A large tree has millions of these. They form no cycles, so the garbage collector need not visit them.
+class Definition(Struct, eq=False, gc=False):
     """A named construct. `role` is one of `ROLES`; `owner` is the type that a method belongs to."""
 
     path: str
@@ -45,7 +47,7 @@ class Definition:
         return self.role in ("function", "constructor")
 
 
-class Call(NamedTuple):
+class Call(Struct, gc=False):
     """A call of `name`. `caller` is the innermost named function around it."""
 
     name: str
@@ -55,7 +57,7 @@ class Call(NamedTuple):
     caller: Definition | None
 
 
-class Import(NamedTuple):
+class Import(Struct, gc=False):
     """An import of `module`, as written."""
 
     module: str
@@ -101,6 +103,19 @@ def parse(source: bytes, language: str) -> Node | None:
     return Parser(tools[0]).parse(source + settings.padding.encode()).root_node
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A query's many short-lived matches would start collections that cost a tenth of the time and free nothing."""
+    was_running = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_running:
+            gc.enable()
+
+
+@_collector_paused()
 def read_facts(path: str, source: bytes, language: str) -> FileFacts | None:
     """Parses a file. Its syntax tree, many times its size, is not kept."""
     if (root := parse(source, language)) is None or (tools := compiled(language)) is None:

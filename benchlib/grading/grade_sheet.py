@@ -37,15 +37,18 @@ def write_sheet(run: Run, path: Path) -> int:
 
 def read_sheet(run: Run, path: Path) -> int:
     """Stores the rows that have a grade or marks, and returns how many. One bad row stores none."""
-    known = {(each.trial, each.question.id) for each in submissions(run)}
+    answers = [(each.trial, each.question.id) for each in submissions(run)]
+    known = {(trial.lower(), question.lower()): (trial, question) for trial, question in answers}
     records: dict[tuple[str, ...], GradeRecord] = {}
     for line, row in _rows(read_text(path), path):
-        trial, question = row["trial"].strip(), row["question"].strip()
+        typed = row["trial"].strip(), row["question"].strip()
+        answer = known.get((typed[0].lower(), typed[1].lower()))
+        trial, question = answer or typed
         try:
             record = person_grade(trial, question, row)
             if record is None:
                 continue
-            if (trial, question) not in known:
+            if answer is None:
                 raise BenchlibError(
                     f'the run has no answer to question "{question[:80]}" in trial "{trial[:200]}"'
                 )

@@ -25,17 +25,24 @@ class Grading:
         self._judge = judge
         self._source_grades: list[GradeRecord] = []
         self._panels: list[Panel] = []
+        self._lost: list[str] = []
         for target, grouped in groupby(submissions(run), key=lambda answer: answer.target):
             answers = list(grouped)
-            # One for the target, so that no file is parsed twice.
-            checker = CitationChecker(pinned_tree(run, target))
+            try:
+                # One for the target, so that no file is parsed twice.
+                checker = CitationChecker(pinned_tree(run, target))
+            except BenchlibError as error:
+                self._lost.append(f"{target} cannot be graded: {error}")
+                continue
             self._source_grades += [source_grade(answer, checker) for answer in answers]
             if judge:
                 self._panels += panels_of(run, target, answers, checker)
+        if not self._source_grades:
+            raise BenchlibError("\n".join(self._lost))
         self.inquiries = list({hearing.inquiry: None for panel in self._panels for hearing in panel.hearings})
 
     def preview(self) -> str:
-        lines = [f"Source check: {len(self._source_grades):,} answers, free."]
+        lines = [*self._lost, f"Source check: {len(self._source_grades):,} answers, free."]
         if self._judge:
             lines.append(self._judge.preview(self.inquiries))
         return "\n".join(lines)

@@ -89,6 +89,11 @@ def language_of(path: str, text: str = "") -> str | None:
     return by_suffix
 
 
+def needs_text(path: str) -> bool:
+    """Whether a file's name leaves its language open."""
+    return bool(_claimants(PurePosixPath(path).suffix.lower())[1])
+
+
 @cache
 def _claimants(suffix: str) -> tuple[list[tuple[str, str]], list[tuple[re.Pattern[str], str]], str | None]:
     languages = grammars().languages.items()

@@ -42,21 +42,17 @@ class _Key(NamedTuple):
 def mine(tree: Path, mining: Mining, seed: int, generated: list[str]) -> list[Question]:
     """Up to `mining.count` questions, shared evenly among the kinds; fewer if the tree settles fewer."""
     source = SourceTree(tree)
-    languages = {_minable(name) for name in mining.languages}
     paths = [path for path in source.paths if not matches(path, grammars().paths.ignored)]
-    graph = CallGraph(source, paths)
-    own = [
-        facts
-        for path in paths
-        if (facts := source.facts(path)) and not _is_generated(source, facts, generated)
-    ]
-    if languages:
-        files = [facts for facts in own if facts.language in languages]
-    else:
-        code = [facts for facts in own if not grammars().languages[facts.language].supporting]
-        files = code if any(facts.definitions or facts.imports for facts in code) else own
+    code = [path for path in paths if source.is_code(path)]
+    if languages := {_minable(name) for name in mining.languages}:
+        paths = [path for path in paths if source.is_code(path) or source.language(path) in languages]
+    elif any(facts.definitions or facts.imports for facts in filter(None, map(source.facts, code))):
+        paths = code
+    parsed = filter(None, map(source.facts, paths))
+    own = [facts for facts in parsed if not _is_generated(source, facts, generated)]
+    files = [facts for facts in own if not languages or facts.language in languages]
 
-    miner = _Miner(graph, {facts.path for facts in own})
+    miner = _Miner(CallGraph(source, paths), {facts.path for facts in own})
     streams = deque(
         miner.questions(kind, files, random.Random(f"{seed} {kind}")) for kind in dict.fromkeys(mining.kinds)
     )

@@ -1,12 +1,13 @@
 """A person's grades. They override the others, and no regrading touches them."""
 
-import re
 from collections.abc import Mapping
+from contextlib import suppress
 
 import polars as pl
 
 from benchlib.analysis.grades import ANSWER, grades_frame, points
 from benchlib.grading.submissions import submissions
+from benchlib.parsers.table_numbers import NotANumber, read_number
 from benchlib.study.errors import BenchlibError
 from benchlib.study.grades import DIMENSIONS, GradeRecord, grade_of
 from benchlib.study.run import Run
@@ -18,7 +19,6 @@ _GRADE_WORDS = {
     **dict.fromkeys(("FAIL", "F"), "FAIL"),
     **dict.fromkeys(("N/A", "NA", "N.A.", "NOT APPLICABLE", "DOES NOT APPLY"), NOT_APPLICABLE),
 }
-_NUMBER = re.compile(r"(\d+[.,]?\d*|[.,]\d+)\s*(%?)")
 
 
 def person_grade(trial: str, question: str, typed: Mapping[str, str]) -> GradeRecord | None:
@@ -88,8 +88,9 @@ def review_table(run: Run) -> pl.DataFrame:
 def _mark(name: str, typed: str) -> float | None:
     if not typed:
         return None
-    if found := _NUMBER.fullmatch(typed):
-        value = float(found[1].replace(",", ".")) / (100 if found[2] else 1)
-        if value <= 1:
+    with suppress(NotANumber):
+        # No mark has thousands, so a comma is a decimal one.
+        value = read_number(typed, "," if "," in typed else ".")
+        if 0 <= value <= 1:
             return value
     raise BenchlibError(f'{name} "{typed[:40]}" is not a number from 0 to 1')

@@ -4,16 +4,17 @@ import os
 import re
 from array import array
 from collections import Counter, defaultdict
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from benchlib.grading.facts import Definition, FileFacts, parse, read_facts
-from benchlib.grading.grammars import grammars, language_of
+from benchlib.grading.grammars import grammars, language_of, needs_text
 from benchlib.study.errors import BenchlibError
 from benchlib.study.files import decode, wide_or_marked_encoding
 
 MAX_READ_BYTES = 32 * 2**20
+MAX_KEPT_BYTES = 128 * 2**20
 MIN_EXCERPT_LINES, MAX_EXCERPT_LINES = 5, 15
 _WORDS_ALONE = bytes(
     byte if byte > 127 or chr(byte).isalnum() or chr(byte) == "_" else 32 for byte in range(256)
@@ -47,7 +48,8 @@ class SourceTree:
         """How often each file has been parsed."""
         self._facts: dict[str, FileFacts | None] = {}
         self._languages: dict[str, str | None] = {}
-        self._recently_read = lru_cache(maxsize=256)(self._read)
+        self._sources: dict[str, bytes | None] = {}
+        self._kept_bytes = 0
 
     @cached_property
     def paths(self) -> list[str]:
@@ -61,7 +63,13 @@ class SourceTree:
 
     def source(self, path: str) -> bytes | None:
         """A file as UTF-8 with plain line ends; None if it is missing, binary, huge or outside the tree."""
-        return self._recently_read(path)
+        if path in self._sources:
+            return self._sources[path]
+        if self._kept_bytes > MAX_KEPT_BYTES:
+            self._sources, self._kept_bytes = {}, 0
+        source = self._sources[path] = self._read(path)
+        self._kept_bytes += len(source or b"")
+        return source
 
     def lines(self, path: str) -> list[str]:
         source = self.source(path)
@@ -69,9 +77,8 @@ class SourceTree:
 
     def language(self, path: str) -> str | None:
         if path not in self._languages:
-            self._languages[path] = language_of(
-                path, (self.source(path) or b"")[:8192].decode(errors="ignore")
-            )
+            head = (self.source(path) or b"")[:8192] if needs_text(path) else b""
+            self._languages[path] = language_of(path, head.decode(errors="ignore"))
         return self._languages[path]
 
     def is_code(self, path: str) -> bool:

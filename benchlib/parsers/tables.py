@@ -20,7 +20,8 @@ MAX_COLUMNS = 1000
 MAX_TITLE_LINES = 100
 
 _DELIMITERS = ",;\t|"
-_INVISIBLE = re.compile("[\ufeff\u200b-\u200f\u2060\x00\x1a]")
+# Zero-width marks, the padding and end mark of old programs, and a terminal's colours.
+_INVISIBLE = re.compile("[\ufeff\u200b\u200e\u200f\u2060\x00\x1a]|\x1b\\[[0-9;]*m")
 _UNITS = {"s": ("s", "sec", "seconds"), "ms": ("ms",), "usd": ("$", "usd")}
 
 
@@ -70,7 +71,7 @@ def read_table(data: bytes, name: str, known: Mapping[str, pl.DataType]) -> Tabl
 
 def column_name(heading: str) -> str:
     """`Duration (s)` is `duration_s`."""
-    return "_".join(re.findall(r"[^\W_]+", heading.lower()))
+    return "_".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", heading).lower()))
 
 
 def _parquet_as_text(data: bytes, name: str) -> str:

@@ -39,15 +39,21 @@ def change_chart(trials: pl.DataFrame, changes: pl.DataFrame, metric: str, colou
         targets = _most_changed(changes) or targets[:MAX_TARGETS]
     rows = [ALL_TARGETS, *targets] if len(targets) > 1 and changes.height else targets
 
-    height = len(rows) * (14 * len(colours) + 12)
-    y = alt.Y("target:N", title=None).scale(domain=rows, paddingInner=0.3, paddingOuter=0.15)
+    height = len(rows) * (17 * len(colours) + 10)
+    y = alt.Y("target:N", title=None).scale(domain=rows, paddingInner=0.2, paddingOuter=0.1)
+    # Lines between the targets.
+    y = y.axis(grid=True, tickBand="extent", labelPadding=12)
     base = alt.Chart(height=height).encode(
         yOffset=alt.YOffset("arm:N").scale(domain=list(colours)), color=by_arm(colours)
     )
     panels = [_runs(base.encode(y=y), runs.filter(pl.col("target").is_in(targets)), metric)]
     if changes.height:
-        panels += _changes(base.encode(y=y.axis(None)), changes.filter(pl.col("target").is_in(rows)), metric)
-    chart = alt.hconcat(*panels, spacing=18, title=title)
+        panels += _changes(
+            base.encode(y=y.axis(grid=True, tickBand="extent", labels=False)),
+            changes.filter(pl.col("target").is_in(rows)),
+            metric,
+        )
+    chart = alt.hconcat(*panels, spacing=30, title=title)
     return figure(
         chart, f"{label(metric)} of each run by target and arm, and the change against the baseline"
     )
@@ -65,14 +71,18 @@ def _runs(base: alt.Chart, runs: pl.DataFrame, metric: str) -> Any:
         value.median(), low=value.min(), high=value.max(), runs=pl.len()
     )
     few = runs.filter(pl.len().over("target", "arm") <= MAX_POINTS)
+    # Equal runs would hide each other, so their point grows.
+    points = few.group_by("target", "arm", "value", maintain_order=True).agg(area=56 * pl.len().clip(1, 4))
     repeated = spread.filter(pl.col("runs") > 1)
     title = "Each run" if few.height == runs.height else "Range of the runs"
     whole = (runs["value"] % 1 == 0).all()
     x = alt.X("value:Q", title=title + ("; the tick is the median" if repeated.height else ""))
-    x = x.axis(tickCount=5, **_unit(metric, bool(whole)))
+    x = x.axis(tickCount=5, **_unit(metric, max(runs["value"], default=0), bool(whole)))
     return alt.layer(
         base.mark_rule(opacity=0.35, strokeWidth=2).encode(x="low:Q", x2="high:Q").properties(data=repeated),
-        base.mark_circle(size=64, opacity=0.8).encode(x=x).properties(data=few),
+        base.mark_circle(opacity=0.8)
+        .encode(x=x, size=alt.Size("area:Q", scale=None))
+        .properties(data=points),
         base.mark_tick(size=13, thickness=2).encode(x=x, color=alt.value(INK)).properties(data=repeated),
     ).properties(width=270)
 
@@ -92,16 +102,14 @@ def _changes(base: alt.Chart, changes: pl.DataFrame, metric: str) -> list[Any]:
     else:
         margin = (max(ends) - min(ends)) * 0.08 or 1
         scale = alt.Scale(domain=[min(ends) - margin, max(ends) + margin], nice=False, clamp=True)
-        axis = alt.Axis(tickCount=4, **_unit(metric, False))
+        axis = alt.Axis(tickCount=4, **_unit(metric, max(map(abs, ends))))
     confidence = changes["confidence"].drop_nulls().first()
     interval = (
         f" with its {numbers.number(100 * confidence)}% interval" if isinstance(confidence, float) else ""
     )
     x = alt.X("change:Q", title=f"Change{interval}", scale=scale, axis=axis)
 
-    words = [
-        f"{shown(change)}  {finding}" for change, finding in changes.select("change", "finding").iter_rows()
-    ]
+    words = [f"{shown(row['change'])}  {_finding(row)}" for row in changes.iter_rows(named=True)]
     data = changes.select("target", "arm", "change", "low", "high", "finding", words=pl.Series(words))
     undecided = pl.col("finding") == "undecided"
     no_change = alt.Chart(pl.DataFrame({"change": [unchanged]})).mark_rule(color=INK).encode(x=x)
@@ -112,15 +120,24 @@ def _changes(base: alt.Chart, changes: pl.DataFrame, metric: str) -> list[Any]:
         base.mark_circle(size=90, opacity=1).encode(x=x).properties(data=data.filter(~undecided)),
     )
     text = base.mark_text(align="left", fontSize=12, x=0).encode(text="words:N", color=alt.value(INK))
-    return [marks.properties(width=250), text.properties(data=data, width=110)]
+    return [marks.properties(width=240), text.properties(data=data, width=170)]
 
 
-def _unit(metric: str, whole: bool) -> dict[str, Any]:
+def _finding(row: dict[str, Any]) -> str:
+    if row["finding"] != "undecided":
+        return str(row["finding"])
+    if row["low"] is None:
+        return "too few runs"
+    # Its interval leaves out no change, and yet it is one of several comparisons.
+    return "undecided once corrected" if row["p"] < 1 - row["confidence"] else "undecided"
+
+
+def _unit(metric: str, largest: float, whole: bool = False) -> dict[str, Any]:
     """An axis's labels, in the metric's unit."""
     if shown_as(metric) is numbers.percent:
         return {"format": "~%"}
     if shown_as(metric) is numbers.dollars:
-        return {"format": "$,.3~f"}
+        return {"format": "$,.2f" if largest >= 0.1 else "$,.4~f"}
     suffix = {numbers.seconds: " s", numbers.milliseconds: " ms", numbers.size: "B"}.get(shown_as(metric), "")
-    number = "format(datum.value, abs(datum.value) >= 1000 ? '~s' : '~g')"
+    number = "format(datum.value, abs(datum.value) >= 1000 ? '~s' : '~r')"
     return {"labelExpr": f"{number} + '{suffix}'", "tickMinStep": 1 if whole else 0}

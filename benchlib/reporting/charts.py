@@ -54,7 +54,7 @@ def figure(chart: alt.TopLevelMixin, description: str) -> Figure:
 
 
 def arm_colours(arms: Iterable[str], baseline: str | None = None) -> dict[str, str]:
-    """Grey for the baseline. Pass all the study's arms, in its order, and each keeps its colour throughout."""
+    """Grey for the baseline. Given all the study's arms, in order, each keeps its colour throughout."""
     names = list(arms)
     others = [name for name in names if name != baseline]
     colours = {name: PALETTE[index % len(PALETTE)] for index, name in enumerate(others)}

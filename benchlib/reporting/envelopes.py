@@ -135,7 +135,5 @@ def _file_cell(
     how = join(filter(None, (sent["render"], badge("clipped") if clipped else None)), " ")
     chars, share = f"{sent['chars']:,.0f}", numbers.percent(sent["chars"] / total if total else None)
     bar = f'<i><i style="width:{sent["chars"] / (largest or 1):.0%}"></i></i>'
-    return Rich(
-        f"{chars} ({share}) {how.markdown}".strip(),
-        f'<span class="sent"><span>{chars}</span> <small>({plain(share).html})</small> {bar} <small>{how.html}</small></span>',
-    )
+    shown = f"<span>{chars}</span> <small>({plain(share).html})</small> {bar} <small>{how.html}</small>"
+    return Rich(f"{chars} ({share}) {how.markdown}".strip(), f'<span class="sent">{shown}</span>')

@@ -1,12 +1,13 @@
 """What a comparison found, in sentences and tables computed from the gate and the changes."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import polars as pl
 
 from benchlib.analysis.causes import lost_files
-from benchlib.analysis.gate import Gate
+from benchlib.analysis.gate import BarResult, Gate
 from benchlib.analysis.replays import replayed_trials
 from benchlib.analysis.results import Results
 from benchlib.reporting import numbers
@@ -19,6 +20,8 @@ from benchlib.reporting.text import (
     bullets,
     callout,
     code,
+    escape_html,
+    escape_markdown,
     join,
     note,
     phrase,
@@ -36,8 +39,10 @@ def headline(gate: Gate | None, changes: pl.DataFrame, baseline: str, *remarks: 
     """The gate's verdict and the bar behind it, if there are bars; then what changed for each arm."""
     arms = changes.partition_by("arm", maintain_order=True)
     if len(arms) == 1:
-        opening = say("**{arm}**, against {baseline}, is", arm=changes["arm"][0], baseline=baseline)
-        found = stack(opening, bullets(_clauses(changes)))
+        clauses = _clauses(changes)
+        template = "Against {baseline}, **{arm}** is" + (":" if clauses[1:] else " {clause}.")
+        opening = say(template, baseline=baseline, arm=changes["arm"][0], clause=clauses[0])
+        found = stack(opening, bullets(clauses) if clauses[1:] else None)
     else:
         found = bullets(
             phrase("**{arm}** is {clauses}.", arm=arm["arm"][0], clauses=join(_clauses(arm), "; "))
@@ -49,7 +54,7 @@ def headline(gate: Gate | None, changes: pl.DataFrame, baseline: str, *remarks: 
     deciding.sort(key=lambda bar: not bar.hard)
     return callout(
         say("**{reason}**", reason=gate.reason),
-        say("{reason}", reason=deciding[0].reason) if deciding else None,
+        say("{reason}", reason=_reason(deciding[0])) if deciding else None,
         found,
         *remarks,
         tone=_TONES[gate.verdict],
@@ -74,7 +79,7 @@ def bars_table(gate: Gate) -> Rich:
         {
             "Verdict": badge(bar.verdict),
             "Bar": phrase("**{name}** (hard)" if bar.hard else "**{name}**", name=bar.name),
-            "Why": join([bar.reason, *_decided_by(bar.trials if bar.verdict == "fail" else [])], " "),
+            "Why": _reason(bar),
         }
         for bar in gate.bars
     ]
@@ -86,7 +91,6 @@ def changes_table(changes: pl.DataFrame, baseline: str, by: str) -> Rich:
     several_arms = changes["arm"].n_unique() > 1
     rows = []
     for row in changes.iter_rows(named=True):
-        change = change_shown_as(row["metric"], row["scale"])
         name = label(row["metric"]) if by == "metric" else row["target"] or phrase("**All targets**")
         rows.append(
             {
@@ -94,10 +98,7 @@ def changes_table(changes: pl.DataFrame, baseline: str, by: str) -> Rich:
                 **({"Arm": row["arm"]} if several_arms else {}),
                 "baseline": _median_and_range(row, "baseline_"),
                 "arm": _median_and_range(row, ""),
-                "Change": change(row["change"]),
-                "Interval": "exact"
-                if row["method"] == "exact"
-                else numbers.span(row["low"], row["high"], change),
+                **_change_and_interval(row),
                 **_p_values(row, changes),
                 "Finding": two_lines(badge(row["finding"]), _to_decide(row)),
             }
@@ -166,10 +167,12 @@ def _named(names: Sequence[object]) -> Rich:
     return join(names, last=" and ")
 
 
-def _decided_by(trials: list[str]) -> list[Rich]:
-    """Only HTML has timelines to open, and the reason already names the trials."""
-    links = join(trial_link(trial, trial) for trial in trials[:_MAX_NAMED])
-    return [Rich("", f'<small class="opens">{links.html}</small>')] if trials else []
+def _reason(bar: BarResult) -> Rich:
+    """The trials that it names open their timelines."""
+    named = sorted((trial for trial in bar.trials if trial in bar.reason), key=len, reverse=True)
+    parts = re.split(f"({'|'.join(map(re.escape, named))})", bar.reason) if named else [bar.reason]
+    linked = "".join(trial_link(part, part).html if part in named else escape_html(part) for part in parts)
+    return Rich(escape_markdown(bar.reason), linked)
 
 
 def _median_and_range(row: Mapping[str, Any], prefix: str) -> Rich:
@@ -177,11 +180,24 @@ def _median_and_range(row: Mapping[str, Any], prefix: str) -> Rich:
     return two_lines(shown(row[f"{prefix}median"]), numbers.span(low, high, shown) if low != high else None)
 
 
+def _change_and_interval(row: Mapping[str, Any]) -> dict[str, object]:
+    """Under a change that is a ratio, the ratio itself."""
+    shown, low, high = change_shown_as(row["metric"], row["scale"]), row["low"], row["high"]
+    is_ratio = row["scale"] == "ratio" and row["change"] < 3
+    change = two_lines(shown(row["change"]), f"{numbers.number(row['change'])}×" if is_ratio else None)
+    if row["method"] == "exact" or low is None:
+        return {"Change": change, "Interval": "exact" if row["method"] == "exact" else "too few runs"}
+    interval = two_lines(numbers.span(low, high, shown), numbers.span(low, high) if is_ratio else None)
+    return {"Change": change, "Interval": interval}
+
+
 def _to_decide(row: Mapping[str, Any]) -> str | None:
+    """A rough figure, so two digits."""
     if not row["more_runs"]:
         return None
-    cost = f", {numbers.dollars(row['more_cost_usd'])}" if row["more_cost_usd"] else ""
-    return f"needs about {numbers.plural(row['more_runs'], 'more run')}{cost}"
+    runs, cost = int(float(f"{row['more_runs']:.2g}")), float(f"{row['more_cost_usd'] or 0:.2g}")
+    price = f", {numbers.dollars(cost).removesuffix('.00')}" if cost else ""
+    return f"≈{numbers.plural(runs, 'more run')}{price}"
 
 
 def _p_values(row: Mapping[str, Any], changes: pl.DataFrame) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""What `benchlib lab` opens: the user's own copy of the explore notebook, in a JupyterLab that calls nobody."""
+"""What `benchlib lab` opens: a copy of the explore notebook, in a JupyterLab that calls nobody."""
 
 import os
 import re

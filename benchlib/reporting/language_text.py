@@ -150,7 +150,7 @@ def facts(language: Row) -> Rich:
     return say(
         "Repository: {language[repository]} | Group: {language[group]}  \n"
         "LOC: {shown[loc]} | Files: {shown[files]} | Indexed: {indexed} | Index time: {time}  \n"
-        "In {language[language]} itself: LOC {language[language_loc]:,} | Files {language[language_files]:,}  \n"
+        "Own LOC: {language[language_loc]:,} | Own Files: {language[language_files]:,}  \n"
         "Retried: {retried}",
         language=language,
         shown=shown,

@@ -21,9 +21,9 @@ _RUNNERS = {
     "interactive": "Claude Code answered the questions, in its terminal interface.",
 }
 _INTERVALS = {
-    "repeats": "Intervals are t intervals: the questions' changes are averaged, and the repeats give the variance.",
-    "paired tasks": "With one run of each question, intervals are t intervals over the paired questions.",
-    "paired repositories": "With one run of each question, intervals are t intervals over the paired repositories.",
+    "repeats": "The questions' changes are averaged, and the repeats give the variance of a t interval.",
+    "paired tasks": "With one run of each question, t intervals are over the paired questions.",
+    "paired repositories": "With one run of each question, t intervals are over the paired repositories.",
     "sampled questions": "The questions are a sample, and intervals are t intervals over them.",
 }
 
@@ -32,9 +32,9 @@ def title(results: Results) -> Rich:
     """The report's heading, and a line on what it covers."""
     trials, study = results.trials, results.study
     facts = [plural(trials.height, "trial" if study or not results.files else "session")]
-    facts += [
-        plural(count, noun) for noun in ("arm", "target") if (count := trials[noun].drop_nulls().n_unique())
-    ]
+    nouns = {"arm": "arm", "target": "folder" if results.files else "target"}
+    counts = {noun: trials[column].drop_nulls().n_unique() for column, noun in nouns.items()}
+    facts += [plural(count, noun) for noun, count in counts.items() if count]
     if results.run:
         facts.append("imported" if results.run.manifest.imported else f"{results.run.study.runner} runner")
     if days := sorted({f"{day:%Y-%m-%d}" for day in trials["started_at"].drop_nulls().dt.date().unique()}):
@@ -121,7 +121,8 @@ def method(results: Results, changes: pl.DataFrame) -> Rich:
         rounds = plural(run.manifest.rounds, "round")
         points.append(
             f"{rounds}, with the arms in shuffled order (seed {run.study.seed}). "
-            "Each arm had its own build, copy of the tree and index, and its server was warm before the clock started."
+            "Each arm had its own build, copy of the tree and index, and its server was warm "
+            "before the clock started."
         )
         if run.study.repeats == "auto":
             points.append(
@@ -144,8 +145,9 @@ def method(results: Results, changes: pl.DataFrame) -> Rich:
     points += [sentence for name, sentence in _INTERVALS.items() if name in overall["method"]]
     if changes["p"].count():
         points.append(
-            "Times, tokens, costs and sizes are compared as ratios, on logs; the rest as differences. A finding is "
-            "corrected for the number of arms, or of arms and targets (Holm), but not for the number of metrics."
+            "Times, tokens, costs and sizes are compared as ratios, on logs; the rest as differences. "
+            "A finding is corrected for the number of arms, or of arms and targets (Holm), "
+            "but not for the number of metrics."
         )
     return bullets(points)
 

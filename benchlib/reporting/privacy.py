@@ -18,7 +18,7 @@ _URL_LOGIN = re.compile(r"(?<=://)[^/\s@<>]+@")
 
 
 def scrubber(path: Path, run: Run | None) -> Scrub:
-    """Hides the folders that this run is known to touch, those where people keep files, and logins in URLs."""
+    """Hides the run's own folders, those where people keep files, and logins in URLs."""
     folders = {str(path), str(Path.home()), str(Path.cwd()), *(_folders_of(run) if run else [])}
     spellings = {
         spell(folder)

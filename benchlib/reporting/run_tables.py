@@ -122,6 +122,9 @@ def _runs(runs: list[dict[str, Any]], metric: str) -> Rich:
     if not values:
         return join([None])
 
+    if metric == "led_with_server":
+        return join([f"{sum(values):.0f} of {len(values)}"])
+
     def each(run: dict[str, Any]) -> str:
         value = None if run[metric] is None else float(run[metric])
         return shown(value) + ("†" if run["status"] == "capped" else "")

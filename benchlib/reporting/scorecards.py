@@ -1,4 +1,4 @@
-"""Writes an arm's scorecard for one language. The answers are the agent's; every count is the transcript's."""
+"""An arm's scorecard for one language. The answers are the agent's; every count is the transcript's."""
 
 from collections import Counter
 

@@ -21,8 +21,8 @@ def table(
 ) -> Rich:
     """A frame, or dicts, as a table; no rows show nothing.
 
-    A cell is text unless it is `Rich`. A number is formatted by its column's name (`numbers.format_of`), or by
-    the column's function in `formats`, which never sees a missing value. Rows past `limit` are counted below.
+    A cell is text unless it is `Rich`. A number is formatted by its column's name (`numbers.format_of`),
+    or by its function in `formats`, which never sees a missing value. Rows past `limit` are counted below.
     """
     if isinstance(rows, pl.DataFrame):
         total, shown = rows.height, list[Mapping[str, Any]](rows[:limit].to_dicts())

@@ -33,7 +33,7 @@ _MENTION = re.compile(r"(?<!\w)@(?=\w)")
 
 @dataclass(frozen=True)
 class Rich:
-    """Finished markup. As a cell's last expression, or in `display`, it shows in JupyterLab and in reports."""
+    """Finished markup. As a cell's value, or in `display`, it shows in JupyterLab and in reports."""
 
     markdown: str
     html: str

@@ -43,6 +43,10 @@ def timeline_html(results: Results, trial: Mapping[str, Any], opened: bool = Fal
         _Steps(events).of(MAIN),
         _labelled("Answer", events.final_text),
     ]
+    if results.run is None:
+        # A session's id says nothing.
+        day = trial["started_at"] and f"{trial['started_at']:%Y-%m-%d}"
+        status += f"<small>{escape_html(' · '.join(filter(None, (trial['target'], day))))}</small>"
     # A link to the inner element makes the browser unfold the outer one.
     return (
         f'<details class="timeline"{" open" if opened else ""}>'
@@ -80,7 +84,8 @@ class _Steps:
         return "".join(shown)
 
     def _subagent(self, thread: str) -> str:
-        return f'<div class="nested"><div class="label">Subagent {escape_html(thread)}</div>{self.of(thread)}</div>'
+        label = f'<div class="label">Subagent {escape_html(thread)}</div>'
+        return f'<div class="nested">{label}{self.of(thread)}</div>'
 
     def _call(self, call: Call) -> str:
         tool = call.tool.removeprefix(f"mcp__{call.server}__")

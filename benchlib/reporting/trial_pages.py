@@ -34,18 +34,18 @@ def with_timelines(body: str, results: Results, targets: tuple[str, ...] | None,
     for number, batch in enumerate(_batches(results, trials), 1):
         if number == 1 and len(batch) == trials.height:
             addresses = dict.fromkeys(map(trial_anchor, batch), "")
-            body += say("## Trials\n\nOpen a trial to see its calls in order, and then its answer.").html
+            body += say("## Timelines\n\nOpen a trial to see its calls in order, and then its answer.").html
             body += "\n".join(batch.values())
             continue
         name = f"{stem.name}_files/trials-{number}.html"
         back = note("{back}", back=link("Back to the report", f"../{stem.name}.html"))
-        heading = stack(say("# Trials, page {number}", number=number), back)
+        heading = stack(say("# Timelines, page {number}", number=number), back)
         write_atomically(stem.parent / name, whole_page(heading.html + "\n".join(batch.values())))
         addresses |= dict.fromkeys(map(trial_anchor, batch), quote(name))
         first, last = next(iter(batch)), next(reversed(batch))
         index.append({"Timelines": link(f"Page {number}", name), "From": code(first), "To": code(last)})
     if index:
-        opening = "## Trials\n\nThe timelines of {trials} are on pages of their own, in {folder}."
+        opening = "## Timelines\n\nThe timelines of {trials} are on pages of their own, in {folder}."
         body += say(opening, trials=plural(len(addresses), "trial"), folder=code(f"{stem.name}_files/")).html
         body += table(index, limit=None).html
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 Send = Callable[[ToolCall, Mapping[str, object]], str]
 
 # Lines that look like the definition of NAME, in syntax that Python, ripgrep and most others share.
+# There is no \b, which makes ripgrep ten times slower on such a pattern.
 _MODIFIERS = (
     r"((export|default|pub\S*|async|static|public|private|protected|abstract|final|typedef|unsafe) )*"
 )
@@ -24,13 +25,13 @@ _KEYWORDS = (
     "def|class|func|fn|type|struct|enum|union|trait|interface|module|mod|record|const|let|var|macro_rules!"
 )
 _DEFINITIONS = (
-    rf"^\s*{_MODIFIERS}({_KEYWORDS}|# *define) +(\S*\(.*\) *|\w+\.)?NAME",
-    r"\bfunction[ *]+NAME\s*[(<]",
+    rf"^\s*{_MODIFIERS}({_KEYWORDS}|# *define) +(\S*\(.*\) *|\w+\.)?NAME(\W|$)",
+    r"function[ *]+NAME\s*[(<]",
     # A type or nothing, the name, its parameters, and then a body.
     r"^\s*([\w<>\[\],*&]+[ *]+)*NAME\s*\([^();]*\)[^();]*\{",
     # C's way, at the margin, with the body on a later line.
     r"^(\w+[ *]+)*NAME\([^;]*$",
-    r"NAME\s*[=:]\s*(async +)?(function\b|\(.*\)\s*=>)",
+    r"(^|\W)NAME\s*[=:]\s*(async +)?(function\W|\(.*\)\s*=>)",
     r"^(\} *)?NAME\s*[=:;]",
 )
 
@@ -79,7 +80,7 @@ def _values(subject: Place) -> dict[str, object]:
         "symbol": symbol,
         "symbol_regex": escaped,
         "word_regex": word,
-        "definition_regex": "|".join(_DEFINITIONS).replace("NAME", word),
+        "definition_regex": "|".join(_DEFINITIONS).replace("NAME", escaped),
         "path": subject.path,
     }
 

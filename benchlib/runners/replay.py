@@ -21,9 +21,9 @@ from benchlib.study.errors import BenchlibError, suggest
 from benchlib.study.probing import NOT_OFFERED, Probing, mined_kind, probing_of
 from benchlib.study.questions import Question, ToolCall
 from benchlib.study.records import Outcome
+from benchlib.study.replays import DIAGNOSTIC
 from benchlib.study.run import Run
 
-DIAGNOSTIC = "diagnostic.jsonl"
 SERVER_LOG = "server.log"
 
 

@@ -103,6 +103,8 @@ def _too_deep(value: object, room: int) -> bool:
 def _syntax_hint(text: str, message: str) -> str:
     found = re.search(r"line (\d+)", message)
     line = text.split("\n")[int(found[1]) - 1] if found else ""
+    if line.startswith("```"):
+        return "; delete the lines of the code fence"
     if re.search("[“”‘’]", line):
         return '; replace the curly quotes with straight ones (")'
     if re.search("[\u00a0\u200b\u202f\ufeff]", line):

@@ -8,6 +8,7 @@ from benchlib.cli.app import app
 from benchlib.grading.graders import grading_alone
 from benchlib.study.errors import BenchlibError
 from benchlib.study.grades import GradeRecord
+from benchlib.study.records import TreeRecord
 from benchlib.study.run import Run
 from tests.support.graded_runs import GOOD, WEAK, answered_run, verdict
 from tests.support.scripted_model import ScriptedModel
@@ -61,6 +62,9 @@ def test_mistakes_are_explained(run):
     with pytest.raises(BenchlibError, match="add --grader judge"):
         grade(run, "--model", "haiku")
     with grading_alone(run), pytest.raises(BenchlibError, match="another command"):
+        grade(run)
+    run.save(TreeRecord(target="shop", source="gone", error="it was deleted"))
+    with pytest.raises(BenchlibError, match=r"shop cannot be graded: .*it was deleted"):
         grade(run)
     shutil.rmtree(run.folder / "trials")
     with pytest.raises(BenchlibError, match="no answers to grade"):

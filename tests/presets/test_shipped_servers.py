@@ -19,7 +19,7 @@ from tests.support.studies import ETAG_QUERY, EXPRESS, prepared_run, run_in_proc
 
 @pytest.mark.parametrize(
     ("server", "not_offered", "has_edges"),
-    [("codegraph", None, True), ("code-review-graph", "source", True), ("code-index-mcp", None, False)],
+    [("codegraph", "imports", True), ("code-review-graph", "source", True), ("code-index-mcp", None, False)],
 )
 def test_it_indexes_and_answers_for_real(tmp_path, server, not_offered, has_edges):
     require("npm" if server == "codegraph" else "rg")
@@ -36,7 +36,7 @@ def test_it_indexes_and_answers_for_real(tmp_path, server, not_offered, has_edge
         assert marks[f"{kind}-again"] == marks[kind]
     assert "prices.py" in results.timeline("shop/query/a/1.1").calls[0].result
     delivered = set(results.sections.filter(trial="shop/source/a/1.1").select("path", "lines").rows())
-    assert delivered == (set() if not_offered else {("shop/prices.py", 3)})
+    assert delivered == (set() if not_offered == "source" else {("shop/prices.py", 3)})
 
 
 def test_warming_codegraph_changes_no_response(tmp_path, shared):

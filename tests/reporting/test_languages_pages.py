@@ -42,12 +42,12 @@ def script(request):
 def reported(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pages")
     write_files(folder, {"one/main.go": "func main() {}\n", "two/main.rb": "def main\nend\n"})
-    sources = {"go": "one", "ruby": "two", "magma": "one"}
+    sources = {"go": str(folder / "one"), "ruby": str(folder / "two"), "magma": str(folder / "one")}
     study = {
         "name": "small", "kind": "languages", "runner": "api", "repeats": 1, "workers": 1, "label": "9",
         "ask": "separately", "languages": list(sources),
         "arms": {"mcp": toy_arm(folder, tools=[]), "explorer": {}},
-        "targets": {name: {"source": str(folder / tree), "questions": QUESTIONS} for name, tree in sources.items()},
+        "targets": {name: {"source": tree, "questions": QUESTIONS} for name, tree in sources.items()},
     }  # fmt: skip
     with ScriptedModel(script) as model, pytest.MonkeyPatch.context() as patch:
         for name, value in model.environment.items():

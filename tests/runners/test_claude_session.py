@@ -130,6 +130,7 @@ def test_an_arm_gets_what_the_study_gives_it_and_nothing_else(tmp_path):
     assert (first.body["model"], first.body["output_config"]["effort"]) == ("claude-opus-5-6", "low")
     sent = json.dumps(second.body)
     assert "Look things up before reading." in sent
+    assert "hook" not in json.dumps(second.body["messages"])
     assert "AMBIENT" not in sent and "cache_control" not in sent and not ran.exists()
     assert not [name for name in json.loads(second.results[0]) if name.startswith(("ANTHROPIC", "CLAUDE"))]
     files = [path for path in played.run.folder.rglob("*") if path.is_file()]

@@ -1,0 +1,77 @@
+from dataclasses import replace
+
+import polars as pl
+import pytest
+
+import benchlib
+from benchlib.analysis.comparison import changes
+from benchlib.execution.importing import import_transcripts
+from tests.support.gate_tables import CRASHED, arms, results_of, study_of
+
+
+def rows(metric, values, **columns):
+    found = changes(results_of(metric, values, **columns), metric)
+    return {row["target"]: row for row in found.to_dicts()}
+
+
+def test_each_target_stands_beside_the_overall_change():
+    found = rows("duration_s", {"a": arms([10, 11, 12], [5, 5.5, 6]), "b": arms([33, 34, 39], [23, 24, 32])})
+    assert [row["finding"] for row in found.values()] == ["better", "better", "undecided"]
+    assert found[None]["change"] == pytest.approx((found["a"]["change"] * found["b"]["change"]) ** 0.5)
+    assert [found["b"][name] for name in ("baseline_median", "median", "min", "max")] == [34, 24, 23, 32]
+    assert "-26% (95% interval -49% to +7.4%), undecided" in found["b"]["sentence"]
+    assert found["b"]["more_runs"] > 0
+
+
+def test_one_repeat_is_clustered_by_repository():
+    slower = {"a": 1.2, "b": 1.5, "c": 0.9}
+    values = {
+        f"{name}/q{n}": arms([10 + n], [(10 + n) * ratio]) for name, ratio in slower.items() for n in range(9)
+    }
+    overall = rows("duration_s", values)[None]
+    assert (overall["method"], overall["finding"]) == ("paired repositories", "undecided")
+    assert overall["p"] == pytest.approx(benchlib.compare([1] * 3, slower.values(), paired=True).p)
+
+    one_source = study_of(targets={name: {"source": "/the/same"} for name in slower})
+    assert (
+        changes(results_of("duration_s", values), "duration_s", study=one_source)["method"][0]
+        == "paired tasks"
+    )
+
+
+def test_replay_is_exact_but_for_timings():
+    values = {"a/q1": arms([1], [2]), "a/q2": arms([1], [1]), "b/q1": arms([3], [3])}
+    found = rows("answers_missed", values, runner="replay")
+    assert [(row["finding"], row["p"]) for row in found.values()] == [("worse", None)] * 2 + [("same", None)]
+    assert rows("duration_s", values, runner="replay")[None]["finding"] == "undecided"
+
+
+def test_crashed_trials_leave_the_figures():
+    overall = rows("cost_usd", {"a": arms([1, 2, 3], [2, CRASHED, 4])})[None]
+    assert (overall["runs"], overall["baseline_runs"], overall["median"]) == (2, 3, 3)
+
+
+def test_a_retry_costs_both_attempts():
+    results = results_of("tokens", {"a": arms([100], [30])}, attempt=1)
+    first = results.trials.with_columns(counted=pl.col("arm") == "baseline")
+    retry = results.trials[1].with_columns(trial=pl.lit("retry"), attempt=2, retry_of=1)
+    both = replace(results, trials=pl.concat([first, retry], how="vertical_relaxed"))
+    assert changes(both, "tokens")["median"][0] == 60
+
+
+def test_an_auto_run_has_wider_intervals():
+    results = results_of("duration_s", {"a": arms([33, 34, 39], [23, 24, 32])})
+    fixed, auto = (changes(results, "duration_s", study=study_of(repeats=n)) for n in (3, "auto"))
+    assert auto["confidence"][0] == pytest.approx(0.988, abs=2e-4)
+    assert auto["high"][0] > fixed["high"][0]
+
+
+def test_five_real_arms_are_corrected_for_their_number(shared, tmp_path):
+    logs = shared / "data/public/sense/five-arms"
+    run = import_transcripts(logs, "{arm}/{target}/transcript.json", tmp_path / "run", "baseline")
+    overall = changes(benchlib.load(run.folder), "cost_usd").filter(pl.col("target").is_null())
+    found = {row["arm"]: row for row in overall.to_dicts()}
+    figures = [found["sense"][name] for name in ("change", "low", "high", "p", "p_holm")]
+    assert figures == pytest.approx([0.748, 0.568, 0.986, 0.043, 0.170], abs=6e-4)
+    assert found["gitnexus"]["change"] == pytest.approx(0.842, abs=6e-4)
+    assert (found["sense"]["finding"], found["sense"]["baseline_capped"]) == ("undecided", 2)

@@ -1,0 +1,106 @@
+import re
+import shutil
+
+import pytest
+
+import benchlib
+from benchlib.analysis.causes import explain_reads, lost_files
+from benchlib.analysis.replays import replayed_trials
+from benchlib.execution.replays import store_replays
+from benchlib.reporting import fallbacks
+from benchlib.setup.workspace import prepare, release
+from benchlib.study.replays import ReplayRecord
+from tests.support.real import require
+from tests.support.scripted_model import Call, Reply, ScriptedModel
+from tests.support.studies import ETAG_QUERY, EXPRESS, run_in_process, toy_study
+
+
+def reader(queries, wanted, always=False):
+    """An agent that asks, and then reads `wanted` unless it was sent."""
+
+    def script(request):
+        if request.turn < len(queries):
+            tool = next(name for name in request.tools if name.startswith("mcp__"))
+            return Reply(calls=[Call(tool, {"query": queries[request.turn]})])
+        was_sent = any(re.search(rf"^\*\*`{wanted}`\*\*", text, re.MULTILINE) for text in request.results)
+        if request.turn == len(queries) and (always or not was_sent):
+            return Reply(calls=[Call("Read", {"file_path": wanted})])
+        return f"See {wanted}."
+
+    return script
+
+
+def played(study, script, folder):
+    with ScriptedModel(script) as model, pytest.MonkeyPatch.context() as patch:
+        model.in_environment(patch)
+        return run_in_process({"runner": "api", "repeats": 1, **study}, folder / "run", allowance_usd=100)
+
+
+def explained(run, store=True):
+    """With no workspace left, as when a report is made elsewhere."""
+    for target in run.study.targets:
+        if store:
+            store_replays(run, target)
+        release(run, target)
+    results = benchlib.load(run.folder)
+    found = explain_reads(results, replayed_trials(results), "baseline")
+    return results, [(each.arm, each.path, each.query and each.query.text, each.cause) for each in found]
+
+
+def test_a_real_regression_is_traced_to_its_query_file_and_build(tmp_path):
+    require("npm")
+    versions = {"baseline": "1.4.1", "new": "1.6.1"}
+    study = {
+        "arms": {arm: {"server": "codegraph", "version": version} for arm, version in versions.items()},
+        "targets": {
+            "express": {"source": EXPRESS, "questions": [{"id": "etag", "text": "Whence the ETag?"}]}
+        },
+    }
+    results, causes = explained(played(study, reader([ETAG_QUERY], "lib/express.js"), tmp_path))
+    assert causes == [("new", "lib/express.js", ETAG_QUERY, "build")]
+    assert [file.path for file in lost_files(replayed_trials(results), "baseline")] == ["lib/express.js"]
+    assert results.trials["fallbacks"].to_list() == [0, 1]
+    assert results.trials["cited_share"][0] == pytest.approx(1927 / results.trials["envelope_chars"][0])
+
+    text = fallbacks.why_it_failed(results).markdown
+    assert "The cause is the build:** new does not send it, and baseline sends it whole (1,927" in text
+    assert "| new | `lib/application.js` | 2,547 | 2,327 | 220 |" in text
+    assert "| new | 1 | 0 (0%) | 1 (100%) |" in fallbacks.next_steps(results).markdown
+
+
+def test_identical_builds_are_never_blamed(tmp_path):
+    study = toy_study(tmp_path, ["greet"], same_build=True)
+    study["arms"]["baseline"] = study["arms"]["new"]
+    results, causes = explained(played(study, reader(["greet"], "main.py"), tmp_path))
+    assert causes == [(arm, "main.py", "greet", "agent") for arm in ("baseline", "new")]
+    assert not fallbacks.lost_files(results).html
+
+
+def test_an_earlier_query_can_be_the_cause_and_a_needless_read_is_the_agents(tmp_path):
+    script = reader(["greet", "nothing"], "main.py", always=True)
+    _, causes = explained(played(toy_study(tmp_path, ["greet"]), script, tmp_path))
+    assert causes == [("baseline", "main.py", "nothing", "agent"), ("new", "main.py", "greet", "build")]
+
+
+def test_a_file_that_was_already_sent_whole_is_not_lost(tmp_path):
+    results, _ = explained(played(toy_study(tmp_path, ["x"]), reader(["main", "greet"], "main.py"), tmp_path))
+    assert lost_files(replayed_trials(results), "baseline") == []
+
+
+def test_a_replay_that_fails_or_disagrees_blames_nobody(tmp_path):
+    run = played(toy_study(tmp_path, ["greet"]), reader(["greet"], "main.py"), tmp_path)
+    (prepare(run, "app", "baseline").tree / ".toy").write_text("damaged")
+    results, causes = explained(run)
+    assert [cause for *_, cause in causes] == ["unknown"]
+    assert "the replay on baseline failed" in fallbacks.why_it_failed(results).markdown
+
+    assert explained(run)[1][0][-1] == "build"
+    stored = run.all(ReplayRecord)
+    store_replays(run, "app")
+    assert run.all(ReplayRecord) == stored
+
+    run.save(run.find(ReplayRecord, "app/q1/new/1.1", "baseline").model_copy(update={"arm": "new"}))
+    assert "does not send what the agent received" in fallbacks.why_it_failed(explained(run)[0]).markdown
+
+    shutil.rmtree(run.folder / ReplayRecord.folder)
+    assert "has no replay" in fallbacks.why_it_failed(explained(run, store=False)[0]).markdown

@@ -1,0 +1,191 @@
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from benchlib.grading.citations import MAX_ANSWER_CHARS, SCHEMA, CitationChecker, check_citations
+from benchlib.study.errors import BenchlibError
+
+GAP = "\n" * 40
+FILES = {
+    # Shape is at line 2, grow_by from 3 to 35, and make_shape at 76.
+    "src/shapes.py": "import requests\nclass Shape:\n    def grow_by(self, amount):\n"
+    + "        self.size += amount\n" * 32
+    + GAP
+    + "def make_shape():\n    return Shape().grow_by(1)\n"
+    + GAP
+    + "# old_name was here\n",
+    "src/util.py": "def clamp(x):\n    return x\n",
+    "tests/util.py": "def fixture_dir():\n    pass\n",
+    "app/[id]/page.tsx": "export function Page() {}\n",
+    "my docs/tool.rb": "def empty?\nend\n",
+    "Main.lean": "def double (n : Nat) :=\n  n + n\n" + GAP + "def triple := 3\n",
+}
+
+
+@pytest.fixture(scope="module")
+def checker(tmp_path_factory):
+    root = tmp_path_factory.mktemp("tree")
+    for path, text in FILES.items():
+        (root / path).parent.mkdir(parents=True, exist_ok=True)
+        (root / path).write_text(text)
+    return CitationChecker(root)
+
+
+def verdicts(checker, text):
+    return [row.verdict for row in checker.citations(text)]
+
+
+STYLES = [
+    "`{symbol}` is defined in `{path}:{line}`.",
+    "The function {symbol} is defined in {path} at line {line}.",
+    "**`{symbol}()`** ({path}, lines {line}-{line})",
+    "`{symbol}` is on line {line} of `{path}`",
+    "- {path}:{line} — `{symbol}`",
+    "`{path}:{line}` defines the method `{symbol}`, which is short.",
+    "In `{path}`, `{symbol}` (line {line}) does the work.",
+    "[`{symbol}`]({path}#L{line})",
+    "`{symbol}` → {path}:{line}",
+    "| Function | File | Line |\n|---|---|---|\n| {symbol} | `{path}` | {line} |",
+    "Where | What\n--- | ---\n{path}:{line} | `{symbol}`",
+    'Here:\n```json\n{{"hits": [{{"name": "{symbol}", "filePath": "{path}", "startLine": {line}}}]}}\n```',
+    '{{"file": "{path}", "chain": [{{"method": "{symbol}", "line": "{line}"}}]}}',
+]
+
+
+@pytest.mark.parametrize("style", STYLES)
+def test_each_way_of_citing_is_confirmed_when_true_and_wrong_when_corrupted(checker, style):
+    true = {"symbol": "make_shape", "path": "src/shapes.py", "line": 76}
+    rows = checker.citations(style.format(**true))
+    assert {row.verdict for row in rows} == {"confirmed"}
+    assert ("src/shapes.py", 76, "make_shape") in [(row.path, row.line, row.symbol) for row in rows]
+    for change in (
+        {"path": "src/circles.py"},
+        {"symbol": "make_circle"},
+        {"path": "src/util.py", "line": 1},
+        {"line": 50},
+        {"line": 5000},
+    ):
+        assert "wrong" in verdicts(checker, style.format(**true | change)), change
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "`Shape.grow_by` (src/shapes.py:20)",
+        "`grow_by` is called at shapes.py:77",
+        "`make_shape` (./src/shapes.py:75)",
+        "`make_shape` in /home/agent/copy/src/shapes.py:76",
+        "`make_shape` in project/src/shapes.py:76",
+        "`make_shape` in src\\shapes.py:76",
+        "`make_shape` in src/.../shapes.py",
+        "src/shapes.py::make_shape",
+        "`fixture_dir` (util.py:1)",
+        "`Page` (app/[id]/page.tsx:1)",
+        "`empty?` in `my docs/tool.rb:1`",
+        "`return Shape().grow_by(1)` at src/shapes.py:77",
+        "It uses `clamp`.",
+    ],
+)
+def test_confirmed(checker, text):
+    assert verdicts(checker, text) == ["confirmed"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "`make_shape` (src/shapes.py:68)",
+        "`old_name` (src/shapes.py:118)",
+        "`Circle.grow_by` (src/shapes.py:3)",
+        "`shapes` (src/shapes.py)",
+        "Create a new file `src/circles.py`.",
+        "`src/circles.py` does not exist.",
+        '{"action": "create", "file": "src/circles.py"}',
+        "It ends in requests/sessions.py:500.",
+        "It ends in /usr/lib/python3/json/decoder.py:5.",
+        "It uses `json.loads`.",
+        "src/util.py:1 — `make_shape` is what it serves",
+    ],
+)
+def test_what_cannot_be_decided_is_unchecked(checker, text):
+    assert verdicts(checker, text) == ["unchecked"]
+
+
+def test_a_list_of_symbols_before_one_place_is_not_wrong(checker):
+    assert "wrong" not in verdicts(checker, "`clamp` / `make_shape` (src/util.py:1, src/shapes.py:76)")
+
+
+def test_ordinary_prose_cites_nothing(checker):
+    text = "Node.js and/or Vue.js 3.11.2, e.g. res.json(x) at 10:30; see https://example.org/a/b.py."
+    assert checker.citations(text) == []
+
+
+def test_quoted_code(checker):
+    def last(code):
+        return verdicts(checker, f"From `src/shapes.py`:\n\n```python\n{code}\n```")[-1]
+
+    assert last("def make_shape():  # builds one\n  ...\n  return Shape().grow_by( 1 )") == "confirmed"
+    assert last("def make_shape():\n    return Shape().grow_by(2)") == "unchecked"
+    assert last("def paint_circle(radius):\n    return canvas.draw(radius)") == "wrong"
+
+
+def test_a_language_with_no_grammar_gets_a_text_check(checker):
+    rows = checker.citations("`double` (Main.lean:1), `halve` (Main.lean:1), `double` (Main.lean:43)")
+    assert [(row.verdict, row.method) for row in rows] == [
+        ("confirmed", "text"),
+        ("wrong", "text"),
+        ("wrong", "text"),
+    ]
+
+
+def test_nothing_outside_the_tree_is_read(tmp_path):
+    (tmp_path / "secret.py").write_text("def hidden(): pass\n")
+    (tmp_path / "tree").mkdir()
+    (tmp_path / "tree" / "link.py").symlink_to(tmp_path / "secret.py")
+    for path in ("../secret.py", "link.py", tmp_path / "secret.py", "a/../../secret.py"):
+        assert "confirmed" not in check_citations(f"`hidden` in {path}:1", tmp_path / "tree")["verdict"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_source_as_windows_saves_it(tmp_path, encoding):
+    (tmp_path / "a.py").write_bytes(("# é\r\n" * 30 + "def late(): pass\r\n").encode(encoding))
+    [row] = CitationChecker(tmp_path).citations("`late` (a.py:31)")
+    assert (row.verdict, row.reason) == ("confirmed", "defined at line 31")
+
+
+def test_only_cited_files_are_parsed_and_each_once(tmp_path):
+    for number in range(300):
+        (tmp_path / f"m{number}.py").write_text(f"def run_{number}(): pass\n")
+    checker = CitationChecker(tmp_path)
+    for answer in range(1584):
+        number = answer % 12
+        assert verdicts(checker, f"`run_{number}` (m{number}.py:1), then `run_99`") == ["confirmed"] * 2
+    assert checker.tree.parses == {f"m{number}.py": 1 for number in [*range(12), 99]}
+
+
+def test_bad_input(checker, tmp_path):
+    assert check_citations("", checker.tree.root).schema == SCHEMA
+    with pytest.raises(BenchlibError, match="no such folder"):
+        check_citations("a", tmp_path / "absent")
+    with pytest.raises(BenchlibError, match="the limit is"):
+        checker.check("a" * (MAX_ANSWER_CHARS + 1))
+    assert checker.citations('[{"a":' * 5000) == []
+
+
+WHOLE = "\n\n".join(style.format(symbol="make_shape", path="src/shapes.py", line=76) for style in STYLES)
+
+
+@settings(max_examples=150, derandomize=True, deadline=None)
+@given(st.integers(0, len(WHOLE)), st.integers(0, len(WHOLE)), st.text('`"{}[]|:/\\.0\n\0é ', max_size=6))
+def test_a_damaged_answer_gives_a_frame(checker, start, end, noise):
+    frame = checker.check(WHOLE[:start] + noise + WHOLE[end:])
+    assert set(frame["verdict"]) <= {"confirmed", "wrong", "unchecked"}
+
+
+def test_real_answers_are_read(shared, checker):
+    stream = shared / "data/public/sense/five-arms/baseline/flask/transcript.json"
+    answer = json.loads(stream.read_text().strip().split("\n")[-1])["result"]
+    places = [(row.path, row.line, row.symbol) for row in checker.citations(answer)]
+    assert ("src/flask/app.py", 1566, "Flask.wsgi_app") in places
+    assert ("tests/test_basic.py", 129, "test_request_dispatching") in places
