@@ -3,7 +3,7 @@
 Seeded simulations of the gate's own rules: durations with log-normal noise on three targets, and an
 `interval` bar. A few of them also go through `benchlib.gate` as frames, which must give the same verdict.
 
-    python benchmarks/gate_simulation.py [--simulations 10000]
+    python -m benchmarks.gate_simulation [--simulations 10000]
 """
 
 import argparse

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from benchlib.analysis.evidence import Evidence
-from benchlib.analysis.metrics import Metric, Worse, metric_named, number
+from benchlib.analysis.metrics import Metric, Worse, metric_named
 from benchlib.analysis.samples import Change, Sample, values
 from benchlib.analysis.sizing import shortfall
 from benchlib.analysis.statistics import TOLERANCE, Scale, holm
@@ -22,7 +22,7 @@ COLUMNS = {
     **_SPREAD,
     **dict.fromkeys(("scale", "method"), pl.String),
     **dict.fromkeys(("change", "low", "high", "confidence", "p", "p_holm"), pl.Float64),
-    **dict.fromkeys(("finding", "shown", "sentence"), pl.String),
+    "finding": pl.String,
     "more_runs": pl.Int64,
     "more_cost_usd": pl.Float64,
 }
@@ -42,20 +42,6 @@ def changes(
     evidence = Evidence(results, study)
     rows = [row for name in metrics for row in _rows(evidence, metric_named(name, worse))]
     return pl.DataFrame(rows, schema=COLUMNS)
-
-
-def show_interval(metric: Metric, change: Change, alpha: float) -> str:
-    """Such as `-26% (95% interval -49% to +7.4%)`."""
-    scale, middle, low, high, _ = change.comparison(alpha)
-    shown = metric.show_change(middle, scale)
-    if change.method == "exact":
-        return f"{shown} (exact)"
-    if low is None or high is None:
-        return f"{shown} (too few runs for an interval)"
-    if metric.kind == "share" and abs(middle) <= 1:
-        low, high = max(low, -1), min(high, 1)
-    ends = f"{metric.show_change(low, scale).removesuffix(' points')} to {metric.show_change(high, scale)}"
-    return f"{shown} ({number(100 * (1 - alpha))}% interval {ends})"
 
 
 def _rows(evidence: Evidence, metric: Metric) -> list[dict[str, Any]]:
@@ -91,18 +77,11 @@ def _row(
         spread = (len(runs), sum(run.capped for run in runs), median(figures), min(figures), max(figures))
         row |= {f"{prefix}{name}": figure for name, figure in zip(_SPREAD, spread, strict=True)}
 
-    comparison = change.comparison(alpha)
-    finding = _finding(sample.metric, change, p_holm, alpha)
-    shown = show_interval(sample.metric, change, alpha)
-    verdict = finding
-    if finding == "undecided" and comparison.p is not None and comparison.p < alpha:
-        verdict = "undecided, once corrected for the number of comparisons"
-    place = f" on {target}" if target else ""
-    row |= comparison._asdict() | {"method": change.method, "confidence": 1 - alpha, "p_holm": p_holm}
+    row |= change.comparison(alpha)._asdict()
+    row |= {"method": change.method, "confidence": 1 - alpha, "p_holm": p_holm}
     if change.method == "exact":
         row |= dict.fromkeys(("confidence", "p", "p_holm"))
-    sentence = f"{sample.arm} against {sample.baseline}{place}: {sample.metric.name} {shown}, {verdict}."
-    return row | {"finding": finding, "shown": shown, "sentence": sentence}
+    return row | {"finding": _finding(sample.metric, change, p_holm, alpha)}
 
 
 def _more_runs(evidence: Evidence, sample: Sample, change: Change, alpha: float) -> dict[str, Any]:

@@ -107,7 +107,7 @@ class Evidence:
                 missing |= _gaps(slot, attempts[*key, name], planned, applies)
             if applies:
                 tasks.append(TaskRuns(*key, baseline, new, self._repository(key[0]), self._is_mined(key)))
-            else:
+            elif any(each.counted for each in attempts[*key, arm]):
                 skipped.append(key[0])
         judged = {task.target for task in tasks}
         skipped = [target for target in dict.fromkeys(skipped) if target not in judged]

@@ -10,7 +10,8 @@ import polars as pl
 
 from benchlib.analysis import schema
 from benchlib.analysis.evidence import Evidence, metric_columns
-from benchlib.analysis.metrics import counted, dollars, metric_named
+from benchlib.analysis.metrics import metric_named
+from benchlib.analysis.numbers import dollars, plural
 from benchlib.analysis.rules import Ruling, Verdict, judge, listing
 from benchlib.analysis.samples import Sample
 from benchlib.parsers.tables import column_name
@@ -47,6 +48,10 @@ class BarResult:
     miss_rate_at_most: float | None
     caveats: list[str]
 
+    @property
+    def title(self) -> str:
+        return f"{self.name} (hard)" if self.hard else self.name
+
 
 @dataclass(frozen=True, repr=False)
 class Gate:
@@ -72,7 +77,7 @@ class Gate:
         return pl.DataFrame(rows, schema=columns, orient="row")
 
     def __repr__(self) -> str:
-        bars = [f"{bar.verdict.upper()}: {_title(bar)}\n    {bar.reason}" for bar in self.bars]
+        bars = [f"{bar.verdict.upper()}: {bar.title}\n    {bar.reason}" for bar in self.bars]
         return "\n".join([*bars, *(f"Note: {caveat}" for caveat in self.caveats), self.reason])
 
     def _repr_html_(self) -> str:
@@ -83,7 +88,7 @@ class Gate:
                 + "</tr>"
             )
 
-        rows = "".join(row("td", _title(bar), bar.verdict, bar.reason) for bar in self.bars)
+        rows = "".join(row("td", bar.title, bar.verdict, bar.reason) for bar in self.bars)
         table = f"<table>{row('th', 'Bar', 'Verdict', 'Reason')}{rows}</table>" if rows else ""
         notes = "".join(f"<p><small>{_text(caveat)}</small></p>" for caveat in self.caveats)
         return f"<p><strong>{_text(self.reason)}</strong></p>{table}{notes}"
@@ -193,12 +198,12 @@ def _more_runs(ruling: Ruling, sample: Sample, arms: int) -> tuple[int | None, s
     if not ruling.noisy:
         # A trial that ran well and gave no value would do the same again.
         lost = sum(why != "no value" for why in sample.missing.values())
-        return (lost, f"Deciding it takes {counted(lost, 'more run')}") if lost else (None, "")
+        return (lost, f"Deciding it takes {plural(lost, 'more run')}") if lost else (None, "")
     if ruling.needs is None:
         return None, "No practical number of runs would decide it; widen the margin, or use another rule"
     runs = ruling.needs.runs_per_arm * arms
     outcome = "give an interval" if sample.change().estimate is None else "likely decide it"
-    return runs, f"About {ruling.needs.step} ({counted(runs, 'run')}) would {outcome}"
+    return runs, f"About {ruling.needs.step} ({plural(runs, 'run')}) would {outcome}"
 
 
 def _caveats(ruling: Ruling, sample: Sample) -> list[str]:
@@ -234,13 +239,9 @@ def _reason(verdict: GateVerdict, bars: list[BarResult]) -> str:
     unmeasured = f"{named('not measured')} could not be measured" if named("not measured") else ""
     if verdict == "pass":
         passed = sum(bar.verdict == "pass" for bar in bars)
-        return f"The gate passes on {counted(passed, 'bar')}{f'; {unmeasured}' if unmeasured else ''}."
+        return f"The gate passes on {plural(passed, 'bar')}{f'; {unmeasured}' if unmeasured else ''}."
     undecided = f"the runs do not decide {named('inconclusive')}" if named("inconclusive") else ""
     return f"The gate is inconclusive: {'; '.join(filter(None, (undecided, unmeasured)))}."
-
-
-def _title(bar: BarResult) -> str:
-    return f"{bar.name} (hard)" if bar.hard else bar.name
 
 
 def _text(text: str) -> str:

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
+from benchlib.analysis import numbers
 from benchlib.analysis.statistics import Scale
 
 Worse = Literal["higher", "lower"]
@@ -33,25 +34,22 @@ class Metric:
     def scale(self) -> Scale:
         return "ratio" if self.kind in ("time", "size") else "difference"
 
-    def show(self, value: float) -> str:
-        """A value with its unit and no false digits."""
-        if self.kind == "share" and abs(value) <= 1:
-            return f"{number(100 * value)}%"
+    def show(self, value: float | None) -> str:
+        """A value with its unit. A time keeps three digits, since it may stand beside its limit."""
+        if self.kind == "share" and abs(value or 0) <= 1:
+            return numbers.percent(value)
         if self.name.endswith("_usd"):
-            return dollars(value)
+            return numbers.dollars(value)
         unit = self.name.rpartition("_")[2]
-        return f"{number(value)} {unit}" if unit in ("s", "ms") else number(value)
+        return f"{numbers.number(value)} {unit}" if unit in ("s", "ms") else numbers.number(value)
 
     def show_change(self, change: float, scale: Scale) -> str:
-        """A ratio as `-26%`; a difference as `+1.33` or `+4.2 points`."""
-        amount = change - 1 if scale == "ratio" else change
+        """A ratio as a percentage; a difference as `+1.33` or `+4.2 pts`."""
         if scale == "ratio":
-            size = f"{100 * abs(amount):,.{0 if abs(amount) >= 0.095 else 1}f}%".replace(".0%", "%")
-        elif self.kind == "share" and abs(amount) <= 1:
-            size = f"{number(round(100 * abs(amount), 1))} points"
-        else:
-            size = self.show(abs(amount))
-        return size if not re.search("[1-9]|inf", size) else f"{'+' if amount > 0 else '-'}{size}"
+            return numbers.change(change)
+        if self.kind == "share" and abs(change) <= 1:
+            return numbers.points(change)
+        return numbers.signed(round(change, 9), self.show)
 
 
 def metric_named(name: str, worse: Worse | None = None) -> Metric:
@@ -63,16 +61,3 @@ def metric_named(name: str, worse: Worse | None = None) -> Metric:
     if words & _TIME_WORDS:
         return Metric(name, "time", worse)
     return Metric(name, "size" if words & _SIZE_WORDS else "count", worse)
-
-
-def number(value: float) -> str:
-    """Three significant digits, and every digit before the point."""
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{round(value, 9):.3g}"
-
-
-def dollars(value: float) -> str:
-    return f"${value:,.2f}" if value == 0 or abs(value) >= 0.1 else f"${number(value)}"
-
-
-def counted(amount: int, noun: str) -> str:
-    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"

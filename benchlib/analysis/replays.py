@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import polars as pl
+
 from benchlib.analysis.sections import render_of
 from benchlib.analysis.timeline import Timeline
 from benchlib.parsers.allocations import Allocation, read_allocations
@@ -71,7 +73,8 @@ def replayed_trials(results: "Results") -> Iterator[Replayed]:
         for task in run.tasks(target)
         if not any(question.expected for question in task.questions)
     }
-    first_rounds = counted.unique(["target", "task", "arm"], keep="first", maintain_order=True)
+    comparable = counted.filter(pl.col("arm").is_in(_readable_arms(results, run)))
+    first_rounds = comparable.unique(["target", "task", "arm"], keep="first", maintain_order=True)
     for (target, task), trials in first_rounds.group_by("target", "task", maintain_order=True):
         if (target, task) in written:
             records = [
@@ -89,6 +92,14 @@ def query_text(tool: str, arguments: dict[str, Any], tree: str | None = None) ->
     if query is None:
         return f"{tool}({rest})"
     return f"{query} ({rest})" if rest else query
+
+
+def _readable_arms(results: "Results", run: Run) -> list[str]:
+    """A server in whose responses no source was ever recognised may only have a form of its own."""
+    presets = run.manifest.presets
+    sending = set(results.trials.join(results.sections, on="trial", how="semi")["arm"])
+    servers = {preset.name for arm, preset in presets.items() if arm in sending}
+    return [arm for arm, preset in presets.items() if preset.name in servers]
 
 
 def _stored(run: Run, trial: str) -> list[ReplayRecord]:

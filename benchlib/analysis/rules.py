@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from statistics import median
 from typing import Literal
 
-from benchlib.analysis.comparison import show_interval
-from benchlib.analysis.metrics import counted, number
+from benchlib.analysis.metrics import Metric
+from benchlib.analysis.numbers import number, percent, plural
 from benchlib.analysis.samples import Change, Measured, Sample, values
 from benchlib.analysis.sizing import Shortfall, shortfall
 from benchlib.analysis.statistics import ALPHA, TOLERANCE, holm, mean, upper_bound
@@ -47,7 +47,7 @@ def judge(bar: Bar, sample: Sample, alpha: float = ALPHA) -> Ruling:
         return ruling
     gaps = listing([f"{trial} ({why})" for trial, why in sample.missing.items()])
     have = "has" if len(sample.missing) == 1 else "have"
-    reason = f"{counted(len(sample.missing), 'planned trial')} {have} no counted {bar.metric}: {gaps}."
+    reason = f"{plural(len(sample.missing), 'planned trial')} {have} no counted {bar.metric}: {gaps}."
     if ruling.verdict != "not measured":
         reason += f" Of the rest: {ruling.reason}"
     return replace(ruling, verdict="inconclusive", reason=reason, trials=list(sample.missing))
@@ -74,7 +74,7 @@ def _every(bar: Bar, sample: Sample) -> Ruling:
     limits = {"at most": bar.at_most, "at least": bar.at_least, "above": bar.above}
     wanted = " and ".join(f"{words} {show(limit)}" for words, limit in limits.items() if limit is not None)
     runs = [run for task in sample.tasks for run in task.new]
-    trials = f"{counted(len(runs), 'trial')} of {sample.arm}"
+    trials = f"{plural(len(runs), 'trial')} of {sample.arm}"
     if misses := [run for run in runs if not meets(run.value)]:
         which = listing([f"{show(run.value)} in {run.trial}" for run in misses])
         reason = f"{bar.metric} must be {wanted}, and in {len(misses)} of {trials} it is not: {which}."
@@ -85,7 +85,7 @@ def _every(bar: Bar, sample: Sample) -> Ruling:
         return Ruling("pass", f"{reason}.", _ids(runs))
     # Replaying a question again tells nothing new.
     bound = upper_bound(0, sum(bool(task.new) for task in sample.tasks) if sample.is_exact else len(runs))
-    reason += f"; a miss could still come in up to {number(100 * bound)}% of trials (exact 95% bound)."
+    reason += f"; a miss could still come in up to {percent(bound)} of trials (exact 95% bound)."
     return Ruling("pass", reason, _ids(runs), miss_rate_at_most=bound)
 
 
@@ -123,7 +123,7 @@ def _each_task(bar: Bar, sample: Sample) -> Ruling:
 def _interval(bar: Bar, sample: Sample, alpha: float) -> Ruling:
     change = sample.change()
     margin, shown_margin = _margin_of_change(bar, sample, change), _show_margin(bar, sample)
-    shown = show_interval(sample.metric, change, alpha)
+    shown = _show_interval(sample.metric, change, alpha)
     found = f"{bar.metric} of {sample.arm} against {sample.baseline} is {shown}"
     trials = _all_ids(sample)
     if change.estimate is None:
@@ -159,7 +159,7 @@ def _worse_target(bar: Bar, sample: Sample, alpha: float, overall: str) -> Rulin
             continue
         if worsening + change.estimate.half_width(alpha) <= margin + TOLERANCE:
             continue
-        reason = f"{name} is clearly worse by itself, {show_interval(sample.metric, change, alpha)}"
+        reason = f"{name} is clearly worse by itself, {_show_interval(sample.metric, change, alpha)}"
         if worsening - change.estimate.half_width(strict) > margin + TOLERANCE:
             reason += f", and beyond the margin of {_show_margin(bar, sample)}. Overall, {overall}."
             return Ruling("fail", reason, _all_ids(target))
@@ -187,6 +187,20 @@ def _margin_of_change(bar: Bar, sample: Sample, change: Change) -> float:
     if sample.metric.scale == "ratio":
         return margin * abs(mean([mean(values(task.baseline)) for task in sample.pairs]))
     return margin
+
+
+def _show_interval(metric: Metric, change: Change, alpha: float) -> str:
+    """The change, and its interval in brackets."""
+    scale, middle, low, high, _ = change.comparison(alpha)
+    shown = metric.show_change(middle, scale)
+    if change.method == "exact":
+        return f"{shown} (exact)"
+    if low is None or high is None:
+        return f"{shown} (too few runs for an interval)"
+    if metric.kind == "share" and abs(middle) <= 1:
+        low, high = max(low, -1), min(high, 1)
+    ends = f"{metric.show_change(low, scale).removesuffix(' pts')} to {metric.show_change(high, scale)}"
+    return f"{shown} ({number(100 * (1 - alpha))}% interval {ends})"
 
 
 def _show_margin(bar: Bar, sample: Sample) -> str:

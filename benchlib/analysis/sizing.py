@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from benchlib.analysis.metrics import counted
+from benchlib.analysis.numbers import plural
 from benchlib.analysis.samples import Change, Sample
 from benchlib.analysis.statistics import FIRST_LOOK, size_to_resolve
 
@@ -32,5 +32,5 @@ def shortfall(sample: Sample, change: Change, distance: float, alpha: float) -> 
         return None
     more = enough - size
     if is_mined:
-        return Shortfall(counted(more, "more mined question"), more * rounds)
-    return Shortfall(counted(more, "more round"), more * tasks)
+        return Shortfall(plural(more, "more mined question"), more * rounds)
+    return Shortfall(plural(more, "more round"), more * tasks)

@@ -30,7 +30,11 @@ def with_retries(trials: pl.DataFrame) -> pl.DataFrame:
         *SLOT, pl.col("attempt").alias("retry_of"), pl.col(*_ADDED, *_SCORES).name.prefix("first_")
     )
     joined = trials.join(
-        first.drop_nulls("retry_of"), on=[*SLOT, "retry_of"], how="left", maintain_order="left"
+        first.drop_nulls("retry_of"),
+        on=[*SLOT, "retry_of"],
+        how="left",
+        maintain_order="left",
+        nulls_equal=True,
     )
     is_retry = pl.col("retry_of").is_not_null()
     return joined.with_columns(

@@ -40,7 +40,11 @@ def versions_between(preset: Preset, good: str | None, bad: str) -> list[Candida
 
 
 def commits_between(checkout: str, good: str, bad: str | None) -> list[Candidate]:
-    """Along first parents, so that a merged branch is one step. With no `bad`, to the working tree."""
+    """Along first parents, so that a merged branch is one step. With no `bad`, to the working tree.
+
+    Where `good` has moved on since `bad` branched off, it begins at the fork: what `good` has gained since
+    then is no fault of the branch's first commit.
+    """
     what, is_local = f"listing the commits of {checkout}", Path(checkout).is_dir()
     with tempfile.TemporaryDirectory() as store:
         folder = Path(checkout if is_local else store)
@@ -61,13 +65,13 @@ def commits_between(checkout: str, good: str, bad: str | None) -> list[Candidate
             lines = git(*asked, what=what, cwd=folder).split("\n")
             return [Candidate(line[:10], *line.split(" ", 1)) for line in lines if line]
 
-        candidates = log("-1", good) + log("--first-parent", "--reverse", f"{good}..{bad or 'HEAD'}")
+        newest = bad or "HEAD"
+        since = log("--first-parent", "--reverse", f"{good}..{newest}")
+        candidates = log("-1", f"{since[0].revision}^" if since else newest) + since
     if bad is None and is_local and not is_bare(Path(checkout)):
         candidates.append(Candidate(WORKING_TREE, None, "changes that are not committed"))
     if len(candidates) < 2:
-        raise BenchlibError(
-            f"{bad or 'HEAD'} has no commit that {good} lacks; the good commit must be the older"
-        )
+        raise BenchlibError(f"{newest} has no commit that {good} lacks; the good commit must be the older")
     return candidates
 
 

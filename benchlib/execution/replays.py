@@ -10,9 +10,11 @@ from benchlib.analysis.fallbacks import fallback_columns, steps_after_responses
 from benchlib.analysis.timeline import trial_timeline
 from benchlib.parsers.log_events import Call
 from benchlib.parsers.tools import split_tool
+from benchlib.runners.lookups import lookup_tools
 from benchlib.setup import cache
 from benchlib.setup.environment import fill, scrub
-from benchlib.setup.workspace import prepare
+from benchlib.setup.server import Server
+from benchlib.setup.workspace import borrowed
 from benchlib.study.errors import BenchlibError
 from benchlib.study.files import read_text
 from benchlib.study.records import COUNTED_STATUSES, IndexRecord, TrialRecord
@@ -54,7 +56,10 @@ def _store(run: Run, record: TrialRecord) -> None:
     for arm, attempt in attempts.items():
         replay = ReplayRecord(trial=record.trial, arm=arm, attempts=attempt)
         try:
-            _replay(run, record, calls, replay)
+            # Another round of this target may be under way, with its own server on the first index.
+            with borrowed(run, record.target, arm) as workspace:
+                if workspace.server:
+                    _replay(workspace.server, record, calls, replay)
         except Exception as error:
             replay.error = scrub(str(error)) or type(error).__name__
         run.save(replay)
@@ -64,19 +69,12 @@ def _safe_calls(run: Run, record: TrialRecord, calls: list[Call]) -> list[Call]:
     """Only calls of tools known to look things up: another could change an index that later rounds use."""
     preset, index = run.manifest.presets[record.arm], run.find(IndexRecord, record.target, record.arm)
     answered = [call for call in calls if call.server == preset.name and call.is_error is not None]
-    safe = {_tool(call) for call in answered if call.sections} | {preset.query.tool if preset.query else ""}
-    safe |= {call.tool for probe in preset.probe.values() for call in probe.calls}
-    for tool in index.tools if index else ():
-        if tool.get("annotations", {}).get("readOnlyHint"):
-            safe.add(tool["name"])
+    safe = {_tool(call) for call in answered if call.sections} | lookup_tools(preset, index)
     return [call for call in answered if _tool(call) in safe]
 
 
-def _replay(run: Run, record: TrialRecord, calls: list[Call], replay: ReplayRecord) -> None:
+def _replay(server: Server, record: TrialRecord, calls: list[Call], replay: ReplayRecord) -> None:
     """In order, on a fresh connection, since a server may hold back source that it has already sent."""
-    server = prepare(run, record.target, replay.arm).server
-    if server is None:
-        return
     replay.tree_path = str(server.tree)
     with tempfile.TemporaryDirectory() as folder:
         diagnostic = Path(folder) / DIAGNOSTIC

@@ -200,6 +200,9 @@ def _column(
         return None
     if mistakes:
         raise BenchlibError(mistakes[0])
+    if dtype is None and (in_percent or any("%" in cell for cell in cells)):
+        # A limit of 5 on it would otherwise pass in silence.
+        table.problems.append((None, f"read the percentages in {name} as fractions; in a bar, 5% is 0.05"))
     return pl.Series(name, values, pl.Float64).cast(dtype or pl.Float64)
 
 

@@ -8,8 +8,9 @@ from benchlib.analysis import causes
 from benchlib.analysis.causes import Fallback
 from benchlib.analysis.evidence import Evidence
 from benchlib.analysis.fallbacks import STEPS
-from benchlib.analysis.replays import Query, SentFile, replayed_trials
+from benchlib.analysis.replays import Query, Response, replayed_trials
 from benchlib.analysis.results import Results
+from benchlib.parsers.allocations import FileBudget
 from benchlib.reporting.envelopes import file_table
 from benchlib.reporting.numbers import number, percent, plural
 from benchlib.reporting.tables import table
@@ -162,20 +163,27 @@ def _cause(fallback: Fallback) -> Rich:
             "it had been sent whole" if fallback.was_sent_whole else "the builds do not differ on this file"
         )
         return phrase("The cause is the agent: {reason}.", reason=reason)
-    own, other = (
-        fallback.query.responses[arm].files.get(fallback.path) for arm in (fallback.arm, fallback.other_arm)
-    )
+    own, other = (fallback.query.responses[arm] for arm in (fallback.arm, fallback.other_arm))
     sentence = "**The cause is the build:** {arm} {own}, and {other_arm} {other}."
-    if own and own.code_chars > (other.code_chars if other else 0):
+    if _code_chars(own, fallback.path) > _code_chars(other, fallback.path):
         sentence += " With less of it, the agent might have read it too."
     return phrase(
-        sentence, arm=fallback.arm, own=_sends(own), other_arm=fallback.other_arm, other=_sends(other)
+        sentence,
+        arm=fallback.arm,
+        own=_sends(own, fallback.path),
+        other_arm=fallback.other_arm,
+        other=_sends(other, fallback.path),
     )
 
 
-def _sends(sent: SentFile | None) -> str:
+def _code_chars(response: Response, path: str) -> int:
+    return response.files[path].code_chars if path in response.files else 0
+
+
+def _sends(response: Response, path: str) -> str:
+    sent = response.files.get(path)
     if sent is None:
-        return "does not send it"
+        return "answers with an error" if response.is_error else "does not send it"
     how = {"whole": "whole", "clusters": "in clusters", "stub": "as a stub"}.get(sent.render or "", "in part")
     return f"sends it {how} ({sent.chars:,} characters)"
 
@@ -194,35 +202,19 @@ def _budgets(query: Query) -> Rich:
     """The diagnostic counts characters in its own way, so its figures are not those of the envelope."""
     rows: list[dict[str, object]] = []
     for arm, response in query.responses.items():
-        files = (
-            [file for file in response.allocation.files if file.reserved is not None]
-            if response.allocation
-            else []
-        )
-        for file in files:
-            rows.append(
-                {
-                    "Arm": arm,
-                    "File": code(file.path),
-                    "Reserved": file.reserved,
-                    "Spent": file.spent,
-                    "Unspent": file.unspent,
-                }
-            )
-        if files:
-            reserved, spent = (
+        listed = response.allocation.files if response.allocation else []
+        if files := [file for file in listed if file.reserved is not None]:
+            spent = [file.spent for file in files if file.spent is not None]
+            total = FileBudget(
+                "",
                 sum(file.reserved or 0 for file in files),
-                sum(file.spent or 0 for file in files),
+                sum(spent) if len(spent) == len(files) else None,
             )
-            rows.append(
-                {
-                    "Arm": arm,
-                    "File": phrase("**All files**"),
-                    "Reserved": reserved,
-                    "Spent": spent,
-                    "Unspent": max(0, reserved - spent),
-                }
-            )
+            rows += [
+                {"Arm": arm, "File": code(file.path) if file.path else phrase("**All files**")}
+                | {"Reserved": file.reserved, "Spent": file.spent, "Unspent": file.unspent}
+                for file in (*files, total)
+            ]
     if not rows:
         return stack()
     caption = note("Characters, by the build's own diagnostic. One file can spend what another left.")

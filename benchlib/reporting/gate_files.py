@@ -40,14 +40,7 @@ def junit_xml(gate: Gate, name: str) -> str:
 
 def markdown_summary(gate: Gate, name: str, results: Results) -> str:
     """It names files and queries, and quotes no source."""
-    rows = [
-        {
-            "Bar": f"{bar.name} (hard)" if bar.hard else bar.name,
-            "Verdict": badge(bar.verdict),
-            "Why": bar.reason,
-        }
-        for bar in gate.bars
-    ]
+    rows = [{"Bar": bar.title, "Verdict": badge(bar.verdict), "Why": bar.reason} for bar in gate.bars]
     summary = stack(
         say("### {name}: {verdict}\n\n{reason}", name=name, verdict=gate.verdict, reason=gate.reason),
         table(rows),

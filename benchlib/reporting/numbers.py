@@ -1,47 +1,28 @@
-"""Numbers as reports show them: with a unit, with no false digits, and missing ones as a dash."""
+"""Every format that reports and notebooks use: the gate's own, and those of units, ranges and columns."""
 
 import math
-from collections.abc import Callable
 
-MISSING = "—"
-Format = Callable[[float | None], str]
+from benchlib.analysis.numbers import (
+    MISSING,
+    Format,
+    change,
+    dollars,
+    fixed,
+    number,
+    percent,
+    plural,
+    points,
+    signed,
+)
+
+__all__ = [
+    "MISSING", "Format", "change", "dollars", "fixed", "format_of", "is_missing", "milliseconds", "number",
+    "p_value", "percent", "plural", "points", "ratio", "seconds", "signed", "size", "span",
+]  # fmt: skip
 
 
 def is_missing(value: object) -> bool:
     return value is None or (isinstance(value, float) and math.isnan(value))
-
-
-def number(value: float | None, digits: int = 3) -> str:
-    """Whole numbers exactly (6,380); others to `digits` significant digits (0.748, 12.3, 1,235)."""
-    if value is None or math.isnan(value):
-        return MISSING
-    if math.isinf(value):
-        return "∞" if value > 0 else "−∞"
-    places = 0 if value == int(value) else max(0, digits - 1 - math.floor(math.log10(abs(value))))
-    text = f"{value + 0:,.{min(places, 6)}f}"
-    text = text.rstrip("0").rstrip(".") if "." in text else text
-    return "0" if text == "-0" else text.replace("-", "−")
-
-
-def fixed(value: float | None, places: int = 2) -> str:
-    """For scores, which line up: 0.50."""
-    if value is None or not math.isfinite(value):
-        return number(value)
-    return f"{value:z,.{places}f}".replace("-", "−")
-
-
-def percent(share: float | None, places: int = 1) -> str:
-    """A fraction as 46.1%. Only none is shown as 0%, and only all as 100%."""
-    if share is None or not math.isfinite(share):
-        return number(share)
-    step = 10**-places
-    if share in (0, 1):
-        return f"{share:.0%}"
-    if 0 < share * 100 < step:
-        return f"<{step:.{places}f}%"
-    if 100 - step < share * 100 < 100:
-        return f">{100 - step:.{places}f}%"
-    return f"{fixed(share * 100, places)}%"
 
 
 def seconds(value: float | None) -> str:
@@ -57,15 +38,6 @@ def seconds(value: float | None) -> str:
 
 def milliseconds(value: float | None) -> str:
     return seconds(None if value is None else value / 1000)
-
-
-def dollars(value: float | None) -> str:
-    """$12.40, $0.31 or $0.0042."""
-    if value is None or not math.isfinite(value):
-        return number(value)
-    size = abs(value)
-    places = 2 if size == 0 or size >= 0.1 else min(6, 1 - math.floor(math.log10(size)))
-    return f"{'−' if value < 0 else ''}${size:,.{places}f}"
 
 
 def size(value: float | None) -> str:
@@ -85,29 +57,6 @@ def ratio(value: float | None) -> str:
     return f"{fixed(value) if 0.1 <= value < 10 else number(value, 2)}×"
 
 
-def signed(value: float | None, shown_as: Format = number) -> str:
-    """A difference: +2, −1.5 s."""
-    return f"+{shown_as(value)}" if value is not None and value > 0 else shown_as(value)
-
-
-def change(ratio: float | None) -> str:
-    """A ratio as a change: 0.739 is −26%. From three times on, it is 4.7×."""
-    if ratio is None or not math.isfinite(ratio):
-        return number(ratio)
-    if ratio >= 3:
-        return f"{number(ratio, 2)}×"
-    if ratio < 0.01:
-        return f"−{percent(1 - ratio)}"
-    return signed((ratio - 1) * 100, lambda value: fixed(value, 1 if 0 < abs(ratio - 1) < 0.1 else 0) + "%")
-
-
-def points(difference: float | None) -> str:
-    """A difference of two shares: +4.2 pts."""
-    if difference is None or not math.isfinite(difference):
-        return number(difference)
-    return f"{signed(round(difference * 100, 1))} pts"
-
-
 def span(low: float | None, high: float | None, shown_as: Format = number) -> str:
     """An interval or a range: −49% to +7.4%."""
     if is_missing(low) or is_missing(high):
@@ -117,11 +66,6 @@ def span(low: float | None, high: float | None, shown_as: Format = number) -> st
 
 def p_value(p: float | None) -> str:
     return "<0.001" if p is not None and p < 0.001 else number(p, 2)
-
-
-def plural(count: int, noun: str, nouns: str | None = None) -> str:
-    """1 trial, 1,200 trials."""
-    return f"{count:,} {noun if count == 1 else nouns or noun + 's'}"
 
 
 def format_of(column: str) -> Format:

@@ -19,7 +19,9 @@ def test_each_target_stands_beside_the_overall_change():
     assert [row["finding"] for row in found.values()] == ["better", "better", "undecided"]
     assert found[None]["change"] == pytest.approx((found["a"]["change"] * found["b"]["change"]) ** 0.5)
     assert [found["b"][name] for name in ("baseline_median", "median", "min", "max")] == [34, 24, 23, 32]
-    assert "-26% (95% interval -49% to +7.4%), undecided" in found["b"]["sentence"]
+    assert [found["b"][name] for name in ("change", "low", "high")] == pytest.approx(
+        [0.739, 0.509, 1.074], abs=6e-4
+    )
     assert found["b"]["more_runs"] > 0
 
 

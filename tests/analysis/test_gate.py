@@ -63,6 +63,13 @@ def test_a_verdict_names_the_trials_that_decided_it():
     assert judged(NO_READS, {"a": arms([1], [0])}, runner="replay").miss_rate_at_most is None
 
 
+def test_a_reason_gives_the_change_and_its_interval_as_reports_do():
+    slower = judged(TIME, {"a": arms([33, 34, 39], [23, 24, 32])})
+    assert "is −26% (95% interval −49% to +7.4%)" in slower.reason
+    share = judged({"metric": "answer_share", "margin": 0.05}, {"a": arms([0.5], [0.6])}, runner="replay")
+    assert "is +10 pts (exact), within the margin of 5 pts." in share.reason
+
+
 @pytest.mark.parametrize(
     "rule", [{}, {"rule": "median"}, {"rule": "worst"}, {"rule": "every", "at_most": 60}]
 )

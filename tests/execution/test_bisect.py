@@ -10,7 +10,7 @@ from benchlib.execution.bisect import bisect, search
 from benchlib.execution.history import WORKING_TREE, commits_between, versions_between
 from benchlib.study.presets import Preset
 from tests.support import toy_server
-from tests.support.studies import commit_all, toy_study, write_files, write_study
+from tests.support.studies import commit_all, git, toy_study, write_files, write_study
 
 BAR = {"name": "Delivered", "metric": "answers_missed"}
 
@@ -71,6 +71,13 @@ def test_commits_come_from_a_folder_or_a_url(history):
     assert commits_between(str(folder), commits[3], None)[-1].name == WORKING_TREE
     with pytest.raises(BenchlibError, match="must be the older"):
         commits_between(str(folder), commits[3], commits[1])
+
+
+def test_a_branch_is_searched_from_where_it_left_the_good_one(history):
+    folder, commits = history
+    git(folder, "switch", "--quiet", "--create", "topic", commits[1])
+    own = commit_all(write_files(folder, {"notes": "Topic"}))
+    assert [each.revision for each in commits_between(str(folder), "main", "topic")] == [commits[1], own]
 
 
 def test_the_first_bad_commit_is_found_past_one_that_does_not_build(history, tmp_path):

@@ -1,5 +1,6 @@
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -8,7 +9,7 @@ from benchlib.analysis.causes import explain_reads, lost_files
 from benchlib.analysis.replays import replayed_trials
 from benchlib.execution.replays import store_replays
 from benchlib.reporting import fallbacks
-from benchlib.setup.workspace import prepare, release
+from benchlib.setup.workspace import borrowed, prepare, release
 from benchlib.study.replays import ReplayRecord
 from tests.support.real import require
 from tests.support.scripted_model import Call, Reply, ScriptedModel
@@ -85,6 +86,26 @@ def test_an_earlier_query_can_be_the_cause_and_a_needless_read_is_the_agents(tmp
 def test_a_file_that_was_already_sent_whole_is_not_lost(tmp_path):
     results, _ = explained(played(toy_study(tmp_path, ["x"]), reader(["main", "greet"], "main.py"), tmp_path))
     assert lost_files(replayed_trials(results), "baseline") == []
+
+
+@pytest.mark.parametrize(("server", "lost"), [("toy", ["greet.py", "main.py"]), ("other", [])])
+def test_only_a_server_whose_responses_are_understood_loses_files(tmp_path, server, lost):
+    study = toy_study(tmp_path, ["greet"])
+    preset = shutil.copy(tmp_path / "toy.toml", tmp_path / f"{server}.copy.toml")
+    preset.write_text(f'name = "{server}"\n' + re.sub(r"(?m)^name = .*", "", preset.read_text()))
+    study["arms"]["new"] |= {"server": str(preset), "env": {"TOY_MAX_FILES": "0"}}
+    results = benchlib.load(run_in_process(study, tmp_path / "run").folder)
+    assert [file.path for file in lost_files(replayed_trials(results), "baseline")] == lost
+
+
+def test_replays_keep_off_an_index_in_use_and_their_copy_is_released(tmp_path):
+    run = played(toy_study(tmp_path, ["greet"]), reader(["greet"], "main.py"), tmp_path)
+    with borrowed(run, "app", "baseline") as busy:
+        store_replays(run, "app")
+    copy = Path(run.find(ReplayRecord, "app/q1/new/1.1", "baseline").tree_path)
+    assert copy != busy.tree
+    assert explained(run)[1] == [("new", "main.py", "greet", "build")]
+    assert not copy.exists()
 
 
 def test_a_replay_that_fails_or_disagrees_blames_nobody(tmp_path):

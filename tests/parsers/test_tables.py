@@ -17,8 +17,8 @@ café,new,1,900,1039,,80
 FORMS = {
     "german": "Target;Arm;Repeat;Tokens;Duration (s);Answer Share;Peak MB\n"
     "café;old;1;12.345;48,5;78,1 %;1.200,25\ncafé;new;1;900;1.039;n/a;80\n",
-    "american": 'target,arm,repeat,tokens,duration_s,answer share (%),peak_mb\ncafé,old,1,"12,345",48.5 s,78.1,'
-    '"1,200.25"\nCafé,new,1.0,900,"1,039",#DIV/0!,80\n',
+    "american": "target,arm,repeat,tokens,duration_s,answer share (%),peak_mb\n"
+    'café,old,1,"12,345",48.5 s,78.1,"1,200.25"\nCafé,new,1.0,900,"1,039",#DIV/0!,80\n',
     "titled": f"sep=,\nResults, by arm and target\n\n{CLEAN},,,,\nTotal,,,13245\nMeasured on a laptop\n",
     "tabs": CLEAN.replace(",", "\t"),
     "padded": CLEAN.replace(",", " , "),
@@ -72,6 +72,12 @@ def test_what_is_left_out_is_a_problem(load):
     results = load("arm,reads,notes\na,1,slow day\na,2,\nMean,1.5,\n")
     assert results.trials["repeat"].to_list() == [1, 2]
     assert results.problems["line"].to_list() == [4, None]
+
+
+def test_percentages_in_a_tables_own_column_are_fractions_and_it_says_so(load):
+    results = load("arm,CPU (%)\na,80\n")
+    assert results.trials["cpu"].to_list() == [0.8]
+    assert "5% is 0.05" in results.problems["message"].item()
 
 
 @pytest.mark.parametrize(
