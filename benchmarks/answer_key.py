@@ -1,25 +1,30 @@
 """Does the mined answer key agree with tools that share no code with it?
 
-    python benchmarks/answer_key.py [SOURCE...]
+    python -m benchmarks.answer_key [SOURCE...]      (from the repository root)
 
 A question agrees only if the other tool gives exactly the same answer. Disagreements go to stderr.
-Needs Universal Ctags on PATH.
+Needs Node.js, and Universal Ctags 6.2 or later: 5.9 does not tag Rust's constants.
 """
 
 import ast
+import json
 import re
+import subprocess
 import sys
 from collections import Counter, defaultdict
 from functools import cache
 from pathlib import Path
 
 import jedi
-from real_trees import ctags, trees
 
 from benchlib.grading.mining import mine
+from benchlib.setup.trees import fetch_tree
 from benchlib.study.questions import Mining, Question
+from benchlib.study.schema import Target
+from benchmarks.real_trees import ctags, trees
 
 DEFINITIONS, CALLERS = 300, 100
+TYPESCRIPT = "npm:typescript@5.9.3"
 # Tags that only mention a name: `impl` blocks, packages, imports and Go's embedded fields.
 NOT_DEFINITIONS = {"implementation", "package", "packageName", "namespace", "unknown", "anonMember"}
 Callers = set[tuple[str, str]]
@@ -82,6 +87,39 @@ def jedi_callers(tree: Path, question: Question) -> Callers:
     return callers
 
 
+@cache
+def typescript_calls(tree: Path) -> list[dict]:
+    files = [
+        file.relative_to(tree) for file in tree.rglob("*") if re.fullmatch(r"\.[cm]?[jt]sx?", file.suffix)
+    ]
+    own = [
+        file for file in files if (tree / file).is_file() and not {"dist", "node_modules"} & set(file.parts)
+    ]
+    script, library = (
+        Path(__file__).with_name("typescript_calls.js"),
+        fetch_tree(Target(source=TYPESCRIPT)).path,
+    )
+    return json.loads(
+        subprocess.run(["node", script, library, tree, *own], stdout=subprocess.PIPE, check=True).stdout
+    )
+
+
+def typescript_callers(tree: Path, question: Question) -> Callers:
+    """The calls that the compiler resolves to the subject. One that lies in a known caller takes its name."""
+    subject, callers = question.subject, set()
+    for call in typescript_calls(tree):
+        if call["name"] == subject.symbol and [subject.path, subject.line] in call["targets"]:
+            path, line = call["at"]
+            around = [
+                place
+                for place in [*question.expected, *question.tolerated]
+                if place.path == path and place.start_line <= line <= place.end_line
+            ]
+            inner = min(around, key=lambda place: place.end_line - place.start_line, default=None)
+            callers.add((path, inner.symbol if inner else f"line {line}"))
+    return callers
+
+
 def ctags_callers(tree: Path, tags: list[dict], question: Question) -> Callers:
     """The functions whose extent has `name(` outside a comment line. This cannot tell namesakes apart."""
     name = question.subject.symbol
@@ -105,11 +143,10 @@ def file_lines(file: Path) -> list[str]:
 
 
 def is_definition(tree: Path, tag: dict) -> bool:
-    """Ctags also tags `var a = require("a")` and the `type A,` of an import list, and names constructors as classes."""
+    """Ctags also tags `var a = require("a")`, the names in import or export lists, and constructors."""
     line = file_lines(tree / tag["path"])[tag["line"] - 1]
-    if tag["language"] in ("JavaScript", "TypeScript") and re.search(
-        r"require\(|\btype \w+( as \w+)? ?[,}]", line
-    ):
+    listed = rf"require\(|\btype \w+( as \w+)? ?[,}}]|^\s*{re.escape(tag['name'])},?$"
+    if tag["language"] in ("JavaScript", "TypeScript") and re.search(listed, line):
         return False
     is_constructor = tag["language"] == "Java" and tag.get("scope", "").split(".")[-1] == tag["name"]
     return tag["kind"] not in NOT_DEFINITIONS and not is_constructor
@@ -136,7 +173,14 @@ def compare(tree: Path):
             by_name = {(path, caller) for path, _, _, caller in ast_calls(tree)[question.subject.symbol]}
             yield "callers, ast", question, ours, by_name - optional
             yield "callers, Jedi", question, ours, jedi_callers(tree, question) - optional
-        elif question.language in ("c", "go", "ruby"):
+        elif question.language in ("javascript", "typescript", "tsx"):
+            yield (
+                "callers, TypeScript compiler",
+                question,
+                ours,
+                typescript_callers(tree, question) - optional,
+            )
+        elif question.language in ("c", "go", "ruby", "java"):  # Ctags gives no extents for Rust.
             yield "callers, Ctags", question, ours, ctags_callers(tree, tags, question) - optional
 
 
@@ -148,15 +192,12 @@ def main() -> None:
             for language in (question.language, "~all"):
                 counts[check, language][outcome] += 1
             if outcome != "agree":
-                print(name, check, question.subject.symbol, sorted(ours), sorted(theirs), file=sys.stderr)
-    print(
-        "| Check | Language | Questions | Agree | Differ | The tool found nothing | Agreement | Where it found any |"
-    )
-    print("|---|---|--:|--:|--:|--:|--:|--:|")
+                print(name, check, question.subject.symbol, ours, theirs, file=sys.stderr)
+    print("| Check | Language | Questions | Agree | Differ | Tool found nothing | Agreement |")
+    print("|---|---|--:|--:|--:|--:|--:|")
     for (check, language), count in sorted(counts.items()):
         cells = [check, language.lstrip("~"), count.total(), count["agree"], count["differ"], count["unseen"]]
-        seen = max(count["agree"] + count["differ"], 1)
-        cells += [f"{count['agree'] / count.total():.1%}", f"{count['agree'] / seen:.1%}"]
+        cells.append(f"{count['agree'] / count.total():.1%}")
         print("|", " | ".join(map(str, cells)), "|")
 
 

@@ -1,6 +1,6 @@
 """The CPU time and memory of mining, against only parsing the same files with tree-sitter.
 
-    python benchmarks/mining_speed.py [SOURCE...]
+    python -m benchmarks.mining_speed [SOURCE...]      (from the repository root)
 
 The sources are copied into one tree; the default ones have over a million lines.
 """
@@ -12,7 +12,6 @@ import tempfile
 import time
 from pathlib import Path
 
-from real_trees import trees
 from tree_sitter import Parser
 
 from benchlib.grading.grammars import compiled, grammars
@@ -20,6 +19,7 @@ from benchlib.grading.mining import mine
 from benchlib.grading.source_tree import SourceTree
 from benchlib.study.globs import matches
 from benchlib.study.questions import Mining
+from benchmarks.real_trees import trees
 
 SOURCES = ["pypi:sympy==1.13.3", "pypi:twisted==24.11.0"]
 

@@ -21,13 +21,10 @@ SOURCES = [
 
 def trees(default: list[str] = SOURCES) -> dict[str, Path]:
     """The sources on the command line (folders, `npm:`, `pypi:` or git URLs), or else the default ones."""
-    found = {}
-    for source in sys.argv[1:] or default:
-        if Path(source).is_dir():
-            found[Path(source).resolve().name] = Path(source).resolve()
-        else:
-            found[source] = fetch_tree(Target(source=source)).path
-    return found
+    return {
+        source: Path(source).resolve() if Path(source).is_dir() else fetch_tree(Target(source=source)).path
+        for source in sys.argv[1:] or default
+    }
 
 
 def ctags(tree: Path) -> list[dict]:
@@ -41,6 +38,7 @@ def ctags(tree: Path) -> list[dict]:
         "--excmd=number",
     ]
     command += ["--languages=Python,JavaScript,TypeScript,Go,Java,Rust,C,Ruby,Perl,Kotlin", "--map-C=+.h"]
+    command += ["--map-Ruby=+(Rakefile)", "--map-Ruby=+.rake"]
     command += ["--exclude=dist", "--exclude=node_modules", "--exclude=*.min.js", "--extras=-{anonymous}"]
     output = subprocess.run(command, cwd=tree, capture_output=True, check=True).stdout
     return [tag for line in output.splitlines() if (tag := json.loads(line))["_type"] == "tag"]

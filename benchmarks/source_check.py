@@ -1,6 +1,6 @@
 """How often does the source check call a true citation wrong, and a corrupted one?
 
-    python benchmarks/source_check.py [SOURCE...]
+    python -m benchmarks.source_check [SOURCE...]      (from the repository root)
 
 True citations are Universal Ctags' definitions, written in turn as prose, a table's row and JSON.
 Each is then corrupted in four ways. Mistakes go to stderr. Needs Universal Ctags on PATH.
@@ -14,9 +14,8 @@ from collections import Counter, defaultdict
 from functools import cache
 from pathlib import Path, PurePosixPath
 
-from real_trees import ctags, trees
-
 from benchlib.grading.citations import CitationChecker
+from benchmarks.real_trees import ctags, trees
 
 TAGS_PER_TREE = 300
 FAR_LINES = 30

@@ -28,7 +28,7 @@ class CallGraph:
             # A key in a JSON file does not make a function of that name ambiguous.
             group = self._groups[path] = language if grammars().languages[language].supporting else "code"
             for definition in facts.definitions if (facts := tree.facts(path)) else []:
-                if definition.role in ("function", "type", "value", "member"):
+                if definition.role not in ("constructor", "extension", "prototype"):
                     self._named[group, definition.name].append(definition)
 
     def is_unique(self, definition: Definition) -> bool:

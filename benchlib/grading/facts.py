@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from operator import attrgetter
 
 from msgspec import Struct
@@ -20,7 +21,7 @@ MAX_PARSED_BYTES = 2 * 2**20
 MAX_LINE_BYTES = 20_000
 
 # A name that several patterns capture takes the earliest of these roles.
-ROLES = ("function", "constructor", "type", "value", "extension", "prototype", "member")
+ROLES = ("callback", "function", "constructor", "type", "value", "extension", "prototype", "member")
 _USES = ("import", "call", "local", "bare")
 _SCRIPT = re.compile(rb"(?ms)^<script\b[^>]*>(.*?)(?:</script>|\Z)")
 
@@ -67,19 +68,36 @@ class Import(Struct, gc=False):
     node_type: str
 
 
-@dataclass(slots=True)
+@dataclass(eq=False)
 class FileFacts:
     """One file's facts, each list in the order of the source. Lines count from 1; bytes are UTF-8's."""
 
     path: str
     language: str
+    source: bytes = field(repr=False)
     definitions: list[Definition] = field(default_factory=list)
-    calls: list[Call] = field(default_factory=list)
     imports: list[Import] = field(default_factory=list)
     errors: list[tuple[int, int]] = field(default_factory=list)
     """The first and last line of each stretch that the grammar could not parse."""
     prose_edges: "array[int]" = field(default_factory=lambda: array("I"))
     """Where each comment or string starts and ends, in turn."""
+    sites: dict[str, list[tuple[int, int, str]]] = field(default_factory=dict)
+    """For the captures `call`, `local` and `bare`: where each name starts and ends, and the node type."""
+
+    @cached_property
+    def calls(self) -> list[Call]:
+        """Worked out on first use, since most files' calls are never asked for."""
+        calls = self._named_at("call")
+        if lone := self._named_at("bare"):
+            # In Ruby, a lone name is a call unless it is a variable of the same method.
+            taken = {item.name_byte for item in calls} | {item.name_byte for item in self.definitions}
+            variables = {(item.name, item.caller) for item in self._named_at("local")}
+            calls += [
+                item
+                for item in lone
+                if item.name_byte not in taken and (item.name, item.caller) not in variables
+            ]
+        return sorted(calls, key=attrgetter("name_byte"))
 
     def in_prose(self, byte: int) -> bool:
         """Whether a byte is in a comment or a string."""
@@ -87,6 +105,21 @@ class FileFacts:
 
     def has_error_in(self, first_line: int, last_line: int) -> bool:
         return any(start <= last_line and first_line <= end for start, end in self.errors)
+
+    def _named_at(self, capture: str) -> list[Call]:
+        starts = [definition.start_byte for definition in self.definitions]
+        calls, line, counted = [], 1, 0
+        for start, end, node_type in sorted(self.sites.get(capture, [])):
+            line += self.source.count(b"\n", counted, start)
+            counted = start
+            index = bisect_right(starts, start)
+            around = self.definitions[index - 1] if index else None
+            while around and not (start < around.end_byte and around.has_calls):
+                around = around.parent
+            calls.append(
+                Call(self.source[start:end].decode(errors="replace"), line, start, node_type, around)
+            )
+        return calls
 
 
 def parse(source: bytes, language: str) -> Node | None:
@@ -130,14 +163,21 @@ def read_facts(path: str, source: bytes, language: str) -> FileFacts | None:
                 )
             found[role_of_pattern[pattern]].append(captures)
 
-    facts = FileFacts(path, language, errors=sorted(_errors(root)))
-    facts.definitions = _nested(_definitions(path, source, found), grammars().languages[language].clauses)
-    if reads_calls(language):
-        facts.calls = _calls(source, found, facts.definitions)
-        facts.imports = _imports(source, found["import"])
-    for start, end in sorted(captures["prose"][0].byte_range for captures in found["prose"]):
+    facts = FileFacts(path, language, source, errors=sorted(_errors(root)))
+    prose_starts = {}
+    for start, end in sorted([captures["prose"][0].byte_range for captures in found["prose"]]):
         if not facts.prose_edges or start >= facts.prose_edges[-1]:
             facts.prose_edges.extend((start, end))
+            prose_starts[end] = start
+    definitions = _definitions(path, source, found, prose_starts)
+    facts.definitions = _nested(definitions, grammars().languages[language].clauses)
+    if reads_calls(language):
+        facts.imports = _imports(source, found["import"])
+        for use in ("call", "local", "bare"):
+            facts.sites[use] = [
+                (*captures["name"][0].byte_range, sys.intern(captures[use][0].type))
+                for captures in found[use]
+            ]
     return facts
 
 
@@ -157,15 +197,15 @@ def _first_line(node: Node) -> int:
     return node.start_point[0] + 1
 
 
-def _last_line(source: bytes, node: Node) -> int:
-    """Some grammars end a node after the blank lines that follow it."""
-    end, row = node.end_byte, node.end_point[0]
+def _last_line(source: bytes, node: Node, prose_starts: dict[int, int]) -> int:
+    """Some grammars end a node after the blank lines and comments that follow it."""
+    start, end = node.byte_range
     if end > len(source):
         return source.rstrip().count(b"\n") + 1
-    while end > node.start_byte and source[end - 1] in b" \t\n":
-        end -= 1
-        row -= source[end] == ord("\n")
-    return row + 1
+    last = end
+    while last > start and (last in prose_starts or source[last - 1] in b" \t\n"):
+        last = min(prose_starts.get(last, last), last - 1)
+    return node.end_point[0] + 1 - source.count(b"\n", last, end)
 
 
 def _errors(root: Node) -> Iterator[tuple[int, int]]:
@@ -178,20 +218,23 @@ def _errors(root: Node) -> Iterator[tuple[int, int]]:
             yield _first_line(node), node.end_point[0] + 1
 
 
-def _definitions(path: str, source: bytes, found: dict[str, list[dict[str, list[Node]]]]) -> list[Definition]:
+def _definitions(
+    path: str, source: bytes, found: dict[str, list[dict[str, list[Node]]]], prose_starts: dict[int, int]
+) -> list[Definition]:
     definitions: dict[tuple[str, int], Definition] = {}
     for role in ROLES:
         for captures in found[role]:
             name, node = captures["name"][0], captures[role][0]
             last = captures["end"][0] if "end" in captures else node
+            line = _first_line(name)
             definition = Definition(
                 path=path,
                 name=_text(source, name),
                 role=role,
                 node_type=sys.intern(node.type),
-                line=_first_line(name),
+                line=line,
                 start_line=_first_line(node),
-                end_line=max(_last_line(source, last), _first_line(name)),
+                end_line=max(_last_line(source, last, prose_starts), line),
                 name_byte=name.start_byte,
                 start_byte=node.start_byte,
                 end_byte=last.end_byte,
@@ -229,40 +272,12 @@ def _nested(definitions: list[Definition], clauses: bool) -> list[Definition]:
     return kept
 
 
-def _calls(
-    source: bytes, found: dict[str, list[dict[str, list[Node]]]], definitions: list[Definition]
-) -> list[Call]:
-    starts = [definition.start_byte for definition in definitions]
-
-    def caller_at(byte: int) -> Definition | None:
-        index = bisect_right(starts, byte)
-        around = definitions[index - 1] if index else None
-        while around and not (byte < around.end_byte and around.has_calls):
-            around = around.parent
-        return around
-
-    def call(name: Node, node: Node) -> Call:
-        byte = name.start_byte
-        return Call(_text(source, name), _first_line(name), byte, sys.intern(node.type), caller_at(byte))
-
-    calls = [call(captures["name"][0], captures["call"][0]) for captures in found["call"]]
-    if found["bare"]:
-        # In Ruby, a lone name is a call unless it is a variable of the same method.
-        taken = {item.name_byte for item in calls} | {definition.name_byte for definition in definitions}
-        bound = (call(captures["name"][0], captures["local"][0]) for captures in found["local"])
-        variables = {(variable.name, variable.caller) for variable in bound}
-        lone = (captures["name"][0] for captures in found["bare"])
-        maybe = (call(name, name) for name in lone if name.start_byte not in taken)
-        calls += [item for item in maybe if (item.name, item.caller) not in variables]
-    return sorted(calls, key=attrgetter("name_byte"))
-
-
 def _imports(source: bytes, found: list[dict[str, list[Node]]]) -> list[Import]:
     imports = []
     for captures in found:
         name, node = captures["name"][0], captures["import"][0]
         module = _text(source, name).strip("<>")
         imports.append(
-            Import(module, _first_line(name), _first_line(node), _last_line(source, node), node.type)
+            Import(module, _first_line(name), _first_line(node), _last_line(source, node, {}), node.type)
         )
     return sorted(imports, key=attrgetter("line"))

@@ -2,8 +2,8 @@
 
 import random
 import re
-from collections import Counter, defaultdict, deque
-from collections.abc import Iterator
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -97,21 +97,26 @@ class _Miner:
     def questions(self, kind: MinedKind, files: list[FileFacts], chance: random.Random) -> Iterator[Question]:
         """Tests come last. Files take turns, and each offers the construct that was asked about least."""
         asked: Counter[tuple[str, str]] = Counter()
-        tiers: dict[bool, list[FileFacts]] = defaultdict(list)
-        for facts in chance.sample(files, len(files)):
-            tiers[matches(facts.path, grammars().paths.tests)].append(facts)
-        for tier in (tiers[False], tiers[True]):
-            turns = deque(_subjects(kind, facts, chance) for facts in tier)
-            while turns:
-                subjects = turns.popleft()
-                subjects.sort(key=lambda subject: -asked[subject.construct])
-                while subjects:
-                    subject = subjects.pop()
-                    if key := self._key(kind, subject):
-                        asked[subject.construct] += 1
-                        turns.append(subjects)
-                        yield _question(kind, asked.total(), subject, key)
-                        break
+        shuffled = chance.sample(files, len(files))
+        for is_test in (False, True):
+            # A large tree fills the sample in the first round, so a file's subjects are listed in its turn.
+            waiting: Iterable[list[_Subject]] = (
+                _subjects(kind, facts, chance)
+                for facts in shuffled
+                if matches(facts.path, grammars().paths.tests) == is_test
+            )
+            while waiting:
+                again = []
+                for subjects in waiting:
+                    subjects.sort(key=lambda subject: -asked[subject.construct])
+                    while subjects:
+                        subject = subjects.pop()
+                        if key := self._key(kind, subject):
+                            asked[subject.construct] += 1
+                            again.append(subjects)
+                            yield _question(kind, asked.total(), subject, key)
+                            break
+                waiting = again
 
     def _key(self, kind: MinedKind, subject: _Subject) -> _Key | None:
         facts, definition = subject

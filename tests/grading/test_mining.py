@@ -67,6 +67,8 @@ def test_a_question_has_its_places(tmp_path):
         {"vendor/b.py": "def twice(): pass\n"},
         {"b.py": "def twice(:::\n"},
         {"b.lean": "def twice := 1\n"},
+        {"b.c": "static char *twice;\n"},
+        {"b.js": "listen({ twice() {} });\n"},
     ],
 )
 def test_an_ambiguous_name_is_left_out(ask, rival):
@@ -128,3 +130,24 @@ def test_nothing_to_mine_is_a_clear_error(tmp_path):
         mine(tmp_path, Mining(), 1, [])
     with pytest.raises(BenchlibError, match='did you mean "python"'):
         mine(tmp_path, Mining(languages=["pyton"]), 1, [])
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "listen(function hook() { helper(); });",
+        "listen({ hook() { helper(); } });",
+        "listen({ hook: () => helper() });",
+        "socket.onclose = () => helper();",
+    ],
+)
+def test_a_callback_is_not_asked_about_and_its_calls_are_the_outer_functions(ask, use):
+    files = {"a.js": f"function helper() {{}}\nfunction outer() {{\n  {use}\n}}\n"}
+    assert set(ask("definition", files)) == {"helper", "outer"}
+    assert ask("callers", files) == {"helper": ["outer"]}
+
+
+def test_comments_after_a_definition_are_not_part_of_its_source(tmp_path):
+    (tmp_path / "a.py").write_text("def work():\n    a = 1\n    return a  # why\n\n    # old\n    # older\n")
+    [question] = mine(tmp_path, Mining(kinds=["source"]), 1, [])
+    assert question.subject.end_line == 3
