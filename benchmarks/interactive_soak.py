@@ -1,6 +1,6 @@
 """Many terminal UI trials, several at a time: do all end correctly, and leave nothing running?
 
-    python benchmarks/interactive_soak.py [--trials 20] [--workers 3]
+    python -m benchmarks.interactive_soak [--trials 20] [--workers 3]
 
 The client, tmux and codegraph are real; the model is scripted. The trials differ
 in their subagents and in how slowly the answer comes, and run through `benchlib run` as a user's would.
@@ -23,9 +23,6 @@ import psutil
 import tomli_w
 
 import benchlib
-
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
-
 from tests.support.claude_code import claude_program
 from tests.support.scripted_model import Call, Reply, Request, ScriptedModel, turns
 

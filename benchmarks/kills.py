@@ -43,7 +43,7 @@ def main(kills):
         assert_frame_equal(standing(folder / "run"), standing(folder / "calm"))
         statuses = dict(benchlib.load(folder / "run").trials["status"].value_counts().rows())
         print(f"{landed} of {kills} kills landed; attempts: {statuses}")
-        print("The counted trials equal the undisturbed run's, and no stored trial changed or was asked again.")
+        print("The counted trials equal the undisturbed run's. No stored trial changed or was asked again.")
 
 
 if __name__ == "__main__":

@@ -2,14 +2,11 @@
 
 import os
 import subprocess
-import sys
 import time
 import tomllib
 from pathlib import Path
 
 import tomli_w
-
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from benchlib.study.languages import language_targets
 from benchlib.study.resources import SHIPPED

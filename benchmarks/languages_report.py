@@ -1,6 +1,6 @@
 """How much longer does the report on 66 languages take than the report on one?
 
-    python benchmarks/languages_report.py [--languages 66] [--times 3]
+    python -m benchmarks.languages_report [--languages 66] [--times 3]
 
 Both runs are made first, with a toy server and a scripted model, and graded by the source check.
 Then `benchlib report` is timed on each in turn, and the medians are compared.
@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
-from language_study import model, timed, write_study
+from benchmarks.language_study import model, timed, write_study
 
 
 def graded_run(folder: Path, languages: int) -> Path:

@@ -1,6 +1,6 @@
 """Does the language benchmark keep its agents busy?
 
-    python benchmarks/languages_run.py [--languages 66] [--seconds 30]
+    python -m benchmarks.languages_run [--languages 66] [--seconds 30]
 
 Times `benchlib run`, reports included, on small trees with the real codegraph, the api runner, 9 agents and a
 scripted model. The ideal is the model's time divided by 9, plus indexing. It takes about ten minutes.
@@ -10,9 +10,8 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from language_study import model, timed, write_study
-
 import benchlib
+from benchmarks.language_study import model, timed, write_study
 
 AGENTS = 9
 

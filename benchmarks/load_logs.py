@@ -1,6 +1,6 @@
 """Time and memory of `benchlib.load` on a folder of Claude Code sessions, beside ccusage's.
 
-    python benchmarks/load_logs.py FOLDER [--larger FOLDER] [--runs 7]
+    python -m benchmarks.load_logs FOLDER [--larger FOLDER] [--runs 7]
 
 Each FOLDER has a `projects/`, like a CLAUDE_CONFIG_DIR. ccusage comes from npm, into a temporary folder.
 Every run is a new process, and the two programs alternate. Memory is sampled in runs of its own.
@@ -33,7 +33,7 @@ def timed(command: list[str], environment: dict[str, str]) -> tuple[float, str]:
     return time.perf_counter() - start, output
 
 
-def peak_megabytes(command: list[str]) -> float:
+def peak_megabytes(command: list[str], every_s: float = 0.005) -> float:
     """The sum of each process's own peak, which is at least the peak of their sum."""
     peaks: dict[int, int] = {}
     process = psutil.Popen(command, stdout=subprocess.DEVNULL)
@@ -41,7 +41,9 @@ def peak_megabytes(command: list[str]) -> float:
         with suppress(psutil.Error):
             for each in (process, *process.children(recursive=True)):
                 peaks[each.pid] = max(peaks.get(each.pid, 0), each.memory_info().rss)
-        time.sleep(0.005)
+        time.sleep(every_s)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
     return sum(peaks.values()) / 1e6
 
 

@@ -1,9 +1,10 @@
-"""How the time and memory of `benchlib.load` grow with a run's trials.
+"""How the time and memory of loading and reporting grow with a run's trials.
 
-    python benchmarks/load_trials.py [--trials 1000 10000] [--keep FOLDER]
+    python -m benchmarks.load_trials [--trials 1000 10000] [--keep FOLDER]
 
 The runs are made up: each trial has a server response of 12 KB, a Read, a Grep and an answer. Each is loaded
-in three new processes. The time is the call's alone, since counting the imports would flatter the ratio.
+in three new processes, where the time is the call's alone, since counting the imports would flatter the
+ratio. Then `benchlib report` runs once on each, and Chromium opens the page.
 """
 
 import argparse
@@ -11,6 +12,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from benchlib.runners.transcript import Transcript
@@ -18,6 +20,9 @@ from benchlib.study.presets import Preset
 from benchlib.study.records import FileList, TreeRecord, TrialRecord
 from benchlib.study.run import Manifest, Run
 from benchlib.study.schema import Study
+from benchmarks.load_logs import peak_megabytes
+from tests.support.browser import chromium_page
+from tests.support.studies import command_line
 
 ARMS, QUESTIONS, REPEATS = ("baseline", "new"), 10, 5
 FILES = [f"lib/file{number}.js" for number in range(3)]
@@ -76,6 +81,21 @@ def write_transcript(transcript: Transcript, number: int) -> None:
     transcript.assistant(message | {"id": "last", "content": [{"type": "text", "text": f"See {FILES[0]}."}]})
 
 
+def report(folder: Path) -> float:
+    started = time.perf_counter()
+    memory = peak_megabytes(command_line("report", folder), every_s=0.2)
+    seconds, page = time.perf_counter() - started, folder / "reports" / "report.html"
+    with chromium_page() as (tab, _):
+        started = time.perf_counter()
+        tab.goto(page.as_uri())
+        opening = time.perf_counter() - started
+    print(
+        f"{int(folder.name):,} trials: reported in {seconds:.1f} s, {memory:.0f} MB over all processes; "
+        f"the page has {page.stat().st_size / 1e6:.1f} MB and opens in {opening:.1f} s"
+    )
+    return seconds
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--trials", type=int, nargs=2, default=[1000, 10_000])
@@ -90,11 +110,14 @@ def main() -> None:
             [subprocess.check_output([sys.executable, "-c", LOAD, folder]).split() for folder in folders]
             for _ in range(3)
         ]
-    medians = []
-    for runs in zip(*rounds, strict=True):
-        medians.append(statistics.median(float(run[0]) for run in runs))
-        print(f"{int(runs[0][2]):,} trials: {medians[-1]:.2f} s, {max(float(run[1]) for run in runs):.0f} MB")
-    print(f"time grew {medians[1] / medians[0]:.1f} times")
+        loading = []
+        for runs in zip(*rounds, strict=True):
+            loading.append(statistics.median(float(run[0]) for run in runs))
+            memory = max(float(run[1]) for run in runs)
+            print(f"{int(runs[0][2]):,} trials: loaded in {loading[-1]:.2f} s, {memory:.0f} MB")
+        reporting = list(map(report, folders))
+    print(f"loading grew {loading[1] / loading[0]:.1f} times, reporting {reporting[1] / reporting[0]:.1f}")
+    print(f"together {(loading[1] + reporting[1]) / (loading[0] + reporting[0]):.1f} times")
 
 
 if __name__ == "__main__":

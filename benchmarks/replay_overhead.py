@@ -1,6 +1,6 @@
 """How much time does benchlib add to the servers' own, on a replay of mined questions?
 
-    python benchmarks/replay_overhead.py [STUDY] [--out DIR]
+    python -m benchmarks.replay_overhead [STUDY] [--out DIR]
 
 The servers' own time is their indexing, their start and warm-up, and their calls, all read from the run.
 Downloads and builds come first, untimed. The run is kept in DIR, with no report. Needs a quiet machine.

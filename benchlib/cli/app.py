@@ -2,7 +2,6 @@
 
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 
 import typer
 
@@ -22,9 +21,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for name in COMMANDS:
-    module = f"benchlib.cli.{name}_command"
-    if find_spec(module):
-        app.command(name)(import_module(module).command)
+    app.command(name)(import_module(f"benchlib.cli.{name}_command").command)
 
 
 def main() -> None:

@@ -155,8 +155,9 @@ def _check_ending(run: Run, plan: Plan, budget: Budget, unreached: list[Block], 
             f"{len(unreached)} of the targets' rounds unfinished; raise it to go on in {run.folder}{so_far}"
         )
     if plan.index_only:
-        failures = [record.error for record in (*run.all(TreeRecord), *run.all(IndexRecord)) if record.error]
-        if failures and all(index.error for index in run.all(IndexRecord)):
+        index_errors = [index.error for index in run.all(IndexRecord)]
+        failures = list(filter(None, [*(tree.error for tree in run.all(TreeRecord)), *index_errors]))
+        if failures and all(index_errors):
             raise BenchlibError(f"nothing could be indexed: {failures[0]}{so_far}")
         return
     for arm in run.study.arms:

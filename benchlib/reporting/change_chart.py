@@ -15,6 +15,7 @@ MAX_TARGETS = 12
 # With more runs than this in a row, points would only hide each other.
 MAX_POINTS = 40
 
+_SUFFIXES: dict[numbers.Format, str] = {numbers.seconds: " s", numbers.milliseconds: " ms", numbers.size: "B"}
 _RATIO_LABEL = (
     "datum.value >= 3 ? datum.value + '×' : format(datum.value - 1, datum.value == 1 ? '.0%' : '+.0%')"
 )
@@ -138,6 +139,6 @@ def _unit(metric: str, largest: float, whole: bool = False) -> dict[str, Any]:
         return {"format": "~%"}
     if shown_as(metric) is numbers.dollars:
         return {"format": "$,.2f" if largest >= 0.1 else "$,.4~f"}
-    suffix = {numbers.seconds: " s", numbers.milliseconds: " ms", numbers.size: "B"}.get(shown_as(metric), "")
+    suffix = _SUFFIXES.get(shown_as(metric), "")
     number = "format(datum.value, abs(datum.value) >= 1000 ? '~s' : '~r')"
     return {"labelExpr": f"{number} + '{suffix}'", "tickMinStep": 1 if whole else 0}

@@ -189,7 +189,7 @@ def details(summary: object, *blocks: Rich | None) -> Rich:
 
 def _fill(template: str, values: dict[str, object], whole_blocks: bool) -> Rich:
     """Values go in after the template is rendered, so that no value is ever read as markup."""
-    skeleton, filled = "", []
+    skeleton, filled = "", list[Rich]()
     for literal, name, spec, _ in Formatter().parse(template):
         skeleton += literal
         if name is not None:

@@ -1,4 +1,4 @@
-"""The run folder: the one place that knows its layout. See docs/run-folder.md."""
+"""The run folder: the one place that knows its layout. See docs/architecture.md."""
 
 import json
 import uuid

@@ -123,7 +123,7 @@ def _typed_key(table: dict[str, Any], details: ErrorDetails) -> tuple[str | int,
     key: list[str | int] = []
     value: Any = table
     for part in details["loc"]:
-        if (isinstance(value, dict) and part in value) or (isinstance(value, list) and isinstance(part, int)):
+        if part in (value if isinstance(value, dict) else range(len(value)) if type(value) is list else ()):
             key.append(part)
             value = value[part]
     return (*key, details["loc"][-1]) if details["type"] == "missing" else tuple(key)
