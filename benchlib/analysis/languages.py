@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import polars as pl
@@ -96,6 +96,18 @@ class LanguageTables:
             raise BenchlibError(f'the run has no language "{target}"; {suggest(target, self.study.targets)}')
         row = self.languages.filter(target=target).row(0, named=True)
         return row | {"error": row["error"] or _fetch_error(self.run, target)}
+
+    @cached_property
+    def failures(self) -> pl.DataFrame:
+        """The MCP arm's rows of `results.failures`, with language, question and the Explorer's points."""
+        asked = self.questions.select(
+            *_QUESTION, "kind", "text", "exp_points", task=pl.coalesce("tag", "text")
+        )
+        return (
+            self.results.failures.filter(pl.col("arm").eq_missing(self.mcp))
+            .join(self.languages.select("target", "language", "left_out"), on="target", maintain_order="left")
+            .join(asked, on=_QUESTION, maintain_order="left")
+        )
 
     def changes(self, metric: str, targets: list[str]) -> dict[str, Any] | None:
         """The MCP arm against the Explorer over `targets`: the overall row of `comparison.changes`."""

@@ -37,6 +37,7 @@ class Results:
     questions: pl.DataFrame = field(default_factory=partial(schema.frame, "questions"))
     answers: pl.DataFrame = field(default_factory=partial(schema.frame, "answers"))
     grades: pl.DataFrame = field(default_factory=partial(schema.frame, "grades"))
+    failures: pl.DataFrame = field(default_factory=partial(schema.frame, "failures"))
     expected: pl.DataFrame = field(default_factory=partial(schema.frame, "expected"))
     indexes: pl.DataFrame = field(default_factory=partial(schema.frame, "indexes"))
     problems: pl.DataFrame = field(default_factory=partial(schema.frame, "problems"))

@@ -8,6 +8,7 @@ from typing import Any
 
 from benchlib.analysis import frames
 from benchlib.analysis.breaches import suspected_breaches
+from benchlib.analysis.failures import failures_frame
 from benchlib.analysis.fallbacks import fallback_columns, steps_after_responses
 from benchlib.analysis.grades import add_grades
 from benchlib.analysis.prices import Prices, load_prices
@@ -67,6 +68,7 @@ def load_run(
     _add_targets(rows, run, [name for name in run.study.targets if targets is None or name in targets])
     built = frames.build([rows])
     built["grades"], built["trials"] = add_grades(run, built["trials"])
+    built["failures"] = failures_frame(run, built["trials"], built["grades"])
     built["expected"], built["trials"] = add_retrieval(run, built["trials"])
     return Results.of(run.folder, built, run)
 

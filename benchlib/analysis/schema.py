@@ -192,6 +192,29 @@ GRADES = {
     "final": _flag("Whether this is the grade that counts for the answer."),
 }
 
+FAILURES = {
+    "trial": _TRIAL,
+    "target": _TARGET,
+    "arm": TRIALS["arm"],
+    "question": _QUESTION,
+    "cause": _text(
+        "`LABEL_MISMATCH`, `EXTRACTION_GAP`, `CALLS_MISSING`, `QUERY_STRATEGY`, `PARSE_ERROR` "
+        "or `undetermined`."
+    ),
+    "basis": _text("`experiment`, or `judge` if the cause is only its opinion; null if undetermined."),
+    "assessment": _text("What the experiments showed, or why there were none."),
+    "symbol": _text("The name that best shows the cause, verified in the source; null if none is known."),
+    "path": _text("Its file."),
+    "line": _count("Its line."),
+    "construct": _text("What is there: a role such as `function` or `type`, or `call`, `import` or `text`."),
+    "node_type": _text("Its tree-sitter node type; null for a file with no grammar."),
+    "code": _text("5 to 15 lines of source around it."),
+    "opinion": _text("The judge's assessment, if it was asked."),
+    "spec_file": _text("Given the server's source, the file in it that the judge would change."),
+    "fix": _text("The change that the judge suggests."),
+    "effort": _text("The judge's guess at its size: `S`, `M` or `L`."),
+}
+
 EXPECTED = {
     "trial": _TRIAL,
     "question": _QUESTION,
@@ -233,6 +256,7 @@ FRAMES = {
     "questions": Frame("question", QUESTIONS),
     "answers": Frame("answered question", ANSWERS),
     "grades": Frame("grade of an answer", GRADES),
+    "failures": Frame("failed answer of an arm with a server, in a counted trial", FAILURES),
     "expected": Frame("place in a mined question's known answer, for each trial", EXPECTED),
     "indexes": Frame("index built", INDEXES),
     "problems": Frame("thing skipped or doubted", PROBLEMS),

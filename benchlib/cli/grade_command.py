@@ -7,8 +7,8 @@ from typer import Argument, Exit, Option, confirm
 from benchlib.study.errors import BenchlibError
 
 if TYPE_CHECKING:
-    from benchlib.grading.graders import Grading
-    from benchlib.grading.judge_model import JudgeModel
+    from benchlib.grading.failures import FailureAnalysis
+    from benchlib.grading.judge_model import Inquiry, JudgeModel
 
 
 def command(
@@ -30,6 +30,14 @@ def command(
     model: Annotated[
         str | None, Option(metavar="M", help="The judge's model; by default the study's.")
     ] = None,
+    server_source: Annotated[
+        str | None,
+        Option(metavar="SOURCE", help="The server's own source, from which the judge suggests fixes."),
+    ] = None,
+    probe: Annotated[
+        bool,
+        Option(help="Start the run's servers again, to find the causes of failed answers by experiment."),
+    ] = True,
     to_csv: Annotated[
         Path | None, Option(metavar="FILE", help="Only write the answers to a sheet, for a person to grade.")
     ] = None,
@@ -37,18 +45,25 @@ def command(
         Path | None, Option(metavar="FILE", help="Only take a person's grades from such a sheet.")
     ] = None,
 ) -> None:
-    """Grade a run's answers, and write its reports again."""
+    """Grade a run's answers, find why those of a server's arm failed, and write its reports again."""
     from benchlib.analysis.grades import grades_frame, score_basis
+    from benchlib.grading.failures import FailureAnalysis
     from benchlib.grading.grade_sheet import read_sheet, write_sheet
     from benchlib.grading.graders import Grading, grading_alone
     from benchlib.grading.judge_model import JudgeModel
     from benchlib.reporting.export import write_reports
     from benchlib.study.grades import GradeRecord
     from benchlib.study.run import Run
+    from benchlib.study.sources import anchored
 
-    chosen = {name: value for name, value in (("runner", runner), ("model", model)) if value}
+    given = {
+        "runner": runner,
+        "model": model,
+        "server_source": server_source and anchored(server_source, Path.cwd()),
+    }
+    chosen = {name: value for name, value in given.items() if value}
     if chosen and grader != "judge":
-        raise BenchlibError(f"--{next(iter(chosen))} is for the judge; add --grader judge")
+        raise BenchlibError(f"--{next(iter(chosen)).replace('_', '-')} is for the judge; add --grader judge")
     if (to_csv or from_csv) and (grader == "judge" or dry_run or (to_csv and from_csv)):
         raise BenchlibError("--to-csv and --from-csv each stand alone, with no other option")
     opened = Run.open(run)
@@ -58,26 +73,40 @@ def command(
         return
     if from_csv:
         print(f"Took {read_sheet(opened, from_csv):,} grades from {from_csv}.")
+        with grading_alone(opened):
+            _analyse(FailureAnalysis(opened, None, probe), None, has_budget=False)
     else:
         settings = opened.study.judge.model_copy(update=chosen)
         judge = JudgeModel(opened, settings, max_cost) if grader == "judge" else None
         with grading_alone(opened):
-            grading = Grading(opened, judge)
-            print(grading.preview(), flush=True)
+            grading, analysis = Grading(opened, judge), FailureAnalysis(opened, judge, probe)
+            print(grading.preview(), *analysis.preview(grading.is_stored()), sep="\n", flush=True)
             if dry_run:
                 return
             if judge:
-                _ask_judge(grading, judge, has_budget=max_cost is not None)
+                _ask_judge(grading.inquiries, judge, has_budget=max_cost is not None)
             grading.store()
+            _analyse(analysis, judge, has_budget=max_cost is not None)
     print(score_basis(grades_frame(opened.all(GradeRecord))))
     print(f"Report: {write_reports(opened.folder)}")
 
 
-def _ask_judge(grading: "Grading", judge: "JudgeModel", has_budget: bool) -> None:
+def _analyse(analysis: "FailureAnalysis", judge: "JudgeModel | None", has_budget: bool) -> None:
+    analysis.experiment()
+    inquiries = analysis.inquiries()
+    if judge and judge.unanswered(inquiries):
+        print(f"Opinions on failed answers. {judge.preview(inquiries)}", flush=True)
+        _ask_judge(inquiries, judge, has_budget)
+    analysis.store_opinions()
+    for line in analysis.account():
+        print(line)
+
+
+def _ask_judge(inquiries: "list[Inquiry]", judge: "JudgeModel", has_budget: bool) -> None:
     from rich.console import Console
     from rich.progress import Progress
 
-    waiting = judge.unanswered(grading.inquiries)
+    waiting = judge.unanswered(inquiries)
     if not waiting:
         return
     judge.check()

@@ -47,6 +47,13 @@ class Grading:
             lines.append(self._judge.preview(self.inquiries))
         return "\n".join(lines)
 
+    def is_stored(self) -> bool:
+        """Whether `store` would change no grade of the judge's."""
+        if (judge := self._judge) is None or judge.unanswered(self.inquiries):
+            return False
+        records = (record for panel in self._panels for record in judge_grades(panel, judge))
+        return all(self._run.find(GradeRecord, *record.key()) == record for record in records)
+
     def store(self) -> None:
         """The judge's grades come from its verdicts. If it never replied, earlier grades stand."""
         store(self._run, self._source_grades)

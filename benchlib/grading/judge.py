@@ -1,7 +1,5 @@
 """The judge's grades. It sees all arms' answers to a question side by side, blind and in both orders."""
 
-import hashlib
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -12,18 +10,16 @@ from typing import NamedTuple
 from benchlib.grading.blinding import Blindfold
 from benchlib.grading.citations import CitationChecker
 from benchlib.grading.judge_model import Inquiry, JudgeModel
+from benchlib.grading.missed import MAX_MISSED, places_near
 from benchlib.grading.source_grades import summary, true_share
 from benchlib.grading.source_tree import SourceTree
 from benchlib.grading.submissions import Submission
-from benchlib.grading.verdicts import Assessment, Missed, read_verdict
+from benchlib.grading.verdicts import Assessment, fingerprint, read_verdict
 from benchlib.runners.prompts import render
 from benchlib.study.grades import DIMENSIONS, GradeRecord, grade_of
-from benchlib.study.questions import Place
 from benchlib.study.run import Run
 
 NOT_REACHED = "Not judged yet: --max-cost was reached."
-MAX_MISSED = 5
-LINE_TOLERANCE = 5
 
 
 class Shown(NamedTuple):
@@ -73,11 +69,10 @@ def panels_of(
     panels = []
     for entries in grouped.values():
         # Ordered by their words, so that the request is the same whichever arm said which.
-        distinct = sorted({entry.shown for entry in entries if entry.shown}, key=_fingerprint)
+        distinct = sorted({entry.shown for entry in entries if entry.shown}, key=fingerprint)
         orders = [distinct, distinct[::-1]][: len(distinct)]
-        panels.append(
-            Panel(entries, [_hearing(run, entries[0].submission, order, system, tree) for order in orders])
-        )
+        hearings = [_hearing(run, entries[0].submission, order, system, tree) for order in orders]
+        panels.append(Panel(entries, hearings))
     return panels
 
 
@@ -111,13 +106,9 @@ def _hearing(run: Run, submission: Submission, order: list[Shown], system: str, 
         language=run.study.targets[submission.target].language,
         answers={label: shown for shown, label in labels.items()},
         # No answer can hold its own hash, so none can close its tag.
-        mark=_fingerprint(order),
+        mark=fingerprint(order),
     )
     return Hearing(Inquiry(system, prompt, tree, partial(read_verdict, labels=labels.values())), labels)
-
-
-def _fingerprint(value: object) -> str:
-    return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
 
 
 def _grade(entry: Entry, assessments: list[Assessment], applies: bool, tree: Path) -> GradeRecord:
@@ -127,8 +118,11 @@ def _grade(entry: Entry, assessments: list[Assessment], applies: bool, tree: Pat
     if entry.true_share is not None and entry.true_share < marks["correctness"]:
         marks["correctness"] = entry.true_share
         reason += f" Correctness is capped at {entry.true_share:.2f}, the share of citations that are true."
-    places = (_verified(missed, tree) for each in assessments for missed in each.missed)
-    distinct = {(place.path, place.line, place.symbol): place for place in places if place}
+    source, claims = SourceTree(tree), [missed for each in assessments for missed in each.missed]
+    places = [
+        place for claim in claims for place in places_near(source, claim.file, claim.name, claim.line)[:1]
+    ]
+    distinct = {(place.path, place.line, place.symbol): place for place in places}
     return entry.submission.record(
         "judge",
         **marks,
@@ -137,16 +131,3 @@ def _grade(entry: Entry, assessments: list[Assessment], applies: bool, tree: Pat
         applies=applies,
         missed=list(distinct.values())[:MAX_MISSED],
     )
-
-
-def _verified(missed: Missed, tree: Path) -> Place | None:
-    """The place, if the name is really there; a line that is slightly off is put right."""
-    path, name = missed.file.removeprefix(f"{tree}/").removeprefix("./"), missed.name.removesuffix("()")
-    for symbol in filter(None, (name, re.split(r"\.|::|#|->", name)[-1])):
-        lines = [mention.line for mention in SourceTree(tree).mentions(path, symbol)]
-        near = [line for line in lines if abs(line - (missed.line or line)) <= LINE_TOLERANCE]
-        if near:
-            return Place(
-                path=path, line=min(near, key=lambda line: abs(line - (missed.line or 0))), symbol=symbol
-            )
-    return None

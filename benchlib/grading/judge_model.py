@@ -47,7 +47,7 @@ class JudgeModel:
     def __init__(self, run: Run, settings: Judge, max_cost_usd: float | None = None) -> None:
         self.run = run
         self.settings = settings
-        self.spent_usd = 0.0
+        self.spent_usd = self._spent_before_usd = 0.0
         self.has_replied = False
         self.failures: dict[Inquiry, str] = {}
         self._prices = load_prices(run.folder)
@@ -80,23 +80,30 @@ class JudgeModel:
         if not self._is_priced:
             return "\n".join([*lines, f"Most it can cost: unknown, because {self.model} has no price"])
         most = waiting * self.settings.max_cost_usd
-        most = most if self._max_cost_usd is None else min(most, self._max_cost_usd)
+        most = most if self._max_cost_usd is None else min(most, max(self._max_cost_usd - self.spent_usd, 0))
         lines.append(f"Most it can cost: ${most:,.2f} (each running verdict can pass its cap by one request)")
         earlier = [each.cost_usd for each in self.run.all(VerdictRecord) if each.model == self.model]
         if costs := [cost for cost in earlier if cost is not None]:
             lines.append(f"Estimate: ${waiting * fmean(costs):,.2f}, from {len(costs):,} earlier verdicts")
         return "\n".join(lines)
 
+    def ceiling(self, count: int) -> str:
+        """The most that `count` further verdicts, which cannot be listed yet, can cost."""
+        if not self._is_priced:
+            return f"at most {count:,} more verdicts, at an unknown cost."
+        within = "" if self._max_cost_usd is None else ", and within --max-cost"
+        most = count * self.settings.max_cost_usd
+        return f"at most {count:,} more verdicts, for at most ${most:,.2f}{within}."
+
     def account(self, asked: Sequence[Inquiry]) -> str:
-        """What came of `ask_all`."""
+        """What came of the last `ask_all`."""
         missing = len(self.unanswered(asked))
-        cost = f"${self.spent_usd:,.2f}" if self._is_priced else "an unknown cost"
+        cost = f"${self.spent_usd - self._spent_before_usd:,.2f}" if self._is_priced else "an unknown cost"
         lines = [f"The judge gave {len(asked) - missing:,} of {len(asked):,} verdicts, for {cost}."]
-        lines += [
-            f"{count:,} × {failure}" for failure, count in Counter(self.failures.values()).most_common(5)
-        ]
-        if missing > len(self.failures):
-            lines.append(f"--max-cost was reached before {missing - len(self.failures):,} of them.")
+        failures = Counter(self.failures[inquiry] for inquiry in asked if inquiry in self.failures)
+        lines += [f"{count:,} × {failure}" for failure, count in failures.most_common(5)]
+        if missing > failures.total():
+            lines.append(f"--max-cost was reached before {missing - failures.total():,} of them.")
         if missing:
             lines.append("The same command asks for the missing ones again.")
         return "\n".join(lines)
@@ -113,6 +120,7 @@ class JudgeModel:
     def ask_all(self, inquiries: Sequence[Inquiry], on_done: Callable[[], object] = lambda: None) -> None:
         """Those that the budget does not reach get neither a reply nor a failure."""
         waiting = self.unanswered(inquiries)
+        self._spent_before_usd = self.spent_usd
         if waiting:
             self.check()
         with ThreadPoolExecutor(self.run.study.workers or DEFAULT_WORKERS) as pool:

@@ -1,5 +1,6 @@
 """Reading the judge's verdict from its last message."""
 
+import hashlib
 import json
 from collections.abc import Collection
 from typing import Annotated, Any
@@ -38,6 +39,15 @@ class Verdict(_Part):
     answers: dict[str, Assessment]
 
 
+def fingerprint(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
+
+
+def malformed(error: ValidationError) -> MalformedVerdict:
+    first = error.errors()[0]
+    return MalformedVerdict(f"{'.'.join(map(str, first['loc']))}: {first['msg']}")
+
+
 def last_json_object(text: str, key: str) -> dict[str, Any]:
     """The last outermost JSON object that has `key`. An earlier one may be quoted from an answer."""
     if len(text) > MAX_VERDICT_CHARS:
@@ -64,8 +74,7 @@ def read_verdict(text: str, labels: Collection[str]) -> Verdict:
     try:
         verdict = Verdict.model_validate(last_json_object(text, "answers"))
     except ValidationError as error:
-        first = error.errors()[0]
-        raise MalformedVerdict(f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from error
+        raise malformed(error) from error
     if set(verdict.answers) != set(labels):
         raise MalformedVerdict(f"it should grade exactly the answers {', '.join(labels)}")
     return verdict

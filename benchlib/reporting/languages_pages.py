@@ -33,6 +33,10 @@ def pages(run: Run) -> list[Page]:
             Page("report_language", f"{folder}/{target}", {"arm": arm, "target": target}, targets=(target,))
             for target in run.study.targets
         ]
+        if arm:
+            found.append(
+                Page("report_improvements", f"{folder}/IMPROVEMENTS", {"arm": arm}, targets=(), private=True)
+            )
     return found
 
 
