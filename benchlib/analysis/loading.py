@@ -15,6 +15,7 @@ from benchlib.analysis.logs import Request, why_no_log
 from benchlib.analysis.prices import PRICES, load_prices
 from benchlib.study.collector import collector_paused
 from benchlib.study.errors import BenchlibError
+from benchlib.study.files import user_path
 
 if TYPE_CHECKING:
     from benchlib.analysis.results import Results
@@ -31,7 +32,7 @@ def load(
 
     `answer` and `generated` are globs of files, for the envelope's shares; in a run they replace the study's.
     """
-    path = Path(os.path.abspath(Path(path).expanduser()))  # noqa: PTH100 (a link keeps its own name)
+    path = Path(os.path.abspath(user_path(path)))  # noqa: PTH100 (a link keeps its own name)
     answer, generated = ([globs] if isinstance(globs, str) else list(globs) for globs in (answer, generated))
     if not path.exists():
         raise BenchlibError(f"{path}: no such file or folder")

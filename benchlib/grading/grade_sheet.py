@@ -11,6 +11,7 @@ from benchlib.analysis.results import csv_text
 from benchlib.grading.graders import store
 from benchlib.grading.person import person_grade, review_table
 from benchlib.grading.submissions import submissions
+from benchlib.parsers.tables import is_summary
 from benchlib.study.errors import BenchlibError
 from benchlib.study.files import read_text, write_atomically
 from benchlib.study.grades import DIMENSIONS, GradeRecord
@@ -43,6 +44,8 @@ def read_sheet(run: Run, path: Path) -> int:
     for line, row in _rows(read_text(path), path):
         typed = row["trial"].strip(), row["question"].strip()
         answer = known.get((typed[0].lower(), typed[1].lower()))
+        if not typed[1] and is_summary(typed[0]):
+            continue
         trial, question = answer or typed
         try:
             record = person_grade(trial, question, row)
@@ -73,7 +76,7 @@ def _rows(text: str, path: Path) -> Iterator[tuple[int, dict[str, str]]]:
                     f"the row has more cells than the header; put text with {delimiter!r} in quotes"
                 )
             if [_name(cell) for cell in cells] != names:
-                yield line, dict.fromkeys(names, "") | dict(zip(names, map(_unguarded, cells), strict=False))
+                yield line, dict.fromkeys(names, "") | dict(zip(names, map(_as_typed, cells), strict=False))
             line = start + 2 + reader.line_num
     except csv.Error as error:
         raise BenchlibError(f"{path}:{line}: not valid CSV: {error}") from error
@@ -96,6 +99,7 @@ def _name(cell: str) -> str:
     return cell.strip().strip('"').strip().lower()
 
 
-def _unguarded(cell: str) -> str:
-    """Without the apostrophe that keeps a spreadsheet from taking text for a formula."""
-    return re.sub(r"^'(?=\s*[=+\-@])", "", cell)
+def _as_typed(cell: str) -> str:
+    """Without the apostrophe that keeps a spreadsheet from taking text for a formula. A dash is no value."""
+    text = re.sub(r"^'(?=\s*[=+\-@])", "", cell)
+    return text if text.strip(" -–—") else ""

@@ -23,6 +23,7 @@ _DELIMITERS = ",;\t|"
 # Zero-width marks, the padding and end mark of old programs, and a terminal's colours.
 _INVISIBLE = re.compile("[\ufeff\u200b\u200e\u200f\u2060\x00\x1a]|\x1b\\[[0-9;]*m")
 _UNITS = {"s": ("s", "sec", "seconds"), "ms": ("ms",), "usd": ("$", "usd")}
+_SUMMARIES = {"total", "totals", "grand_total", "subtotal", "sum", "mean", "average", "median"}
 
 
 class NoTable(BenchlibError):
@@ -152,9 +153,9 @@ def _data_rows(
                 raise BenchlibError(f"{table.name}:{line}: a second table begins; keep one to a file")
         elif (
             is_comment
-            or _is_summary(filled[0])
-            or _is_summary(row[arm])
-            or (len(filled) == 1 and not row[arm])
+            or is_summary(filled[0])
+            or is_summary(row[arm])
+            or (not row[arm] and (len(filled) == 1 or _are_units(row, names)))
         ):
             table.problems.append((line, f"skipped a row that is no trial: {filled[0][:60]}"))
         else:
@@ -165,17 +166,18 @@ def _data_rows(
     return kept
 
 
-def _is_summary(cell: str) -> bool:
-    return column_name(cell) in (
-        "total",
-        "totals",
-        "grand_total",
-        "subtotal",
-        "sum",
-        "mean",
-        "average",
-        "median",
-    )
+def is_summary(cell: str) -> bool:
+    """Whether it labels a row that a spreadsheet computed from the others."""
+    return column_name(cell) in _SUMMARIES
+
+
+def _are_units(row: list[str], names: list[str]) -> bool:
+    """Only the units that the headings imply: under any other, the figures would be misread."""
+    return all(is_empty(cell) or cell.lower() in _units(name) for cell, name in zip(row, names, strict=True))
+
+
+def _units(name: str) -> tuple[str, ...]:
+    return _UNITS.get(name.rpartition("_")[2], ())
 
 
 def _column(
@@ -207,7 +209,7 @@ def _column(
 
 
 def _value(cell: str, name: str, dtype: pl.DataType | None, mark: Mark | None) -> float:
-    units = _UNITS.get(name.rpartition("_")[2], ())
+    units = _units(name)
     if dtype is None:
         return read_number(cell, mark, units)
     if dtype == pl.Int64 and re.fullmatch(r"[1-9]\d{0,2}[.,](?!000)\d{3}", cell):

@@ -142,6 +142,9 @@ class _Parser:
             known = body.usage is not None and not self.log.is_stream
             message = Message(message_id, thread, body.model, at, _usage(body.usage), known)
             self.messages[message_id] = message
+            if body.usage and (body.usage.input_tokens is None or body.usage.output_tokens is None):
+                doubt = f"message {message_id} lacks a token count, so tokens and cost may be too low"
+                self.log.problems.append(Problem(None, doubt))
         elif message is not self.last_message or body.usage != self.last_usage:
             message.usage.raise_to(_usage(body.usage))
         self.last_message, self.last_usage = message, body.usage

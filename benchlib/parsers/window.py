@@ -45,8 +45,10 @@ def answering_window(turns: Sequence[Turn]) -> Window:
         return Window()
     inside = turns[starts[0] : ends[-1] + 1]
     last = inside[-1]
-    # Both markers in one message leave nothing to time.
-    seconds = (last.at - first.at).total_seconds() if last.at and first.at and len(inside) > 1 else None
+    seconds = None
+    # Both markers in one message leave nothing to time, and so do times that run backwards.
+    if len(inside) > 1 and first.at and last.at and last.at >= first.at:
+        seconds = (last.at - first.at).total_seconds()
     return Window(_tokens(inside, turns), seconds, sum(turn.calls for turn in inside))
 
 

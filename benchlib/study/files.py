@@ -47,6 +47,11 @@ def decode(data: bytes) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
+def user_path(text: str | os.PathLike[str]) -> Path:
+    """As in a shell, a `~name` that names no user is a file's name. `Path.expanduser` would raise."""
+    return Path(os.path.expanduser(text))  # noqa: PTH111
+
+
 def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
     """A user's file, decoded; a file that cannot be read is a clear error."""
     try:

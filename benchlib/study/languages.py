@@ -7,6 +7,7 @@ from typing import Any
 
 from benchlib.study import resources
 from benchlib.study.errors import BenchlibError, suggest
+from benchlib.study.files import user_path
 from benchlib.study.questions import Question, QuestionSet
 from benchlib.study.schema import Target
 from benchlib.study.settings import Name, Settings, read_toml, validate, where
@@ -78,7 +79,7 @@ def language_targets(names: list[str], near: Path | None = None) -> dict[str, di
     for name in map(str.strip, names):
         path, listed = known_path, known
         if name.lower().endswith(".toml"):
-            path = (near or Path.cwd()) / Path(name).expanduser()
+            path = (near or Path.cwd()) / user_path(name)
             listed = read_languages(path)
             listed.groups = known.groups | listed.groups
             chosen = list(listed.languages)
@@ -99,7 +100,7 @@ def _target_table(key: str, listed: LanguageList, path: Path, near: Path | None)
     language = listed.languages[key]
     table = {"language": key, **language.model_dump(exclude_unset=True, exclude={"readings"})}
     if language.source and not re.match(r"[\w+.@-]+:", language.source):
-        table["source"] = str((path.parent / Path(language.source).expanduser()).resolve())
+        table["source"] = str((path.parent / user_path(language.source)).resolve())
     questions = _questions(key, listed, path, near)
     if unknown := language.readings.keys() - {question.id for question in questions}:
         place = where(path, ("languages", key, "readings"))

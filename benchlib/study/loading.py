@@ -11,6 +11,7 @@ from typing import Any
 
 from benchlib.study import resources
 from benchlib.study.errors import BenchlibError
+from benchlib.study.files import user_path
 from benchlib.study.languages import language_targets
 from benchlib.study.presets import Preset
 from benchlib.study.questions import QuestionSet
@@ -135,7 +136,7 @@ def _anchor(loaded: StudyFile) -> None:
     study.lock = study.lock and anchored(study.lock, folder)
     study.judge.server_source = study.judge.server_source and anchored(study.judge.server_source, folder)
     if "/" in study.claude.program:
-        study.claude.program = str(folder / Path(study.claude.program).expanduser())
+        study.claude.program = str(folder / user_path(study.claude.program))
 
 
 def _anchored_command(words: list[str], folder: Path) -> list[str]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from benchlib.study.errors import BenchlibError, suggest
-from benchlib.study.files import write_atomically
+from benchlib.study.files import user_path, write_atomically
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel carries both folders inside the package; a checkout has them beside it.
@@ -37,7 +37,7 @@ def available(folder: str, suffix: str = ".toml", near: Path | None = None) -> d
 
 def named(name: str, folder: str, suffix: str = ".toml", near: Path | None = None) -> Path:
     """The file that a user means by `name`: a path (from `near`, if given), or a name in `data/<folder>`."""
-    path = (near or Path.cwd()) / Path(name).expanduser()
+    path = (near or Path.cwd()) / user_path(name)
     if path.is_file():
         return path.resolve()
     known = available(folder, suffix, near)

@@ -64,6 +64,9 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise BenchlibError(f"{path}: nested more than {MAX_NESTING} deep") from error
     if _too_deep(table, MAX_NESTING):
         raise BenchlibError(f"{path}: nested more than {MAX_NESTING} deep")
+    # No path, command or variable can hold one.
+    if (key := _key_of_nul(table)) is not None:
+        raise BenchlibError(f"{where(path, key)}{dotted(key)} has a NUL character (\\u0000); remove it")
     return table
 
 
@@ -98,6 +101,15 @@ def dotted(key: Sequence[str | int]) -> str:
 def _too_deep(value: object, room: int) -> bool:
     children = list(value.values()) if isinstance(value, dict) else value if isinstance(value, list) else []
     return room < 0 or any(_too_deep(child, room - 1) for child in children)
+
+
+def _key_of_nul(value: object) -> tuple[str | int, ...] | None:
+    if not isinstance(value, dict | list):
+        return () if isinstance(value, str) and "\0" in value else None
+    for part, child in value.items() if isinstance(value, dict) else enumerate(value):
+        if (rest := _key_of_nul(child)) is not None:
+            return (part, *rest)
+    return None
 
 
 def _syntax_hint(text: str, message: str) -> str:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal, Self
 
 from benchlib.study.errors import BenchlibError
+from benchlib.study.files import user_path
 
 # A registry's name and version only: npm would also take a URL or a folder, and run its scripts.
 _PACKAGES = {
@@ -60,4 +61,4 @@ def anchored(text: str, folder: Path) -> str:
     """`text`, with a relative folder made absolute from `folder`."""
     if parse_source(text).kind != "folder":
         return text.strip()
-    return str((folder / Path(text).expanduser()).resolve())
+    return str((folder / user_path(text)).resolve())

@@ -74,8 +74,9 @@ def test_grades_go_out_and_back_and_survive_regrading(run, tmp_path):
         f"sep=;\nMy grades;;\n\n{HEADER.title().replace(',', ';')}\n"
         f"{TRIAL};pays;Pass;0,7;80 %;,9;Fine, really\n;;;\nshop/sums/zebra/1.1;sums; f \n".encode(),
         SHEET.replace(",", "\t").replace("\t really", ", really").encode(),
+        f"{SHEET.replace('FAIL,,,,', 'FAIL,-,-,-,')}Average,,,0.7,0.8,0.9,\n".encode(),
     ],
-    ids=["utf-16", "european", "tabs"],
+    ids=["utf-16", "european", "tabs", "dashes and a summary"],
 )
 def test_a_sheet_reads_the_same_however_it_was_saved(run, tmp_path, saved):
     (tmp_path / "sheet.csv").write_bytes(saved)

@@ -20,6 +20,7 @@ FORMS = {
     "american": "target,arm,repeat,tokens,duration_s,answer share (%),peak_mb\n"
     'café,old,1,"12,345",48.5 s,78.1,"1,200.25"\nCafé,new,1.0,900,"1,039",#DIV/0!,80\n',
     "titled": f"sep=,\nResults, by arm and target\n\n{CLEAN},,,,\nTotal,,,13245\nMeasured on a laptop\n",
+    "units": CLEAN.replace("mb\n", "mb\n,,-,-,s,-,\n"),
     "tabs": CLEAN.replace(",", "\t"),
     "padded": CLEAN.replace(",", " , "),
     "indexed": "".join(f"{n or ''},{line},\n" for n, line in enumerate(CLEAN.splitlines())),
@@ -63,6 +64,11 @@ def test_parquet_and_exports_read_back(load, tmp_path):
     assert benchlib.load(clean.to_csv(tmp_path / "out") / "trials.csv").trials.equals(clean.trials)
 
 
+def test_a_name_may_begin_with_a_tilde(load, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert load(CLEAN, "~old table.csv").trials.equals(benchlib.load("~old table.csv").trials)
+
+
 def test_the_last_good_attempt_counts(load):
     trials = load("arm,repeat,attempt,status\na,1,1,ok\na,1,2,Capped\na,1,3,error\na,2,1,error\n").trials
     assert trials["counted"].to_list() == [False, True, False, False]
@@ -87,6 +93,7 @@ def test_percentages_in_a_tables_own_column_are_fractions_and_it_says_so(load):
         ('arm,duration_s\na,"1,234"\n', ":2: .*decimal mark or a thousands separator"),
         ("arm,duration_s\na,1,5\n", ":2: 3 cells under 2 headings"),
         ("arm,duration_s\n\na,1\na,about 3\n", ':4: duration_s "about 3" is not a number'),
+        ("arm,duration_s,cost_usd\n,ms,$\na,3,1\n", ':2: duration_s "ms" is not a number'),
         ("arm,duration_s\na,3 ms\n", "is not a number"),
         ("arm,duration_s\na,1 2\n", "is not a number"),
         ("arm,duration_s\na,1.2.3\n", "is not a number"),
