@@ -25,6 +25,7 @@ from benchmarks.real_trees import ctags, trees
 
 DEFINITIONS, CALLERS = 300, 100
 TYPESCRIPT = "npm:typescript@5.9.3"
+COMPILED = ("javascript", "typescript", "tsx")
 # Tags that only mention a name: `impl` blocks, packages, imports and Go's embedded fields.
 NOT_DEFINITIONS = {"implementation", "package", "packageName", "namespace", "unknown", "anonMember"}
 Callers = set[tuple[str, str]]
@@ -88,7 +89,7 @@ def jedi_callers(tree: Path, question: Question) -> Callers:
 
 
 @cache
-def typescript_calls(tree: Path) -> list[dict]:
+def typescript_facts(tree: Path) -> dict[str, list[dict]]:
     files = [
         file.relative_to(tree) for file in tree.rglob("*") if re.fullmatch(r"\.[cm]?[jt]sx?", file.suffix)
     ]
@@ -96,7 +97,7 @@ def typescript_calls(tree: Path) -> list[dict]:
         file for file in files if (tree / file).is_file() and not {"dist", "node_modules"} & set(file.parts)
     ]
     script, library = (
-        Path(__file__).with_name("typescript_calls.js"),
+        Path(__file__).with_name("typescript_facts.js"),
         fetch_tree(Target(source=TYPESCRIPT)).path,
     )
     return json.loads(
@@ -107,7 +108,7 @@ def typescript_calls(tree: Path) -> list[dict]:
 def typescript_callers(tree: Path, question: Question) -> Callers:
     """The calls that the compiler resolves to the subject. One that lies in a known caller takes its name."""
     subject, callers = question.subject, set()
-    for call in typescript_calls(tree):
+    for call in typescript_facts(tree)["calls"]:
         if call["name"] == subject.symbol and [subject.path, subject.line] in call["targets"]:
             path, line = call["at"]
             around = [
@@ -163,6 +164,10 @@ def compare(tree: Path):
         place = question.subject
         if question.language in ("python", "javascript", "typescript", "go", "java", "rust", "c", "ruby"):
             yield "definitions, Ctags", question, {(place.path, place.line)}, tagged[place.symbol]
+        if question.language in COMPILED:
+            declared = typescript_facts(tree)["definitions"]
+            theirs = {tuple(item["at"]) for item in declared if item.get("name") == place.symbol}
+            yield "definitions, TypeScript compiler", question, {(place.path, place.line)}, theirs
         if place.path in python_files(tree):
             ours = [(place.path, place.line, place.end_line)]
             yield "definitions, ast", question, ours, ast_definitions(tree)[place.symbol]
@@ -173,7 +178,7 @@ def compare(tree: Path):
             by_name = {(path, caller) for path, _, _, caller in ast_calls(tree)[question.subject.symbol]}
             yield "callers, ast", question, ours, by_name - optional
             yield "callers, Jedi", question, ours, jedi_callers(tree, question) - optional
-        elif question.language in ("javascript", "typescript", "tsx"):
+        elif question.language in COMPILED:
             yield (
                 "callers, TypeScript compiler",
                 question,

@@ -12,6 +12,7 @@ from benchlib.study.schema import Target
 SOURCES = [
     "pypi:httpie==3.2.4",
     "npm:express@5.3.0",
+    "npm:fastify@5.12.10",
     "npm:@trpc/server@11.25.2",
     "pypi:psutil==7.0.0",
     "pypi:jiter==0.10.0",

@@ -14,6 +14,7 @@ from pydantic import BaseModel
 import benchlib
 from benchlib.analysis.schema import FRAMES
 from benchlib.cli.app import app
+from benchlib.grading import grammars, mining
 from benchlib.study import bars, presets, probing, questions, schema
 
 FOLDER = Path(__file__).parent / "reference"
@@ -99,7 +100,11 @@ def frames_page():
             [f"`{column}`", str(about.dtype.base_type()), about.description]
             for column, about in frame.columns.items()
         ]
-        parts += [f"## `{name}`", f"One row per {frame.one_row_per}.", table(["Column", "Type", "Meaning"], rows)]
+        parts += [
+            f"## `{name}`",
+            f"One row per {frame.one_row_per}.",
+            table(["Column", "Type", "Meaning"], rows),
+        ]
     return parts
 
 
@@ -135,11 +140,28 @@ def call_of(name, value):
     return f"{name}{inspect.Signature(plain)}"
 
 
+def languages_page():
+    kinds = get_args(questions.MinedKind)
+    rows = [
+        [name, "syntax" if grammars.query_text(name) else "text"]
+        + ["yes" if kind in mining.kinds_in(name) else "" for kind in kinds]
+        for name in sorted(grammars.grammars().languages)
+    ]
+    return [
+        "# Languages by kind of question",
+        "How the [source check](../source-check.md) reads each language, and which questions "
+        "[mining](../mining.md) draws from it.",
+        table(["Language", "Source check", *(f"`{kind}`" for kind in kinds)], rows),
+    ]
+
+
 def pages():
     study = settings_page("Study keys", "[Writing a study](../studies.md) explains them.", STUDY_TABLES)
-    preset = settings_page("Preset keys", "[A preset for your server](../servers.md) explains them.", PRESET_TABLES)
+    preset = settings_page(
+        "Preset keys", "[A preset for your server](../servers.md) explains them.", PRESET_TABLES
+    )
     made = {"study": study, "preset": preset, "frames": frames_page(), "commands": commands_page()}
-    made["python"] = python_page()
+    made |= {"python": python_page(), "mined-kinds": languages_page()}
     return {FOLDER / f"{name}.md": "\n\n".join([NOTICE, *parts]) + "\n" for name, parts in made.items()}
 
 

@@ -18,7 +18,9 @@ def test_the_reference_is_what_the_code_says():
 @pytest.mark.parametrize("tables", [generate.STUDY_TABLES, generate.PRESET_TABLES])
 def test_every_setting_is_explained(tables):
     for model in tables.values():
-        explained = {name for owner in tables.values() if owner in model.mro() for name in generate.field_docs(owner)}
+        explained = {
+            name for owner in tables.values() if owner in model.mro() for name in generate.field_docs(owner)
+        }
         assert explained == set(model.model_fields)
 
 

@@ -78,7 +78,7 @@ class CallGraph:
         ]
 
     def _is_harmless(self, facts: FileFacts, mention: Mention, function: Definition) -> bool:
-        """A comment, a declaration, an import under the same name, or part of a longer name such as `empty?`."""
+        """A comment, a declaration, an import under the same name, or part of a name such as `empty?`."""
         if facts.in_prose(mention.byte):
             return True
         if any(item.name_byte == mention.byte for item in facts.definitions):
@@ -92,6 +92,8 @@ class CallGraph:
 
     def _means(self, facts: FileFacts, call: Call, function: Definition) -> bool:
         """Whether a call is of `function`, and not of a library's function that has the same name."""
+        if _family(facts.language) != _family(self._tree.language(function.path) or facts.language):
+            return False
         language = grammars().languages[facts.language]
         same_language = self._tree.language(function.path) == facts.language
         same_folder = PurePosixPath(facts.path).parent == PurePosixPath(function.path).parent
@@ -135,6 +137,12 @@ class CallGraph:
             for item in facts.imports
             if lines & set(range(item.start_line, item.end_line + 1))
         )
+
+
+def _family(language: str) -> str:
+    """TypeScript can call JavaScript by name. A call from Python to Java goes through a bridge."""
+    extended = grammars().languages[language].extends
+    return _family(extended) if extended else language
 
 
 def _module_names(path: str) -> tuple[str, str]:

@@ -33,6 +33,8 @@ SCHEMA = {
 _INSTALLED = re.compile(
     r"(^|/)(node_modules|site-packages|vendor|dist|build|target|out|\.\w+)/|^[~$]|^[\w-]+\.\w+/"
 )
+# A JSON key such as `helpers_in_shapes.py`.
+_LABEL = re.compile(r"\w+?_(?:in|of|from)_([^/]+)")
 
 
 class Citation(NamedTuple):
@@ -52,7 +54,8 @@ def check_citations(text: str, tree: Path | str) -> pl.DataFrame:
 
     One row per distinct citation: `text`, `path`, `line`, `symbol`, `verdict` (`confirmed`, `wrong`, or
     `unchecked` for what cannot be decided), `method` (`syntax`; `text` where no parse was used; `path` where
-    only a file or line was cited) and `reason`. It says whether citations are true, not whether the answer is complete.
+    only a file or line was cited) and `reason`. It says whether citations are true, not whether the answer
+    is complete.
     """
     return CitationChecker(tree).check(text)
 
@@ -158,12 +161,14 @@ class CitationChecker:
             doubt = "the tree has no file of that kind"
         elif claim.line is None and "/" not in path and (not claim.firm or path.startswith(("_", "non-"))):
             doubt = "a name alone may be an example"
+        elif claim.line is None and (label := _LABEL.fullmatch(path)) and label[1] in self._by_name:
+            doubt = f"it may be a label for part of {label[1]}"
         else:
             return Finding("wrong", "path", "no such file")
         return Finding("unchecked", "path", f"no such file, but {doubt}")
 
     def _may_be_outside(self, path: str) -> bool:
-        """Whether a path leads through installed or built files, or starts with a library that the tree imports."""
+        """Whether a path leads through installed or built files, or starts with an imported library."""
         installed = _INSTALLED.search(path)
         if _is_absolute(path) or (installed and installed[0].strip("/") not in self._folders):
             return True

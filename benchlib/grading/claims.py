@@ -10,7 +10,7 @@ from benchlib.grading.grammars import grammars
 
 @dataclass(frozen=True)
 class Claim:
-    """What an answer says about the source. It is `firm` if the wording leaves no doubt what goes with what."""
+    """What an answer says about the source. It is `firm` if the wording shows what goes with what."""
 
     text: str
     path: str | None = None
@@ -24,7 +24,9 @@ class Claim:
 
 
 _SEGMENT = r"(?:[\w@+$.~…-]|\[{1,2}[\w.]+\]{1,2}|\(\w+\)(?=/)){1,255}+"
-_PATH = rf"(?<![\w@+$.~…/\\}}-])(?<![/_]\*)(?<!/\*\*)(?:[A-Z]:)?[/\\]?{_SEGMENT}(?:[/\\]{_SEGMENT}){{0,40}}+"
+# Not within a word, a glob or Kotlin's `Shape::class.java`.
+_PATH_START = r"(?<![\w@+$.~…/\\}-])(?<![/_]\*)(?<!/\*\*)(?<!::)"
+_PATH = rf"{_PATH_START}(?:[A-Z]:)?[/\\]?{_SEGMENT}(?:[/\\]{_SEGMENT}){{0,40}}+"
 _RANGE = r"(?P<line>\d{1,9})(?!\w|\.\d)(?: ?[-–] ?L?(?P<end>\d{1,9})(?!\w))?"
 _LINE_WORD = r"(?:(?i:lines?):? ~?|L)"
 _LINE_AFTER_PATH = re.compile(rf"(?:`?[:#]~?L?|[`*]*,? \(?(?:(?:at|on) )?{_LINE_WORD}){_RANGE}")
@@ -47,7 +49,8 @@ _NOUN = r"(?:function|method|class|struct|type|trait|interface|constant|macro|va
 _VERB = r"(?:defined|declared|implemented|located|found|lives|starts|appears|used|called|invoked)"
 _TIES_TO_PLACE = re.compile(
     rf"\**(?: {_NOUN})?"
-    rf"(?:[ ,(—–-]*(?:which )?(?:is |can be )?(?:an? {_NOUN} )?(?:{_VERB} )?(?:in|at|on):? (?:the )?(?:file )?"
+    rf"(?:[ ,(—–-]*(?:which )?(?:is |can be )?(?:an? {_NOUN} )?(?:{_VERB} )?"
+    r"(?:in|at|on):? (?:the )?(?:file )?"
     r"| *[(\[—–@:-]? *)"
     r"(?:[`*]*|`[\w/. -]+ )"
 )

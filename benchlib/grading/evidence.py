@@ -63,6 +63,14 @@ def check_symbol(tree: SourceTree, path: str, claim: Claim) -> Finding:
         return Finding("unchecked", method, f"{name} is only in a comment or a string there")
     if _distance(claim, nearest, nearest) <= FAR_LINES:
         return Finding("unchecked", method, f"{name} is close by, at line {nearest}")
+    for item in definitions:
+        owner = item.parent
+        if (
+            owner
+            and [owner.name] == name_parts(symbol)[-2:-1]
+            and _distance(claim, owner.start_line, owner.line) <= NEAR_LINES
+        ):
+            return Finding("unchecked", method, f"{owner.name} is there, and has {name} at line {item.line}")
     if related := _related_place(tree.lines(path), facts, claim, name, in_code):
         return Finding("unchecked", method, related)
     where = f"defined at line {definitions[0].line}" if definitions else f"nearest at line {nearest}"

@@ -138,7 +138,7 @@ def parse(source: bytes, language: str) -> Node | None:
 
 @contextmanager
 def _collector_paused() -> Iterator[None]:
-    """A query's many short-lived matches would start collections that cost a tenth of the time and free nothing."""
+    """A query's many short-lived matches would start collections that take time and free nothing."""
     was_running = gc.isenabled()
     gc.disable()
     try:

@@ -117,7 +117,7 @@ def query_text(name: str) -> str:
 @cache
 def reads_calls(name: str) -> bool:
     """Whether the facts of a language hold its calls and imports, besides its definitions."""
-    return "@call" in query_text(name) and not grammars().languages[name].definitions_only
+    return bool(re.search(r"@call\b", query_text(name))) and not grammars().languages[name].definitions_only
 
 
 @cache

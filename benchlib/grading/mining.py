@@ -4,6 +4,7 @@ import random
 import re
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -72,8 +73,15 @@ def mine(tree: Path, mining: Mining, seed: int, generated: list[str]) -> list[Qu
     ]
 
 
+@cache
+def kinds_in(language: str) -> list[MinedKind]:
+    """The kinds of question that a language's query can settle."""
+    kinds: list[MinedKind] = ["definition", "source"] if query_text(language) else []
+    return [*kinds, "callers", "callees", "imports"] if reads_calls(language) else kinds
+
+
 def _minable(name: str) -> str:
-    known = [language for language in grammars().languages if query_text(language)]
+    known = [language for language in grammars().languages if kinds_in(language)]
     if name.lower() not in known:
         raise BenchlibError(f'mining.languages: "{name}" cannot be mined; {suggest(name, known)}')
     return name.lower()
@@ -170,7 +178,7 @@ class _Miner:
 
 
 def _subjects(kind: MinedKind, facts: FileFacts, chance: random.Random) -> list[_Subject]:
-    if kind in ("callers", "callees", "imports") and not reads_calls(facts.language):
+    if kind not in kinds_in(facts.language):
         return []
     if kind == "imports":
         return [_Subject(facts, None)]

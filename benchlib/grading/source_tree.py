@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from benchlib.grading.facts import Definition, FileFacts, parse, read_facts
+from benchlib.grading.facts import FileFacts, parse, read_facts
 from benchlib.grading.grammars import grammars, language_of, needs_text
 from benchlib.study.errors import BenchlibError
 from benchlib.study.files import decode, wide_or_marked_encoding
@@ -115,11 +115,6 @@ class SourceTree:
         having = [set(self._word_index.get(word, ())) for word in words]
         return [self.paths[number] for number in sorted(set.intersection(*having))] if having else []
 
-    def definitions_of(self, name: str, max_files: int = 200) -> list[Definition]:
-        """The definitions of `name` in the first `max_files` files that mention it."""
-        files = filter(None, map(self.facts, self.files_mentioning(name)[:max_files]))
-        return [definition for facts in files for definition in facts.definitions if definition.name == name]
-
     def node_type_at(self, path: str, line: int, symbol: str | None = None) -> str | None:
         """The node type of what a line defines, calls or imports, or else of the construct that it holds.
 
@@ -148,7 +143,7 @@ class SourceTree:
         return node.type if node else None
 
     def excerpt(self, path: str, line: int, symbol: str | None = None) -> Excerpt | None:
-        """5 to 15 lines (fewer in a shorter file): the definition that `line` names, or the lines around it."""
+        """5 to 15 lines (fewer in a shorter file): the definition that `line` names, or those around it."""
         lines, facts = self.lines(path), self.facts(path)
         if not 1 <= line <= len(lines):
             return None

@@ -1,10 +1,18 @@
 import json
+import os
+import shutil
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchlib.grading.citations import MAX_ANSWER_CHARS, SCHEMA, CitationChecker, check_citations
+from benchlib.grading.citations import (
+    MAX_ANSWER_CHARS,
+    MAX_SEARCHED_FILES,
+    SCHEMA,
+    CitationChecker,
+    check_citations,
+)
 from benchlib.study.errors import BenchlibError
 
 GAP = "\n" * 40
@@ -116,9 +124,24 @@ def test_a_list_of_symbols_before_one_place_is_not_wrong(checker):
     assert "wrong" not in verdicts(checker, "`clamp` / `make_shape` (src/util.py:1, src/shapes.py:76)")
 
 
+def test_the_line_of_its_class_is_not_wrong_for_a_method(tmp_path):
+    (tmp_path / "a.py").write_text(
+        f"class Box:\n    size = 1{GAP}    def open(self): pass\n{GAP}class Lid: pass\n"
+    )
+    checker = CitationChecker(tmp_path)
+    assert verdicts(checker, "`Box.open` (a.py:1)") == ["unchecked"]
+    assert verdicts(checker, "`Lid.open` (a.py:83)") == ["wrong"]
+
+
+def test_a_key_that_ends_in_a_files_name_is_not_an_invented_file(checker):
+    assert verdicts(checker, '{"methods_of_shapes.py": ["one"]}') == ["unchecked"]
+    assert verdicts(checker, '{"methods_of_circles.py": ["one"]}') == ["wrong"]
+
+
 def test_ordinary_prose_cites_nothing(checker):
     text = "Node.js and/or Vue.js 3.11.2, e.g. res.json(x) at 10:30; see https://example.org/a/b.py."
     assert checker.citations(text) == []
+    assert checker.citations("It passes Shape::class.java along.") == []
 
 
 def test_quoted_code(checker):
@@ -162,6 +185,20 @@ def test_only_cited_files_are_parsed_and_each_once(tmp_path):
         number = answer % 12
         assert verdicts(checker, f"`run_{number}` (m{number}.py:1), then `run_99`") == ["confirmed"] * 2
     assert checker.tree.parses == {f"m{number}.py": 1 for number in [*range(12), 99]}
+
+
+def test_12_answers_parse_few_of_50_000_files(tmp_path):
+    (tmp_path / "pkg0").mkdir()
+    for number in range(500):
+        (tmp_path / "pkg0" / f"m{number}.py").write_text(f"def run_{number}(): everywhere()\n")
+    for copy in range(1, 100):
+        shutil.copytree(tmp_path / "pkg0", tmp_path / f"pkg{copy}", copy_function=os.link)
+    checker = CitationChecker(tmp_path)
+    for number in range(12):
+        answer = f"`run_{number}` (pkg{number}/m{number}.py:1). It needs `everywhere`."
+        assert verdicts(checker, answer) == ["confirmed", "unchecked"]
+    assert len(checker.tree.paths) == 50_000
+    assert checker.tree.parses.total() <= 12 + MAX_SEARCHED_FILES
 
 
 def test_bad_input(checker, tmp_path):

@@ -98,6 +98,12 @@ def test_a_method_call_counts_when_the_receiver_shows_its_type(ask):
     assert ask("callers", {"a.py": shape, "b.py": "def use(s: Plant): s.grow()\n"}) == {}
 
 
+def test_a_call_across_languages_counts_only_within_a_family(ask):
+    files = {"a.js": "class Shape { grow() {} }\n", "b.ts": "function use(s: Shape) { s.grow(); }\n"}
+    assert ask("callers", files) == {"grow": ["use"]}
+    assert ask("callers", {"c.py": "def bridge(s: Shape): s.grow()\n"}) == {}
+
+
 def test_generated_vendored_and_built_code_is_not_asked_about(ask):
     files = {
         "own.py": "def own(): pass\n",

@@ -13,9 +13,9 @@ def tree(tmp_path):
     return SourceTree(tmp_path)
 
 
-def test_only_files_that_mention_a_name_are_parsed_to_find_it(tree):
-    assert [(found.path, found.line) for found in tree.definitions_of("long")] == [("a.py", 11)]
-    assert tree.parses == {"a.py": 1}
+def test_whole_words_are_found_without_parsing(tree):
+    assert tree.files_mentioning("long") == ["a.py"]
+    assert tree.parses == {}
     assert [mention.line for mention in tree.mentions("a.py", "long")] == [11, 42]
     assert tree.mentions("b.py", "long") == []
     assert tree.source("c.png") is None

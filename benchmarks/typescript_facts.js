@@ -1,5 +1,5 @@
-// Prints, as JSON, each call in the files and the declarations that the TypeScript compiler resolves it to.
-// Used by answer_key.py: node typescript_calls.js TYPESCRIPT_FOLDER TREE FILE...
+// Prints, as JSON, what the TypeScript compiler finds in the files: definitions, and what each call resolves to.
+// For answer_key.py: node typescript_facts.js TYPESCRIPT_FOLDER TREE FILE...
 const path = require("path");
 const [library, tree, ...files] = process.argv.slice(2);
 const ts = require(library);
@@ -21,8 +21,20 @@ function targets(call, name) {
   return declarations.filter((node) => node?.pos >= 0).map((node) => place(ts.getNameOfDeclaration(node) ?? node));
 }
 
+// A function, a type, or a module's own variable.
+function isDefinition(node) {
+  if (ts.isVariableDeclaration(node) && ts.isSourceFile(node.parent.parent.parent)) {
+    return !/^(await import|require)\(/.test(node.initializer?.getText() ?? "");
+  }
+  const isType = [ts.isClassDeclaration, ts.isInterfaceDeclaration, ts.isTypeAliasDeclaration, ts.isEnumDeclaration];
+  return isType.some((is) => is(node)) || (ts.isFunctionLike(node) && node.body);
+}
+
+const definitions = [];
 const calls = [];
 function visit(node) {
+  const defined = isDefinition(node) && ts.getNameOfDeclaration(node);
+  if (defined) definitions.push({ name: defined.text, at: place(defined) });
   if (ts.isCallExpression(node) || ts.isNewExpression(node)) {
     const name = ts.isPropertyAccessExpression(node.expression) ? node.expression.name : node.expression;
     if (ts.isMemberName(name)) calls.push({ name: name.text, at: place(name), targets: targets(node, name) });
@@ -30,4 +42,4 @@ function visit(node) {
   ts.forEachChild(node, visit);
 }
 for (const file of files) visit(program.getSourceFile(path.join(tree, file)));
-console.log(JSON.stringify(calls));
+console.log(JSON.stringify({ definitions, calls }));
