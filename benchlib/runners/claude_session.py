@@ -22,6 +22,8 @@ from benchlib.study.run import Run
 
 POLL_S = 0.05
 START_TIMEOUT_S = 90.0
+# The user's other servers are not under test, so the trial goes on without one that takes longer.
+_USERS_SERVERS_S = 45
 # For a spent quota whose end the client was not told.
 _QUOTA_PAUSE_S = 900
 
@@ -85,13 +87,17 @@ class Session:
         self.referee = referee
         self.children = children
         self._login = login
+        self._setup = setup
+        self._users_servers_due = time.monotonic() + _USERS_SERVERS_S
         self._relay = relay
         self._retries_seen = 0
         self._stopped_at: float | None = None
 
     @property
     def has_tools(self) -> bool:
-        """Whether the client has fetched the server's tools, if there is a server."""
+        """Whether the client has fetched the tools of the arm's server and of the user's own."""
+        if time.monotonic() < self._users_servers_due and self._setup.is_connecting():
+            return False
         return self._relay is None or self._relay.listed.is_set()
 
     def must_stop(self) -> bool:

@@ -1,6 +1,7 @@
 """A private configuration of Claude Code that holds what a job gives the agent, and nothing else."""
 
 import json
+import re
 import shlex
 from pathlib import Path
 from typing import Any
@@ -60,6 +61,8 @@ class Setup:
             # The "user" is the private configuration; the tree's settings and hooks are not read.
             *("--setting-sources", "user", "--disable-slash-commands", "--permission-mode", "dontAsk"),
         ]
+        if self._users_servers:
+            command += ["--debug-file", str(self.private / "debug.log")]
         if job.agent.effort:
             command += ["--effort", job.agent.effort]
         if job.agent.instructions:
@@ -96,12 +99,21 @@ class Setup:
         }
         return env | {name: "1" for name, is_on in switches.items() if is_on}
 
-    def _servers(self, server_url: str | None) -> Json:
-        job = self._job
+    def is_connecting(self) -> bool:
+        """Whether one of the user's own servers has yet to connect or fail. Only the debug log tells."""
+        log = self.private / "debug.log"
+        text = log.read_text(errors="replace") if log.exists() else ""
+        outcome = "(Connection established|Connection failed)"
+        return not all(re.search(f'"{re.escape(name)}":? {outcome}', text) for name in self._users_servers)
+
+    @property
+    def _users_servers(self) -> Json:
         # The user's own copy of a server under test would reach the arms that are to go without it.
-        servers = {
-            name: entry for name, entry in self._login.servers.items() if name not in job.doors.programs
-        }
+        under_test = self._job.doors.programs
+        return {name: entry for name, entry in self._login.servers.items() if name not in under_test}
+
+    def _servers(self, server_url: str | None) -> Json:
+        job, servers = self._job, self._users_servers
         if job.server:
             servers[job.server.name] = {
                 "type": "http",

@@ -322,7 +322,8 @@ def test_the_users_login_is_used_and_left_as_it_was(tmp_path, runner, asked):
     token, hook_ran = "sk-ant-oat01-invented-for-tests", tmp_path / "hook-ran"
     write_files(tmp_path / "source", FILES)
     login = {"accessToken": token, "expiresAt": 4e12, "scopes": ["user:inference"], "subscriptionType": "max"}
-    theirs = {"command": sys.executable, "args": [toy_server.__file__, "serve", str(tmp_path)]}
+    slowly = ["-c", 'sleep 3; exec "$@"', "sh", sys.executable, toy_server.__file__, "serve", str(tmp_path)]
+    theirs = {"command": "sh", "args": slowly}
     hook = {"type": "command", "command": f"touch {hook_ran}"}
     files = {
         ".credentials.json": json.dumps({"claudeAiOauth": login}),
