@@ -13,9 +13,9 @@ from benchlib.analysis.log_files import find_logs, read_log
 from benchlib.analysis.log_workers import read_all
 from benchlib.analysis.logs import Request, why_no_log
 from benchlib.analysis.prices import PRICES, load_prices
-from benchlib.study.collector import collector_paused
 from benchlib.study.errors import BenchlibError
 from benchlib.study.files import user_path
+from benchlib.study.tuning import collector_paused
 
 if TYPE_CHECKING:
     from benchlib.analysis.results import Results

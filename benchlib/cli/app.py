@@ -6,6 +6,7 @@ from importlib import import_module
 import typer
 
 from benchlib.study.errors import BenchlibError
+from benchlib.study.tuning import skip_slow_imports
 
 # Each is a module of this package with a function `command`.
 COMMANDS = (
@@ -25,6 +26,7 @@ for name in COMMANDS:
 
 
 def main() -> None:
+    skip_slow_imports()
     try:
         app(prog_name="benchlib")
     except (BenchlibError, OSError) as error:

@@ -27,6 +27,11 @@ from benchlib.study.errors import BenchlibError, RunStopped
 from benchlib.study.files import write_atomically
 
 _START_TIMEOUT_S = 300
+_OPTIONS = (
+    "--HistoryManager.enabled=False",
+    "--InteractiveShellApp.ignore_cwd=True",
+    "--InteractiveShellApp.exec_lines=__import__('benchlib.study.tuning').study.tuning.skip_slow_imports()",
+)
 _SILENT = logging.getLogger("benchlib.kernels")
 _SILENT.addHandler(logging.NullHandler())
 _SILENT.propagate = False
@@ -62,8 +67,7 @@ class Kernel:
             self._children = stack.enter_context(Children())
             specs = _OneSpec()
             launcher = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
-            options = ["--HistoryManager.enabled=False", "--InteractiveShellApp.ignore_cwd=True"]
-            specs.command = self._children.wrap(launcher + options)
+            specs.command = self._children.wrap([*launcher, *_OPTIONS])
             self._manager = AsyncKernelManager(
                 kernel_spec_manager=specs,
                 transport="ipc",
