@@ -2,12 +2,13 @@
 
 import base64
 import re
-import shutil
 
 import nbformat
 import pytest
 
 import benchlib
+from benchlib.execution.importing import import_transcripts
+from benchlib.execution.replays import store_replays
 from benchlib.reporting import trial_pages
 from benchlib.reporting.export import write_reports
 from benchlib.reporting.text import trial_link
@@ -50,6 +51,7 @@ def run(tmp_path_factory):
         for name, value in model.environment.items():
             patch.setenv(name, value)
         run = run_in_process(toy_study(folder, runner="api", repeats=2), folder / "run", allowance_usd=100)
+    store_replays(run, "shop")
     for trial in run.trials():
         grade = "PASS" if trial.arm == "baseline" else "FAIL"
         run.save(GradeRecord(trial=trial.trial, question="pay", grader="judge", grade=grade))
@@ -155,8 +157,6 @@ def test_a_table_with_a_study_calls_a_noisy_speed_up_undecided(shared, tmp_path)
 
 
 def test_five_imported_arms_show_paired_figures_and_capped_runs(shared, tmp_path):
-    from benchlib.execution.importing import import_transcripts
-
     source = shared / "data/public/sense/five-arms"
     run = import_transcripts(source, "{arm}/{target}/transcript.json", tmp_path / "run", "baseline")
     markdown = write_reports(run.folder).with_suffix(".md").read_text()
@@ -170,9 +170,8 @@ def test_logs_get_the_sessions_report_which_in_public_names_no_folder(run, tmp_p
     logs = tmp_path / "logs"
     logs.mkdir()
     for number, transcript in enumerate(run.folder.glob("trials/**/transcript.jsonl")):
-        shutil.copy(transcript, logs / f"{number}.jsonl")
-        text = (logs / f"{number}.jsonl").read_text()
-        (logs / f"{number}.jsonl").write_text(re.sub(r"(?m)^\{", '{"cwd": "/home/me/acme-merger", ', text))
+        text = re.sub('"cwd": ?"[^"]*"', '"cwd": "/home/me/acme-merger"', transcript.read_text())
+        (logs / f"{number}.jsonl").write_text(text)
     monkeypatch.chdir(tmp_path)
     page = write_reports(logs, public=True)
     assert page == tmp_path / "benchlib-reports/logs/public/report.html"

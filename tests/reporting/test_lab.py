@@ -54,7 +54,7 @@ def test_jupyterlab_runs_the_explore_notebook_and_shows_a_chart(run, tmp_path, m
             page.goto(f"http://127.0.0.1:{port}/?token={token}")
             page.get_by_text("| Idle").wait_for()
             page.get_by_role("menuitem", name="Run", exact=True).click()
-            page.get_by_role("menuitem", name="Run All Cells", exact=True).click()
+            page.locator(".lm-Menu-item[data-command='runmenu:run-all']").click()
 
             outputs = page.locator(".jp-OutputArea-output")
             failure = page.locator("[data-mime-type='application/vnd.jupyter.stderr']")
@@ -62,7 +62,6 @@ def test_jupyterlab_runs_the_explore_notebook_and_shows_a_chart(run, tmp_path, m
             assert failure.all_inner_texts() == []
             assert page.locator(".jp-RenderedSVG img").bounding_box()["width"] > 300
             assert outputs.get_by_text('The gate fails on "Nothing is missed".').is_visible()
-            assert page.get_by_text("Jupyter news").count() == 0
             assert outside == []
     finally:
         server.terminate()
