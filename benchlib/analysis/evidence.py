@@ -94,7 +94,8 @@ class Evidence:
     ) -> Sample:
         """Unless `compared`, the baseline's missing trials do not matter."""
         attempts = self._attempts(metric.name, (self.baseline, arm))
-        tasks, missing, skipped = [], {}, []
+        tasks, skipped = [], []
+        missing: dict[str, str] = {}
         for key, planned in self.plan.items():
             if targets is not None and key[0] not in targets:
                 continue

@@ -15,6 +15,7 @@ from benchlib.analysis import log_files, log_workers, schema
 from benchlib.parsers import log_records
 from benchlib.reporting import breakdown
 from benchlib.study.errors import BenchlibError
+from tests.support.damage import places_in
 from tests.support.logs import (
     EXPLORE,
     ask,
@@ -324,15 +325,6 @@ WHOLE = session(tool=EXPLORE, content=response(a=[1])) + SUBAGENT + streamed(ses
 ODD = st.sampled_from(
     [None, True, -1, 1.5, 10**30, "", "x", "\ud800", [], [1], {}, "0001-01-01T00:00:00+05:00"]
 )
-
-
-def places_in(value):
-    children = (
-        value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
-    )
-    for key, child in children:
-        yield value, key
-        yield from places_in(child)
 
 
 @given(st.permutations(WHOLE), st.data())
