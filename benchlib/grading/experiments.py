@@ -27,7 +27,13 @@ if TYPE_CHECKING:
 MAX_EDGES = 5
 MAX_FILES_WITH_A_NAME = 200
 
-_ABOUT_CALLS = re.compile(r"(?i)\bcall(s|ers?|ees?|ed by| (trace|graph|chain|path|tree))\b")
+_ABOUT_CALLS = re.compile(
+    r"(?i)\b(callers|callees|called (by|from)|call (trace|graph|chain|path|tree|site)s?|(chain|tree) of calls"
+    r"|(what|who|that|which \w+|does \S+) calls?)\b"
+)
+_ABOUT_OTHER_LINKS = re.compile(
+    r"(?i)\b(usages?|depend\w*|imports?|references?|implements?|implementers?|inherit\w*|extends?|subclass\w*)\b"
+)
 _LABEL_ARGUMENT = re.compile(r"(?i)(node_?|symbol_?)?(label|kind|type)s?")
 _CYPHER_LABEL = re.compile(r"(\(\w*):\w+")
 # The labels under which an agent might fairly look for each role.
@@ -76,8 +82,13 @@ class Experiments:
         definition, name = definition_at(self._tree, place), place.symbol or ""
         if definition and (finding := self._probes.why_no_definition(definition)):
             return finding
-        question = answer.question
-        if definition and not _ABOUT_CALLS.search(f"{question.kind or ''} {question.text}"):
+        asked = f"{answer.question.kind or ''} {answer.question.text}"
+        if definition and not _ABOUT_CALLS.search(asked):
+            if _ABOUT_OTHER_LINKS.search(asked) and answer.question.subject is None:
+                evidence = (
+                    f"The index has {name}, but no probe shows whether it has the links that were asked for."
+                )
+                return self._probes.finding(place, None, evidence)
             return self._agents_part(place, _Wanted(name, place.path, definition.role), timeline)
         if not (definition or call_at(self._tree, place)):
             evidence = (
@@ -85,7 +96,7 @@ class Experiments:
             )
             return self._probes.finding(place, None, evidence)
 
-        edges = self._edges(place, definition, _talked_about(answer, timeline))
+        edges = self._edges(place, definition, self._talked_about(answer, timeline))
         if not edges:
             evidence = f"The source alone does not settle which call of or by {name} the question needs."
             return self._probes.finding(place, None, evidence)
@@ -99,6 +110,19 @@ class Experiments:
             sought, known = (callee, caller) if definition is edge.callee else (caller, callee)
             return self._agents_part(place, _Wanted(sought, place.path, "function", known), timeline)
         return min(findings, key=lambda finding: finding.cause is not None)
+
+    def _talked_about(self, answer: Submission, timeline: Timeline) -> str:
+        """Where a question leaves the choice of function to the agent, its answer and its traces show it."""
+        if subject := answer.question.subject:
+            return subject.symbol or ""
+        probes = [
+            probe for kind, probe in self._server.preset.probe.items() if kind in ("callers", "callees")
+        ]
+        tracers = {call.tool for probe in probes for call in probe.calls}
+        calls = [
+            call for call in timeline.calls if call.server and (_tool(call) in tracers or not answer.text)
+        ]
+        return "\n".join([answer.question.text, answer.text, *(_words(call.input) for call in calls)])
 
     def _edges(self, place: Place, definition: Definition | None, talk: str) -> list[Edge]:
         """The call at `place`, or the calls between its function and those that the `talk` names."""
@@ -197,14 +221,6 @@ def _without_labels(arguments: dict[str, Any], wanted: _Wanted) -> Iterator[tupl
             continue
         if is_named or re.search(_FAIR_LABELS[wanted.role], names, re.IGNORECASE):
             yield label, rest
-
-
-def _talked_about(answer: Submission, timeline: Timeline) -> str:
-    """Where a question leaves the choice of function to the agent, its answer or else its queries show it."""
-    if subject := answer.question.subject:
-        return subject.symbol or ""
-    queries = [_words(call.input) for call in timeline.calls if call.server]
-    return "\n".join([answer.question.text, *([answer.text] if answer.text else queries)])
 
 
 def _words(value: object) -> str:

@@ -51,10 +51,10 @@ class IndexProbes:
         self._replies: dict[tuple[object, ...], _Reply] = {}
 
     def is_unparsed(self, path: str) -> bool:
-        """The report may give paths in a copy of the tree that lay elsewhere, in a folder named `tree`."""
+        """The report may give paths in another copy of the tree, such as a cluster worker's."""
         return any(
             from_root(listed, str(self._server.tree)) == path
-            or (listed.startswith("/") and listed.endswith(f"/tree/{path}"))
+            or re.fullmatch(rf"/.*/[0-9a-f]{{12,}}/tree/{re.escape(path)}", listed)
             for listed in self._unparsed
         )
 

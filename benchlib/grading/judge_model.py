@@ -12,11 +12,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
 
-from benchlib.analysis.prices import load_prices
+from benchlib.analysis.prices import load_prices, no_price
 from benchlib.grading.judge_headless import check_client, converse
 from benchlib.grading.verdicts import MalformedVerdict
 from benchlib.runners.agent_loop import AgentLoop, Ending
-from benchlib.runners.claude_budget import no_price
 from benchlib.runners.file_tools import FileTools
 from benchlib.runners.messages_api import check_access, endpoint
 from benchlib.runners.throttle import Throttle

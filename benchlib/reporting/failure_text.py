@@ -83,8 +83,8 @@ def entry(results: Results, failure: Row, brief: bool = False) -> Rich:
 def fix(failure: Row) -> Rich:
     """The judge's suggestion, with its file and effort where it gave them."""
     known: list[object] = [code(failure["spec_file"])] if failure["spec_file"] else []
-    known += [f"effort {failure['effort']}"] if failure["effort"] else []
-    return phrase("{fix} ({known})" if known else "{fix}", fix=failure["fix"], known=join(known))
+    known += [f"Effort {failure['effort']}"] if failure["effort"] else []
+    return phrase("{fix} ({known}.)" if known else "{fix}", fix=failure["fix"], known=join(known, ". "))
 
 
 def _returned(record: FailureRecord) -> Rich:

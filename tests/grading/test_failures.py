@@ -49,7 +49,7 @@ def run(ungraded, tmp_path):
 @pytest.fixture(scope="module")
 def graded(ungraded, tmp_path_factory):
     run = Run.open(shutil.copytree(ungraded.folder, tmp_path_factory.mktemp("graded") / "run"))
-    assert "Cause by experiment: 7; by the judge's opinion: 0; undetermined: 4." in grade(run)
+    assert "Cause by experiment: 9; by the judge's opinion: 0; undetermined: 5." in grade(run)
     return run
 
 
@@ -61,6 +61,8 @@ def graded(ungraded, tmp_path_factory):
         ("edge", "CALLS_MISSING", "vat pay.py:5", "call", "leaves out charge"),
         ("query", "QUERY_STRATEGY", "total cart.py:6", "function_definition", "search does"),
         ("parse", "PARSE_ERROR", "route routes.py:1", "function_definition", "could not parse"),
+        ("cypher", "LABEL_MISMATCH", "add_item cart.py:2", "function_definition", "the label Function"),
+        ("chosen", "CALLS_MISSING", "vat pay.py:5", "call", "leaves out charge"),
         ("classes", "QUERY_STRATEGY", "add_item cart.py:2", "function_definition", "search does"),
         ("untraced", "QUERY_STRATEGY", "describe cart.py:15", "function_definition", "callers does"),
     ],
@@ -81,6 +83,7 @@ def test_each_planted_fault_is_named(graded, question, cause, place, node_type, 
         ("ignored", "The agent got it from search"),
         ("skipped", "may have skipped or failed to parse"),
         ("mixed", "1 EXTRACTION_GAP, 1 QUERY_STRATEGY"),
+        ("links", "no probe shows whether it has the links"),
         ("invented", "No place that should have been found is known"),
     ],
 )
@@ -124,6 +127,13 @@ def test_an_agent_is_not_blamed_for_a_tool_that_it_did_not_have(tmp_path):
     assert "No tool that the agent had" in failures(run)["untraced"]["assessment"]
 
 
+def test_a_tool_that_may_change_the_index_is_not_called_again(tmp_path):
+    run = failed_run(tmp_path, ["cypher"], arm={"env": {"GRAPH_FAULT": "no hint"}})
+    grade(run)
+    assert failures(run)["cypher"]["cause"] == "undetermined"
+    assert "was not made again" in failures(run)["cypher"]["assessment"]
+
+
 def test_a_server_that_is_gone_gives_the_reason_and_is_tried_again(tmp_path):
     run = failed_run(tmp_path, ["gap"])
     (tmp_path / "graph.py").rename(tmp_path / "away.py")
@@ -163,14 +173,14 @@ def test_a_mined_questions_known_answer_says_what_was_missed(tmp_path):
 
 def test_the_judge_is_asked_only_where_experiments_fail_and_only_once(run, monkeypatch):
     with ScriptedModel(judge(cause="EXTRACTION_GAP", fix="Guess.")).in_environment(monkeypatch) as model:
-        assert "at most 11 more verdicts, for at most $11.00" in grade(run, *WITH_JUDGE, "--dry-run")
+        assert "at most 14 more verdicts, for at most $14.00" in grade(run, *WITH_JUDGE, "--dry-run")
         assert not model.log
         assert not run.all(FailureRecord)
         spent = benchlib.load(run.folder).trials["cost_usd"].sum()
 
         grade(run, *WITH_JUDGE)
         found, asked = failures(run), len(model.log)
-        assert sum(is_about_a_failure(each.request) for each in model.log) == 4
+        assert sum(is_about_a_failure(each.request) for each in model.log) == 5
         assert (found["skipped"]["cause"], found["skipped"]["basis"]) == ("EXTRACTION_GAP", "judge")
         assert (found["skipped"]["opinion"], found["skipped"]["fix"]) == ("So it seems.", None)
         assert found["ignored"]["cause"] == "undetermined", "the index was seen to have it"
@@ -197,13 +207,13 @@ def test_the_judges_places_come_first_and_only_those_that_are_true(run, monkeypa
 
 def test_opinions_wait_for_money_and_a_malformed_one_is_asked_for_again(run, monkeypatch):
     with ScriptedModel(judge(cause="BAD_LUCK")).in_environment(monkeypatch) as model:
-        assert "4 × The judge's verdict is malformed: cause" in grade(run, *WITH_JUDGE)
+        assert "5 × The judge's verdict is malformed: cause" in grade(run, *WITH_JUDGE)
         asked = len(model.log)
         model.script = judge(cause="PARSE_ERROR")
-        assert "at most 4 more verdicts" in grade(run, "--grader", "judge", "--dry-run")
+        assert "at most 5 more verdicts" in grade(run, "--grader", "judge", "--dry-run")
         with pytest.raises(BenchlibError, match="--max-cost"):
             grade(run, "--grader", "judge")
-        assert "--max-cost was reached before 4" in grade(run, "--grader", "judge", "--max-cost", "0")
+        assert "--max-cost was reached before 5" in grade(run, "--grader", "judge", "--max-cost", "0")
         assert (len(model.log), failures(run)["skipped"]["cause"]) == (asked, "undetermined")
         grade(run, *WITH_JUDGE)
     assert failures(run)["skipped"]["cause"] == "PARSE_ERROR"

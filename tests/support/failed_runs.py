@@ -77,6 +77,16 @@ PLANTED = {
     ),
     "classes": Planted("What fills a basket?", "search", {"label": "Class"}, "`add_item` at shop/cart.py:2"),
     "untraced": Planted("What calls total?", "search", {"name": "caller"}, "`describe` at shop/cart.py:15"),
+    "cypher": Planted(
+        "What puts things in?",
+        "cypher",
+        {"name": "MATCH (n:Function) RETURN n"},
+        "`add_item` at shop/cart.py:2",
+    ),
+    "chosen": Planted(
+        "Pick a function. What calls it?", "callers", {"name": "vat"}, "`charge` at shop/pay.py:4"
+    ),
+    "links": Planted("What depends on the tax?", "search", {"name": "tax"}, "`charge` at shop/pay.py:4"),
     "invented": Planted("What refunds?", "search", {"name": "refund"}, "`refund` at shop/pay.py:4"),
 }
 

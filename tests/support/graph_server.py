@@ -34,6 +34,9 @@ read = [{ pattern = '^\w+ (?P<symbol>\w+) (?P<path>\S+):(?P<line>\d+)$' }]
 """
 SCHEMA = {"type": "object", "properties": {"name": {"type": "string"}, "label": {"type": "string"}}}
 TOOLS = [{"name": name, "description": name, "inputSchema": SCHEMA} for name in ("search", "callers")]
+# No preset knows this one, so only its hint can say that it is safe to call again.
+HINTS = {"readOnlyHint": os.environ.get("GRAPH_FAULT") != "no hint"}
+TOOLS.append({"name": "cypher", "description": "MATCH", "inputSchema": SCHEMA, "annotations": HINTS})
 
 
 def graph_arm(folder, preset=PRESET, **settings):
@@ -69,6 +72,8 @@ def call(nodes, tool, name="", label=None):
     fault = os.environ.get("GRAPH_FAULT")
     if fault == "errors":
         return {"content": [{"type": "text", "text": "The graph is locked."}], "isError": True}
+    if tool == "cypher":
+        name, label = "", re.search(r"\(n(?::(\w+))?\)", name)[1]
     if tool == "callers":
         found = [node for node in nodes if name in node["calls"]]
     else:
