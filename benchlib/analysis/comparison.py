@@ -78,6 +78,8 @@ def _row(
         row |= {f"{prefix}{name}": figure for name, figure in zip(_SPREAD, spread, strict=True)}
 
     row |= change.comparison(alpha)._asdict()
+    if sample.metric.kind == "share" and row["low"] is not None and max(row["max"], row["baseline_max"]) <= 1:
+        row |= {"low": max(row["low"], -1), "high": min(row["high"], 1)}
     row |= {"method": change.method, "confidence": 1 - alpha, "p_holm": p_holm}
     if change.method == "exact":
         row |= dict.fromkeys(("confidence", "p", "p_holm"))

@@ -84,6 +84,13 @@ class Prices:
         return price is None or price.long_rates == price.rates
 
 
+def no_price(model: str) -> str:
+    return (
+        f"--max-cost cannot hold, because {model} has no price; "
+        f"add it to {PRICES} (`benchlib init` makes a copy to edit), with 0 for a free model"
+    )
+
+
 def load_prices(near: Path | None = None) -> Prices:
     """The table of `near` (a run's or a study's folder), then the user's and the shipped one for the rest."""
     aliases: dict[str, str] = {}

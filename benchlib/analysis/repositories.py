@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from benchlib.analysis.loading import NothingToLoad, is_run, load
 from benchlib.analysis.log_files import read_log
+from benchlib.study.files import user_path
 
 if TYPE_CHECKING:
     from benchlib.analysis.results import Results
@@ -18,7 +19,7 @@ _MAX_NAME = 200
 
 def load_logs_or_repository(path: Path, answer: Iterable[str], generated: Iterable[str]) -> "Results":
     """A git repository stands for its newest session, and so does any other folder that holds no logs."""
-    path = path.expanduser()
+    path = user_path(path)
     if not path.is_dir() or is_run(path):
         return load(path, answer, generated)
     if (path / ".git").exists() and (session := newest_session(path)):
@@ -52,7 +53,7 @@ def newest_session(repository: Path) -> Path | None:
 
 
 def _projects() -> Path:
-    return Path(os.environ.get("CLAUDE_CONFIG_DIR") or "~/.claude").expanduser() / "projects"
+    return user_path(os.environ.get("CLAUDE_CONFIG_DIR") or "~/.claude") / "projects"
 
 
 def _escaped(path: str) -> str:

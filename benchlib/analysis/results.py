@@ -13,7 +13,7 @@ import polars as pl
 from benchlib.analysis import schema
 from benchlib.analysis.timeline import Timeline, read_timeline, trial_timeline
 from benchlib.study.errors import BenchlibError
-from benchlib.study.files import write_atomically
+from benchlib.study.files import user_path, write_atomically
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -69,7 +69,7 @@ class Results:
 
     def to_parquet(self, folder: Path | str) -> Path:
         """Writes every frame to `<folder>/<name>.parquet`."""
-        folder = Path(folder).expanduser()
+        folder = user_path(folder)
         for name, frame in self.frames.items():
             content = io.BytesIO()
             frame.write_parquet(content)
@@ -78,7 +78,7 @@ class Results:
 
     def to_csv(self, folder: Path | str) -> Path:
         """Writes every frame to `<folder>/<name>.csv`. Text like a formula gets a leading `'`."""
-        folder = Path(folder).expanduser()
+        folder = user_path(folder)
         for name, frame in self.frames.items():
             write_atomically(folder / f"{name}.csv", csv_text(frame))
         return folder

@@ -25,12 +25,13 @@ def command(
     """Compare a server's working tree with a ref, by replay unless --runner names an agent."""
     from benchlib.cli.running import run_plan
     from benchlib.execution.plan import make_plan
+    from benchlib.study.files import user_path
     from benchlib.study.loading import server_origin
     from benchlib.study.sources import anchored, parse_source
 
     source = anchored(repo, Path.cwd())
     name = parse_source(source).name
-    build = {**server_origin(server), "checkout": str(checkout.expanduser().resolve())}
+    build = {**server_origin(server), "checkout": str(user_path(checkout).resolve())}
     asked = {"id": "question", "text": question, "answer": answer or []}
     study: dict[str, Any] = {
         "name": f"ab-{name}",

@@ -37,6 +37,7 @@ def command(
     from benchlib.execution.plan import make_plan
     from benchlib.reporting.sweep import leave_files, sweep_text
     from benchlib.study.errors import BenchlibError
+    from benchlib.study.files import user_path
     from benchlib.study.loading import server_origin
     from benchlib.study.sources import anchored, parse_source
 
@@ -56,8 +57,8 @@ def command(
         raise BenchlibError("--explore needs Claude Code: choose --runner headless or interactive")
     plan = make_plan(study, runner=runner, model=model, repeats=repeats)
     named = os.environ.get("AGENT_EVAL_OUT", "").strip()
-    files = Path(named).expanduser() if named else None
-    folder = out.expanduser() if out else default_folder(plan, files)
+    files = user_path(named) if named else None
+    folder = user_path(out) if out else default_folder(plan, files)
     try:
         run = run_plan(plan, folder, max_cost=max_cost, dry_run=dry_run, summary=False)
     finally:

@@ -12,6 +12,7 @@ from benchlib.execution.plan import Plan, make_plan
 from benchlib.execution.start import carry_out
 from benchlib.study.bars import Bar
 from benchlib.study.errors import BenchlibError, RunStopped, suggest
+from benchlib.study.files import user_path
 from benchlib.study.lock_file import LOCK_FILE
 from benchlib.study.schema import Study
 
@@ -43,7 +44,7 @@ def bisect(
     bars = _chosen_bars(plan.study, bar)
     arm = plan.study.arm_judged_by(bars[0])
     candidates = _candidates(plan, arm, good, bad)
-    steps = _Steps(plan, arm, bars, out.expanduser().resolve() if out else _new_folder(plan))
+    steps = _Steps(plan, arm, bars, user_path(out).resolve() if out else _new_folder(plan))
     oldest, newest = candidates[0], candidates[-1]
     say(f"{len(candidates)} builds from {oldest.name} to {newest.name}; each step's run is in {steps.folder}")
 

@@ -20,7 +20,7 @@ from benchlib.execution.opening import is_unused
 from benchlib.execution.pins import pin_target
 from benchlib.study import resources
 from benchlib.study.errors import BenchlibError, suggest
-from benchlib.study.files import write_atomically
+from benchlib.study.files import user_path, write_atomically
 from benchlib.study.loading import load_study, read_preset
 from benchlib.study.presets import Preset
 from benchlib.study.questions import ALL_QUESTIONS, tasks_of
@@ -43,7 +43,7 @@ def import_transcripts(
     folder: Path, layout: str, out: Path, baseline: str | None = None, study: str | None = None
 ) -> Run:
     """Copies them into the new run `out`. A `study` adds its bars, and its targets' sources and questions."""
-    folder, out = folder.expanduser().resolve(), out.expanduser().resolve()
+    folder, out = user_path(folder).resolve(), user_path(out).resolve()
     if not is_unused(out):
         raise BenchlibError(f"{out} is not empty; choose a new or empty folder")
     given = load_study(study) if study else None

@@ -6,6 +6,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from benchlib.analysis.prices import no_price
 from benchlib.execution.budget import Budget
 from benchlib.execution.coordinator import Coordinator
 from benchlib.execution.opening import default_folder, mark_ended, opened
@@ -19,6 +20,7 @@ from benchlib.setup.builds import build_for
 from benchlib.setup.environment import expand
 from benchlib.setup.workspace import prepare, release
 from benchlib.study.errors import BenchlibError, RunStopped
+from benchlib.study.files import user_path
 from benchlib.study.records import COUNTED_STATUSES, IndexRecord, TreeRecord
 from benchlib.study.run import Run
 
@@ -76,7 +78,7 @@ def carry_out(
     quiet: bool = False,
 ) -> tuple[Run, Path | None]:
     """The run and its main report. The caller has the user's consent to the cost."""
-    folder = out.expanduser() if out else default_folder(plan)
+    folder = user_path(out) if out else default_folder(plan)
     check_ready(plan, folder, max_cost, on_cluster=scheduler is not None)
     with opened(plan, folder) as run:
         budget = Budget(run, max_cost if plan.most_cost() != 0 else None)
@@ -102,10 +104,7 @@ def check_ready(plan: Plan, folder: Path, max_cost: float | None, on_cluster: bo
     if max_cost is not None and not (math.isfinite(max_cost) and max_cost >= 0):
         raise BenchlibError(f"--max-cost should be an amount in dollars, not {max_cost}")
     if max_cost is not None and (unpriced := plan.unpriced_models()):
-        raise BenchlibError(
-            f"--max-cost cannot hold, because {', '.join(unpriced)} has no price; "
-            "add it to data/prices.toml (`benchlib init` makes a copy to edit), with 0 for a free model"
-        )
+        raise BenchlibError(no_price(", ".join(unpriced)))
     if not on_cluster:
         expand(
             "".join(

@@ -17,7 +17,7 @@ from benchlib.reporting.trial_pages import with_timelines, without_trial_links
 from benchlib.setup.kernels import Kernel
 from benchlib.study import resources
 from benchlib.study.errors import BenchlibError
-from benchlib.study.files import read_text, write_atomically
+from benchlib.study.files import read_text, user_path, write_atomically
 
 # A user's own altair chart would otherwise ask for a script, and each page would load the run again.
 _PREAMBLE = """
@@ -40,10 +40,10 @@ def write_reports(
     one goes to `public/` in there, and has no source, transcripts, local paths or internal analysis.
     `study` is a file whose bars and baseline replace the run's own, as a metrics table needs.
     """
-    path = Path(path).expanduser().resolve()
+    path = user_path(path).resolve()
     with Kernel() as kernel:
         results = load(path)
-        folder = Path(out).expanduser().resolve() if out else _usual_folder(results, path, public)
+        folder = user_path(out).resolve() if out else _usual_folder(results, path, public)
         scrub = scrubber(path, results.run) if public else str
         pages = _pages(results, study)
         _prepare(kernel)

@@ -8,6 +8,7 @@ from benchlib.analysis.results import Results
 from benchlib.reporting.fallbacks import lost_files
 from benchlib.reporting.tables import table
 from benchlib.reporting.text import badge, details, note, printable, say, stack
+from benchlib.study.files import user_path
 
 _LOST_FILES_SHOWN = 20
 _JUNIT_TAGS = {"fail": "failure", "inconclusive": "error", "not measured": "skipped"}
@@ -52,6 +53,6 @@ def markdown_summary(gate: Gate, name: str, results: Results) -> str:
 
 def write_output(path: Path, text: str) -> None:
     """In place, because a CI runner may hand over a file that it watches, or a device."""
-    path = path.expanduser()
+    path = user_path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text, encoding="utf-8")

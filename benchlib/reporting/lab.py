@@ -11,7 +11,7 @@ import nbformat
 from benchlib.analysis.loading import is_run
 from benchlib.study import resources
 from benchlib.study.errors import BenchlibError
-from benchlib.study.files import read_text, write_atomically
+from benchlib.study.files import read_text, user_path, write_atomically
 from benchlib.study.run import MANIFEST, Run
 
 _OFFLINE = (
@@ -35,7 +35,7 @@ def own_notebook(path: Path) -> Path:
 
     A copy that is already there keeps its edits.
     """
-    path = path.expanduser().resolve()
+    path = user_path(path).resolve()
     if not path.exists():
         raise BenchlibError(f"{path}: no such file or folder")
     study_folder = Run.open(path).manifest.study_folder if is_run(path) else None

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from benchlib.analysis.prices import Prices
+from benchlib.analysis.prices import Prices, no_price
 from benchlib.parsers.usage import Usage
 from benchlib.runners.messages_api import CLIENT, ContextFull, MessagesApi
 from benchlib.runners.throttle import Throttle
@@ -67,9 +67,7 @@ class AgentLoop:
     def run(self, prompt: str) -> Ending:
         """Only `RunStopped` is raised. Any other failure is an ending, so that what it cost is known."""
         if self.allowance_usd is not None and not self._is_priced:
-            raise RunStopped(
-                f'"{self._model}" has no price, so --max-cost cannot hold; add it to data/prices.toml'
-            )
+            raise RunStopped(no_price(self._model))
         outcome = Outcome(client=CLIENT)
         with MessagesApi(self.settings.base_url) as api:
             self._started = time.monotonic()

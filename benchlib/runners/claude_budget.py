@@ -1,5 +1,6 @@
 """An agent's turns, calls and money, counted from the client's hooks and logs."""
 
+from benchlib.analysis.prices import no_price
 from benchlib.runners.claude_job import Job
 from benchlib.runners.claude_logs import SessionLogs
 from benchlib.study.records import Status
@@ -45,7 +46,3 @@ class Budget:
         if unpriced := [model for model, cost in costs if cost is None]:
             return "error", no_price(unpriced[0])
         return ("incomplete", "--max-cost was reached") if spent >= job.allowance_usd else None
-
-
-def no_price(model: str) -> str:
-    return f'"{model}" has no price, so --max-cost cannot hold; add it to data/prices.toml'

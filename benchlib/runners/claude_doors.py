@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Any, Self
 
-from benchlib.parsers.shell import simple_commands as simple_commands
+from benchlib.parsers.shell import simple_commands
 from benchlib.setup.cache import PARTS, cache_root
 from benchlib.setup.workspace import Workspace
 from benchlib.study.run import Run

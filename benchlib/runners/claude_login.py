@@ -12,7 +12,7 @@ from typing import Any
 from benchlib.setup.commands import run_command
 from benchlib.setup.environment import MODEL_KEYS, child_environment, expand
 from benchlib.study.errors import BenchlibError
-from benchlib.study.files import read_text
+from benchlib.study.files import read_text, user_path
 from benchlib.study.schema import ClaudeCode
 
 INSTALL = "install it with `npm install -g @anthropic-ai/claude-code`, or set claude.program in the study"
@@ -42,7 +42,7 @@ class Login:
 
 
 def find_program(client: ClaudeCode) -> str:
-    found = shutil.which(Path(client.program).expanduser())
+    found = shutil.which(user_path(client.program))
     if found is None:
         raise BenchlibError(f"Claude Code ({client.program}) was not found; {INSTALL}")
     return str(Path(found).absolute())

@@ -11,10 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from benchlib.analysis.prices import Prices
+from benchlib.parsers.log_events import MAIN
 from benchlib.parsers.usage import Usage
 from benchlib.setup.environment import scrub
-
-MAIN = "main"
 
 Record = dict[str, Any]
 

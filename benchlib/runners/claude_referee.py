@@ -7,9 +7,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from benchlib.parsers.log_events import MAIN
 from benchlib.runners.claude_budget import Budget
 from benchlib.runners.claude_job import SUBAGENT_TOOL, Job
-from benchlib.runners.claude_logs import MAIN, SessionLogs
+from benchlib.runners.claude_logs import SessionLogs
 from benchlib.study.records import Status
 
 ANSWER_NOW = (

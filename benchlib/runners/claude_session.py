@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from benchlib.runners.claude_budget import no_price
+from benchlib.analysis.prices import no_price
 from benchlib.runners.claude_job import BUILT_IN_TOOLS, Job, tool_name
 from benchlib.runners.claude_login import GET_A_KEY, Login, find_login, find_program
 from benchlib.runners.claude_logs import Record, SessionLogs, text_of

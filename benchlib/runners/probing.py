@@ -2,16 +2,11 @@
 
 import re
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING
 
 from benchlib.parsers.envelope import read_answer
 from benchlib.parsers.responses import Hit
-from benchlib.setup.server import Server
 from benchlib.study.probing import Probing, needs_definition
 from benchlib.study.questions import MinedKind, Place, ToolCall
-
-if TYPE_CHECKING:
-    from benchlib.setup.connection import Connection
 
 # Fills a call's placeholders, makes it, and gives the response's text; nothing, if it was an error.
 Send = Callable[[ToolCall, Mapping[str, object]], str]
@@ -34,23 +29,6 @@ _DEFINITIONS = (
     r"(^|\W)NAME\s*[=:]\s*(async +)?(function\W|\(.*\)\s*=>)",
     r"^(\} *)?NAME\s*[=:;]",
 )
-
-
-def ask_server(
-    server: Server, connection: "Connection", kind: MinedKind, symbol: str | None, path: str = ""
-) -> list[Hit] | None:
-    """The places that a connected server gives for `symbol`, defined in `path`; None if it has no such probe.
-
-    A definition needs no `path`, and imports need no `symbol`.
-    """
-
-    def send(call: ToolCall, values: Mapping[str, object]) -> str:
-        result = connection.call(call.tool, server.fill(call, **values))
-        return "" if result.is_error else result.text
-
-    if kind not in server.preset.probe:
-        return None
-    return ask(server.preset, kind, Place(path=path, symbol=symbol), send, str(server.tree))
 
 
 def ask(preset: Probing, kind: MinedKind, subject: Place, send: Send, tree: str) -> list[Hit]:

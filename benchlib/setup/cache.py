@@ -13,6 +13,7 @@ from filelock import FileLock, ReadWriteLock, Timeout
 from platformdirs import user_cache_path
 
 from benchlib.study.errors import BenchlibError, RunStopped
+from benchlib.study.files import user_path
 
 # Only these are ever deleted, in case BENCHLIB_CACHE names a folder that holds other things.
 PARTS = ("trees", "sources", "builds", "work", "staging")
@@ -20,7 +21,7 @@ SPARE_BYTES = 200 * 2**20
 
 
 def cache_root() -> Path:
-    return Path(os.environ.get("BENCHLIB_CACHE") or user_cache_path("benchlib")).expanduser().resolve()
+    return user_path(os.environ.get("BENCHLIB_CACHE") or user_cache_path("benchlib")).resolve()
 
 
 def fingerprint(*parts: object) -> str:

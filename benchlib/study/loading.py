@@ -70,6 +70,7 @@ def read_study(
     if server:
         _replace_server(loaded, server)
         loaded = StudyFile(validate(Study, table, path), table, path, folder)
+    _check_bars_have_targets(loaded)
     _anchor(loaded)
     return loaded
 
@@ -117,6 +118,16 @@ def _replace_server(loaded: StudyFile, server: str) -> None:
     arms = loaded.table["arms"]
     kept = {key: value for key, value in arms[served[0]].items() if key not in _ORIGIN_KEYS}
     arms[served[0]] = kept | server_origin(server)
+
+
+def _check_bars_have_targets(loaded: StudyFile) -> None:
+    """Not in the schema, since `--only` can leave a run's bar with none; it is then not measured."""
+    for place, bar in enumerate(loaded.study.bars):
+        if bar.targets is not None and not loaded.study.targets_judged_by(bar):
+            raise BenchlibError(
+                f'{where(loaded.path, ("bars", place, "targets"))}bar "{bar.name}" has no targets; '
+                "list some, or set control = true on one"
+            )
 
 
 def _anchor(loaded: StudyFile) -> None:

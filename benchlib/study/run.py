@@ -11,7 +11,7 @@ from typing import Self, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from benchlib.study.errors import BenchlibError
-from benchlib.study.files import read_text, write_atomically
+from benchlib.study.files import read_text, user_path, write_atomically
 from benchlib.study.presets import Preset
 from benchlib.study.questions import Question, Task, tasks_of
 from benchlib.study.records import FileList, Record, Slot, TreeRecord, TrialRecord
@@ -61,7 +61,7 @@ class Run:
 
     @classmethod
     def open(cls, folder: Path | str) -> Self:
-        path = Path(folder).expanduser() / MANIFEST
+        path = user_path(folder) / MANIFEST
         if not path.is_file():
             problem = f"it has no {MANIFEST}" if path.parent.exists() else "there is no such folder"
             raise BenchlibError(f"{folder} is not a run: {problem}")

@@ -229,8 +229,6 @@ class Study(Agent):
             _known(f'bar "{bar.name}": arm', bar.arm, list(self.arms))
             for target in bar.targets if isinstance(bar.targets, list) and self.targets else []:
                 _known(f'bar "{bar.name}": target', target, list(self.targets))
-            if bar.targets is not None and not self.targets_judged_by(bar):
-                raise ValueError(f'bar "{bar.name}" has no targets; list some, or set control = true on one')
         return self
 
     @model_validator(mode="after")

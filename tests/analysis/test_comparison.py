@@ -77,3 +77,8 @@ def test_five_real_arms_are_corrected_for_their_number(shared, tmp_path):
     assert figures == pytest.approx([0.748, 0.568, 0.986, 0.043, 0.170], abs=6e-4)
     assert found["gitnexus"]["change"] == pytest.approx(0.842, abs=6e-4)
     assert (found["sense"]["finding"], found["sense"]["baseline_capped"]) == ("undecided", 2)
+
+
+def test_an_interval_of_shares_stays_within_what_a_share_can_change():
+    overall = changes(results_of("answer_share", {"a": arms([1.0, 1.0], [1.0, 1.0])}), "answer_share")
+    assert overall.select("low", "high").row(0) == (-1, 1)

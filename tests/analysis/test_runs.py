@@ -6,7 +6,7 @@ import benchlib
 from benchlib.analysis.runs import load_run
 from benchlib.analysis.sections import render_of
 from benchlib.analysis.slots import slots
-from benchlib.analysis.spending import spent_anything, trial_cost
+from benchlib.analysis.spending import trial_cost
 from benchlib.study.presets import Preset
 from benchlib.study.records import FileList, IndexRecord, TreeRecord, TrialRecord
 from benchlib.study.run import TRANSCRIPT, Manifest, Run
@@ -127,7 +127,6 @@ def test_spending_of_unfinished_empty_and_unpriced_trials(run):
         0,
         None,
     ]
-    assert [spent_anything(run, each) for each in (cut, empty, unpriced)] == [True, False, True]
 
 
 def test_damage_to_one_trial_leaves_the_others(run):

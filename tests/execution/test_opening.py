@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+import benchlib
 from benchlib.execution.opening import default_folder, mark_ended
 from benchlib.execution.plan import make_plan
 from benchlib.study.errors import BenchlibError
@@ -78,3 +79,17 @@ def test_identical_arms_must_be_asked_for(tmp_path):
     with pytest.raises(BenchlibError, match="resolve to the same build"):
         prepared_run(study, tmp_path / "run")
     assert len(run_in_process(study | {"same_build": True}, tmp_path / "run").trials()) == 4
+
+
+def test_a_bar_whose_targets_were_left_out_is_not_measured(tmp_path):
+    study = toy_study(tmp_path)
+    study["targets"]["other"] = study["targets"]["app"] | {"control": True}
+    bar = {"metric": "answers_missed", "rule": "every", "at_most": 1, "hard": True}
+    study["bars"] = [bar | {"name": "all"}, bar | {"name": "one", "targets": ["other"]}]
+    study["bars"].append(bar | {"name": "control", "targets": "control"})
+    gate = benchlib.gate(benchlib.load(run_in_process(study, tmp_path / "run", only=["app"]).folder))
+    assert [bar.verdict for bar in gate.bars] == ["pass", "not measured", "not measured"]
+    assert gate.verdict == "inconclusive"
+    del study["targets"]["other"], study["bars"][1]
+    with pytest.raises(BenchlibError, match='bar "control" has no targets'):
+        make_plan(study)

@@ -8,9 +8,10 @@ import pytest
 
 import benchlib
 from benchlib.parsers.envelope import read_sections
-from benchlib.runners.probing import ask_server
+from benchlib.runners.probing import ask
 from benchlib.setup.workspace import prepare
 from benchlib.study.errors import BenchlibError
+from benchlib.study.questions import Place
 from benchlib.study.records import IndexRecord
 from tests.support.real import require
 from tests.support.shop import QUESTIONS, shop_study
@@ -66,7 +67,12 @@ def test_codebase_memory_against_its_recordings(tmp_path, recorded_arm):
     with server.connect() as connection:
         query = server.preset.query
         assert not connection.call(query.tool, server.fill(query, query="ServeHTTP")).is_error
-        hits = {kind: ask_server(server, connection, kind, "FindRoute") for kind in server.preset.probe}
+
+        def send(call, values):
+            return connection.call(call.tool, server.fill(call, **values)).text
+
+        subject, tree = Place(path="", symbol="FindRoute"), str(server.tree)
+        hits = {kind: ask(server.preset, kind, subject, send, tree) for kind in server.preset.probe}
     assert [(hit.path, hit.line, hit.end_line) for hit in hits["definition"]] == [
         ("chain.go", 30, 32),
         ("_examples/custom-handler/main.go", 12, 18),

@@ -4,14 +4,13 @@ import pytest
 
 import benchlib
 from benchlib.execution.plan import make_plan
-from benchlib.runners.probing import ask, ask_server
+from benchlib.runners.probing import ask
 from benchlib.setup.server import Server
-from benchlib.setup.workspace import prepare
 from benchlib.study.errors import BenchlibError
 from benchlib.study.presets import Preset
 from benchlib.study.questions import Place
 from tests.support.shop import ADD_TAX, QUESTIONS, TOY_PROBES, question, shop_study, with_probes
-from tests.support.studies import prepared_run, run_in_process
+from tests.support.studies import run_in_process
 from tests.support.toy_server import toy_arm
 
 
@@ -90,15 +89,6 @@ def test_what_replay_cannot_send_is_refused_before_the_run(tmp_path):
     ):
         with pytest.raises(BenchlibError, match=message):
             make_plan(shop_study(tmp_path, {"a": arm}, questions, name="refused"))
-
-
-def test_a_connected_server_can_be_asked_about_a_symbol(tmp_path):
-    run = prepared_run(shop_study(tmp_path, {"toy": with_probes(toy_arm(tmp_path))}), tmp_path / "run")
-    server = prepare(run, "shop", "toy").server
-    with server.connect() as connection:
-        hits = ask_server(server, connection, "definition", "math")
-        assert ask_server(server, connection, "callees", "math") is None
-    assert (len(hits), hits[0].path, hits[0].line, hits[0].code) == (11, "shop/prices.py", 1, "import math")
 
 
 @pytest.mark.parametrize(("unless", "symbols"), [(None, ["outline"]), ("outline", ["body"])])
