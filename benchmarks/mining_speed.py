@@ -7,6 +7,7 @@ The sources are copied into one tree; the default ones have over a million lines
 
 import resource
 import shutil
+import statistics
 import sys
 import tempfile
 import time
@@ -22,6 +23,8 @@ from benchlib.study.questions import Mining
 from benchmarks.real_trees import trees
 
 SOURCES = ["pypi:sympy==1.13.3", "pypi:twisted==24.11.0"]
+# CPU time drifts on a busy machine, so the two take turns.
+ROUNDS = 5
 
 
 def parse_alone(tree: Path) -> tuple[int, float]:
@@ -43,13 +46,17 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         for number, tree in enumerate(trees(SOURCES).values()):
             shutil.copytree(tree, Path(folder, str(number)), symlinks=True)
-        lines, parsing = parse_alone(Path(folder))
-        start = time.process_time()
-        questions = mine(Path(folder), Mining(), 1, [])
-        mining = time.process_time() - start
+        ratios = []
+        for _ in range(ROUNDS):
+            lines, parsing = parse_alone(Path(folder))
+            start = time.process_time()
+            questions = mine(Path(folder), Mining(), 1, [])
+            mining = time.process_time() - start
+            ratios.append(mining / parsing)
+            print(f"parsing {parsing:.1f} s, mining {mining:.1f} s of CPU: {ratios[-1]:.2f} times")
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     print(f"{lines:,} lines of code, {len(questions)} questions")
-    print(f"parsing {parsing:.1f} s, mining {mining:.1f} s of CPU: {mining / parsing:.2f} times (at most 3)")
+    print(f"median {statistics.median(ratios):.2f} times (at most 3)")
     print(f"peak memory {peak / 1e6:.0f} MB (under 1,000)")
 
 
