@@ -15,11 +15,12 @@ from pathlib import Path
 from polars.testing import assert_frame_equal
 
 import benchlib
+from tests.support.processes import wait_for
 from tests.support.scripted_model import ScriptedModel
 from tests.support.studies import benchlib_command, write_study
 from tests.support.upsets import paid_study, run_with_kills, standing, three_requests
 
-REPEATS = 20
+REPEATS = 10
 
 
 def main(kills):
@@ -36,10 +37,22 @@ def main(kills):
         command = ("run", study, "--out", folder / "calm", "--max-cost", 1000)
         benchlib_command(*command, env=os.environ | model.environment).check_returncode()
 
-        # Anywhere from the first import to a few trials in, on this machine as it is today.
         model.script, chance = three_requests(delay_s=0.1), random.Random(0)
-        waits = [chance.uniform(0.5, first_request[0] + 6) for _ in range(kills)]
-        landed = run_with_kills(model, study, folder / "run", [lambda s=s: time.sleep(s) for s in waits])
+
+        def starting_up():
+            time.sleep(chance.uniform(0, first_request[0]))
+
+        def among_trials():
+            enough = len(model.log) + chance.randint(1, 12)
+            wait_for(lambda: len(model.log) >= enough)
+            time.sleep(chance.uniform(0, 0.3))
+
+        def after_the_last_trial():
+            wait_for(lambda: len(list(folder.glob("run/trials/*/*/*/*/trial.json"))) >= 8 * REPEATS)
+            time.sleep(chance.uniform(0, 2))
+
+        moments = [*chance.choices([starting_up, among_trials], [1, 2], k=kills - 1), after_the_last_trial]
+        landed = run_with_kills(model, study, folder / "run", moments)
         assert_frame_equal(standing(folder / "run"), standing(folder / "calm"))
         statuses = dict(benchlib.load(folder / "run").trials["status"].value_counts().rows())
         print(f"{landed} of {kills} kills landed; attempts: {statuses}")
