@@ -40,10 +40,11 @@ def main(kills):
         model.script, chance = three_requests(delay_s=0.1), random.Random(0)
 
         def starting_up():
-            time.sleep(chance.uniform(0, first_request[0]))
+            requests, deadline = len(model.log), time.monotonic() + chance.uniform(0, first_request[0])
+            wait_for(lambda: time.monotonic() > deadline or len(model.log) > requests)
 
         def among_trials():
-            enough = len(model.log) + chance.randint(1, 12)
+            enough = len(model.log) + chance.randint(1, 10)
             wait_for(lambda: len(model.log) >= enough)
             time.sleep(chance.uniform(0, 0.3))
 
