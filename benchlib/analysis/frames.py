@@ -6,7 +6,7 @@ from itertools import chain
 import polars as pl
 
 from benchlib.analysis import schema
-from benchlib.analysis.rows import Rows
+from benchlib.analysis.rows import SHORT_KEYS, Rows
 
 
 def build(parts: Sequence[Rows]) -> dict[str, pl.DataFrame]:
@@ -28,6 +28,10 @@ def _events(name: str, lines: bytes) -> pl.DataFrame:
     if not lines:
         return schema.frame(name)
     dtypes = schema.dtypes(name)
-    table = pl.scan_ndjson(lines, schema=dtypes | {"started_at": pl.Float64()})
+    columns = {SHORT_KEYS.get(column, column): column for column in dtypes}
+    written = dtypes | {"started_at": pl.Float64()}
+    table = pl.scan_ndjson(lines, schema={key: written[column] for key, column in columns.items()}).rename(
+        columns
+    )
     microseconds = (pl.col("started_at") * 1e6).round().cast(pl.Int64)
     return table.with_columns(microseconds.cast(dtypes["started_at"])).collect(engine="in-memory")

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from string import ascii_lowercase
 from typing import Any
 
 import msgspec
@@ -16,9 +17,16 @@ from benchlib.parsers.tools import LOOKUPS, SHELL
 
 Row = dict[str, Any]
 _ENCODER = msgspec.json.Encoder()
+_EVENT_COLUMNS = (
+    "trial", "seq", "thread", "message_id", "started_at", "model", "input_tokens", "output_tokens",
+    "cache_read_tokens", "cache_write_tokens", "call_id", "tool", "server", "kind", "duration_s", "is_error",
+    "result_chars", "question",
+)  # fmt: skip
+# Spelt out, the keys would be a third of each line's size, and of the time to write and read it.
+SHORT_KEYS = dict(zip(_EVENT_COLUMNS, ascii_lowercase, strict=False))
 
 
-class _MessageRow(Struct, gc=False):
+class _MessageRow(Struct, gc=False, rename=SHORT_KEYS):
     trial: str
     seq: int
     thread: str
@@ -31,7 +39,7 @@ class _MessageRow(Struct, gc=False):
     cache_write_tokens: int
 
 
-class _CallRow(Struct, gc=False):
+class _CallRow(Struct, gc=False, rename=SHORT_KEYS):
     trial: str
     seq: int
     thread: str

@@ -25,6 +25,8 @@ def sessions_in(logs: Iterable[Log], root: str) -> dict[str, Timeline]:
         session = session or os.path.relpath(folder if nested else log.file, root).removesuffix(".jsonl")
         groups.setdefault(session, []).append(log)
     timelines = {session: Timeline.of(group) for session, group in groups.items()}
+    if len(timelines) < 2:
+        return timelines
     oldest_first = dict(sorted(timelines.items(), key=lambda item: _period(item[1])))
     _drop_copied_history(oldest_first.values())
     return oldest_first

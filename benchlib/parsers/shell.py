@@ -44,7 +44,8 @@ _TOKEN = re.compile(
     r"""|(?:[^\s|;&()<>`'"\\]+|'[^']*'|"(?:[^"\\]|\\.)*+"|\\.)++""",
 )
 _HERE_DOCUMENT = re.compile(r"""<<-?\s*['"]?(\w+)['"]?([^\n]*)(?s:.*?)(?:\n\s*\1(?=\n|$)|\Z)""")
-_WORD = re.compile(r"[a-z-]+")
+# Blanks all that no program's name has. It is several times quicker than finding words by a pattern.
+_ONLY_WORDS = bytes(byte if byte in b"abcdefghijklmnopqrstuvwxyz-" else ord(" ") for byte in range(256))
 _QUOTING = re.compile(r"""'([^']*)'|"([^"]*)"|\\(.)""")
 _SEPARATORS = {"||", "&&", "|", ";", "&", "(", ")", "`", "\n"}
 _REDIRECTION = re.compile(r"\d?>>?|&>>?|<<<?")
@@ -53,7 +54,7 @@ _SETTING = re.compile(r"\w+=|-|\d|\{\}")
 
 def shell_kind(command: str) -> ShellKind:
     """What the first part of `command` that reads or searches does. A filter after a pipe does neither."""
-    if _LOOKERS.isdisjoint(_WORD.findall(command)):
+    if _LOOKERS.isdisjoint(command.encode(errors="replace").translate(_ONLY_WORDS).decode().split()):
         return "shell"
     return next((kind for kind, _ in _looks(command)), "shell")
 
