@@ -30,8 +30,7 @@ def _events(name: str, lines: bytes) -> pl.DataFrame:
     dtypes = schema.dtypes(name)
     columns = {SHORT_KEYS.get(column, column): column for column in dtypes}
     written = dtypes | {"started_at": pl.Float64()}
-    table = pl.scan_ndjson(lines, schema={key: written[column] for key, column in columns.items()}).rename(
-        columns
-    )
+    keys = {key: written[column] for key, column in columns.items()}
+    table = pl.scan_ndjson(lines, schema=keys).rename(columns)
     microseconds = (pl.col("started_at") * 1e6).round().cast(pl.Int64)
     return table.with_columns(microseconds.cast(dtypes["started_at"])).collect(engine="in-memory")

@@ -69,7 +69,7 @@ class _Parser:
         self.prompted_at: float | None = None
 
     def take(self, records: list[Record]) -> None:
-        log = self.log
+        log, spans = self.log, self.log.spans
         for record in records:
             kind, body = record.type, record.message
             if (kind == "assistant" or kind == "user") and isinstance(body, Body):
@@ -83,8 +83,14 @@ class _Parser:
                     is_work = self._assistant(record, body, thread, at)
                 else:
                     is_work = self._user(record, body, thread, at)
-                if is_work and thread == MAIN and at is not None:
-                    self._work_until(at)
+                if not is_work or thread != MAIN or at is None:
+                    continue
+                # A prompt begins a stretch of work, and anything later lengthens it.
+                if self.prompted_at is not None or not spans:
+                    spans.append([min(at, self.prompted_at or at), at])
+                    self.prompted_at = None
+                elif at > spans[-1][1]:
+                    spans[-1][1] = at
             else:
                 self._other(record)
 
@@ -208,7 +214,7 @@ class _Parser:
     def _other(self, record: Record) -> None:
         log = self.log
         # Any record may be a link in the chain by which client 1.0 tells its subagents apart.
-        is_main = self._thread(record) == MAIN
+        is_main = not (record.is_sidechain or record.parent_tool_use_id) or self._thread(record) == MAIN
         if record.attachment:
             if record.attachment.type == "max_turns_reached" and is_main:
                 log.ending = ("capped", "ran out of turns")
@@ -256,14 +262,6 @@ class _Parser:
             self.log.results.append(result)
         self.log.is_stream = True
         self.log.reported = len(self.messages)
-
-    def _work_until(self, at: float) -> None:
-        spans = self.log.spans
-        if self.prompted_at is not None or not spans:
-            spans.append([min(at, self.prompted_at or at), at])
-            self.prompted_at = None
-        elif at > spans[-1][1]:
-            spans[-1][1] = at
 
 
 def _usage(given: ApiUsage | None) -> Usage:
