@@ -12,7 +12,6 @@ from benchlib.study.questions import MinedKind, Place, ToolCall
 Send = Callable[[ToolCall, Mapping[str, object]], str]
 
 # Lines that look like the definition of NAME, in syntax that Python, ripgrep and most others share.
-# There is no \b, which makes ripgrep ten times slower on such a pattern.
 _MODIFIERS = (
     r"((export|default|pub\S*|async|static|public|private|protected|abstract|final|typedef|unsafe) )*"
 )
@@ -28,6 +27,15 @@ _DEFINITIONS = (
     r"^(\w+[ *]+)*NAME\([^;]*$",
     r"(^|\W)NAME\s*[=:]\s*(async +)?(function\W|\(.*\)\s*=>)",
     r"^(\} *)?NAME\s*[=:;]",
+)
+# With Unicode classes or \b, ripgrep would spend most of a search's time compiling this pattern.
+_DEFINITION = (
+    "|".join(_DEFINITIONS)
+    .replace(r"[\w", "[A-Za-z0-9_")
+    .replace(r"\w", "[A-Za-z0-9_]")
+    .replace(r"\W", "[^A-Za-z0-9_]")
+    .replace(r"\s", r"[ \t]")
+    .replace(r"\S", r"[^ \t]")
 )
 
 
@@ -58,7 +66,7 @@ def _values(subject: Place) -> dict[str, object]:
         "symbol": symbol,
         "symbol_regex": escaped,
         "word_regex": word,
-        "definition_regex": "|".join(_DEFINITIONS).replace("NAME", escaped),
+        "definition_regex": _DEFINITION.replace("NAME", escaped),
         "path": subject.path,
     }
 
