@@ -33,12 +33,11 @@ CALLS = {
     "Grep": "\n".join(FILES),
 }
 LOAD = """
-import resource, sys, time
+import sys, time
 import benchlib, benchlib.analysis.loading, benchlib.analysis.runs
 start = time.perf_counter()
 results = benchlib.load(sys.argv[1])
-peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-print(time.perf_counter() - start, peak / 1e6, results.trials.height)
+print(time.perf_counter() - start, results.trials.height)
 """
 
 
@@ -113,8 +112,7 @@ def main() -> None:
         loading = []
         for runs in zip(*rounds, strict=True):
             loading.append(statistics.median(float(run[0]) for run in runs))
-            memory = max(float(run[1]) for run in runs)
-            print(f"{int(runs[0][2]):,} trials: loaded in {loading[-1]:.2f} s, {memory:.0f} MB")
+            print(f"{int(runs[0][1]):,} trials: loaded in {loading[-1]:.2f} s")
         reporting = list(map(report, folders))
     print(f"loading grew {loading[1] / loading[0]:.1f} times, reporting {reporting[1] / reporting[0]:.1f}")
     print(f"together {(loading[1] + reporting[1]) / (loading[0] + reporting[0]):.1f} times")
