@@ -147,9 +147,12 @@ def _clauses(changes: pl.DataFrame) -> list[Rich]:
     not_worse = overall.filter(pl.col("finding") != "worse")["metric"].to_list()
     alone = changes.filter(pl.col("finding") == "worse", pl.col("metric").is_in(not_worse)).to_dicts()
     if alone:
-        places = [phrase("{change} for {target}", change=_sized(row), target=row["target"]) for row in alone]
-        clauses.append(phrase("worse on {places}", places=_named(places)))
-    for finding, words in (("same", "the same on"), ("undecided", "undecided on")):
+        places = [phrase("{target} on {change}", change=_sized(row), target=row["target"]) for row in alone]
+        clauses.append(phrase("worse for {places}", places=_named(places)))
+    for finding, words in (
+        ("same", "the same on"),
+        ("undecided", "undecided overall on" if alone else "undecided on"),
+    ):
         if metrics := overall.filter(pl.col("finding") == finding)["metric"].to_list():
             clauses.append(
                 phrase("{words} {metrics}", words=words, metrics=_named(list(map(in_sentence, metrics))))

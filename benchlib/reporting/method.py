@@ -101,7 +101,7 @@ def targets_table(run: Run | None, public: bool) -> Rich:
         rows.append(
             {
                 "Target": two_lines(name, "control" if target.control else None),
-                "Source": source,
+                "Source": two_lines(source, target.subfolder and code(f"{target.subfolder}/")),
                 "Commit or digest": code(pin[:12]) if pin else "not fetched",
                 "Files": tree.files if tree else None,
                 "Questions": len(run.questions(name)),

@@ -5,7 +5,7 @@ import html
 import re
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any
+from typing import Any, Self
 from urllib.parse import quote
 
 import jinja2
@@ -27,6 +27,10 @@ class Images:
     folder: str
     scrub: Scrub
     files: dict[str, bytes] = field(default_factory=dict)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        # nbconvert copies its resources, and a copy would keep the files to itself.
+        return self
 
     def as_html(self, data: dict[str, str]) -> str:
         kind, content, description = self._read(data)
