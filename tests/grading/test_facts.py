@@ -17,7 +17,8 @@ CALLS = {
         ["a.b", ".d"],
     ),
     "javascript": (
-        "import e from './d';\nconst c = require('a');\nconst outer = () => [1].map(() => first(x.second()));\n",
+        "import e from './d';\nconst c = require('a');\n"
+        "const outer = () => [1].map(() => first(x.second()));\n",
         ["./d", "a"],
     ),
     "typescript": ("export * from 'a';\nclass A { outer() { first<B>(this.x?.second()); } }\n", ["a"]),
