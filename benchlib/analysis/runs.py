@@ -63,6 +63,7 @@ def load_run(
                 row |= fallback_columns(timeline, steps)
         if record.runner != "replay":
             _add_answers(rows, run, record, task, timeline, row)
+    _doubt_unread_envelopes(rows, run)
     if trials is not None:
         targets = {record.target for record in records}
     _add_targets(rows, run, [name for name in run.study.targets if targets is None or name in targets])
@@ -115,6 +116,19 @@ def _add_trial(rows: Rows, run: Run, record: TrialRecord, timeline: Timeline, pr
             _transcript(run, record), "the transcript is missing or empty, so its figures are unknown"
         )
     return row
+
+
+def _doubt_unread_envelopes(rows: Rows, run: Run) -> None:
+    """A server whose layout is not understood would seem to miss every answer file."""
+    judged = [row for row in rows.by_frame.get("trials", []) if row.get("answers_missed") is not None]
+    asked = {row["arm"] for row in judged if row["server_calls"]}
+    unread = asked - {row["arm"] for row in judged if row["envelope_chars"]}
+    for arm in sorted(unread) if run.study.kind != "probe" else ():
+        rows.problem(
+            None,
+            f"no source was recognised in any response of arm {arm}, so its answer files count as missed; "
+            "if its server does send source, its preset needs an [envelope] table",
+        )
 
 
 def _add_answers(rows: Rows, run: Run, record: TrialRecord, task: Task, timeline: Timeline, row: Row) -> None:

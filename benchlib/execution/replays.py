@@ -1,16 +1,14 @@
 """Replaying agents' server calls on every arm's build, so that a report can say why an agent fell back."""
 
-import json
 import tempfile
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from benchlib.analysis.fallbacks import fallback_columns, steps_after_responses
 from benchlib.analysis.timeline import trial_timeline
 from benchlib.parsers.log_events import Call
 from benchlib.parsers.tools import split_tool
-from benchlib.runners.lookups import lookup_tools
+from benchlib.runners.lookups import lookup_tools, moved
 from benchlib.setup import cache
 from benchlib.setup.environment import fill, scrub
 from benchlib.setup.server import Server
@@ -83,7 +81,7 @@ def _replay(server: Server, record: TrialRecord, calls: list[Call], replay: Repl
             None, {name: fill(value, {"file": diagnostic}) for name, value in wanted.items()}
         ) as connection:
             for call in calls:
-                arguments = _moved(call.input, record.tree_path, replay.tree_path)
+                arguments = moved(call.input, record.tree_path, replay.tree_path)
                 result = connection.call(_tool(call), arguments)
                 replay.calls.append(
                     ReplayedCall(
@@ -100,11 +98,3 @@ def _replay(server: Server, record: TrialRecord, calls: list[Call], replay: Repl
 
 def _tool(call: Call) -> str:
     return split_tool(call.tool)[1]
-
-
-def _moved(arguments: dict[str, Any], old_tree: str | None, new_tree: str) -> dict[str, Any]:
-    """A path into the trial's tree would have this build answer from the other arm's index."""
-    if not old_tree:
-        return arguments
-    old, new = json.dumps(old_tree)[1:-1], json.dumps(new_tree)[1:-1]
-    return dict(json.loads(json.dumps(arguments).replace(old, new)))

@@ -15,7 +15,7 @@ from benchlib.grading.source_tree import SourceTree
 from benchlib.grading.submissions import Submission
 from benchlib.parsers.log_events import Call
 from benchlib.parsers.tools import split_tool
-from benchlib.runners.lookups import lookup_tools
+from benchlib.runners.lookups import lookup_tools, moved
 from benchlib.setup.server import Server
 from benchlib.study.failures import Cause, Finding
 from benchlib.study.questions import Place
@@ -169,7 +169,7 @@ class Experiments:
         doubt = None
         for call in answered:
             tool = _tool(call)
-            arguments = _moved(call.input, timeline.tree, str(self._server.tree))
+            arguments = moved(call.input, timeline.tree, str(self._server.tree))
             loosened = list(_without_labels(arguments, wanted))
             if not loosened and not has_word(_words(arguments), wanted.other or wanted.name):
                 continue
@@ -227,13 +227,6 @@ def _words(value: object) -> str:
     if isinstance(value, dict | list):
         return "\n".join(map(_words, value.values() if isinstance(value, dict) else value))
     return str(value)
-
-
-def _moved(arguments: dict[str, Any], old_tree: str | None, new_tree: str) -> dict[str, Any]:
-    return {
-        key: value.replace(old_tree, new_tree) if old_tree and isinstance(value, str) else value
-        for key, value in arguments.items()
-    }
 
 
 def _tool(call: Call) -> str:

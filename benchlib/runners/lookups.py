@@ -1,4 +1,7 @@
-"""Which of a server's tools can be called again after a trial without changing its index."""
+"""Making an agent's calls again after its trial, without changing an index."""
+
+import json
+from typing import Any
 
 from benchlib.study.presets import Preset
 from benchlib.study.records import IndexRecord
@@ -10,3 +13,11 @@ def lookup_tools(preset: Preset, index: IndexRecord | None) -> set[str]:
     listed = index.tools if index else []
     tools |= {tool["name"] for tool in listed if tool.get("annotations", {}).get("readOnlyHint")}
     return tools | ({preset.query.tool} if preset.query else set())
+
+
+def moved(arguments: dict[str, Any], old_tree: str | None, new_tree: str) -> dict[str, Any]:
+    """A call's arguments for another copy of the tree. A path into the old one would ask another index."""
+    if not old_tree:
+        return arguments
+    old, new = json.dumps(old_tree)[1:-1], json.dumps(new_tree)[1:-1]
+    return dict(json.loads(json.dumps(arguments).replace(old, new)))

@@ -10,7 +10,7 @@ from benchlib.study.errors import BenchlibError
 from benchlib.study.presets import Preset
 from benchlib.study.questions import Place
 from tests.support.shop import ADD_TAX, QUESTIONS, TOY_PROBES, question, shop_study, with_probes
-from tests.support.studies import run_in_process
+from tests.support.studies import run_in_process, toy_study
 from tests.support.toy_server import toy_arm
 
 
@@ -125,3 +125,11 @@ def test_a_later_call_takes_what_the_definition_probe_found(definitions, sent):
 
     hits = ask(preset, "callers", Place(path="a.py", symbol="f"), send, "/tree")
     assert (made, [hit.symbol for hit in hits]) == (sent, ["caller"] * (len(sent) == 3))
+
+
+def test_an_arm_whose_responses_show_no_source_is_doubted(tmp_path):
+    results = benchlib.load(
+        run_in_process(toy_study(tmp_path, queries=["environment"]), tmp_path / "run").folder
+    )
+    assert results.trials["answers_missed"].to_list() == [1, 1]
+    assert results.problems["message"].str.extract(r"response of arm (\w+)").to_list() == ["baseline", "new"]
