@@ -150,7 +150,8 @@ def sequential_alpha(max_rounds: int) -> float:
 
     A constant (Pocock) boundary, whose error grows with the log of last look over first: 0.012 for ten.
     """
-    return ALPHA / (1 + 2.6 * math.log(max_rounds / FIRST_LOOK))
+    span = math.log(max_rounds / FIRST_LOOK)
+    return ALPHA / (1 + 2.5 * span + 0.12 * span**2)
 
 
 def size_to_resolve(

@@ -15,7 +15,7 @@ _NUMBER = re.compile(r"^\d+\.\s+")
 
 # The start of the choice to make, by the words that tell the dialog.
 _ANSWERS = {
-    r"trust this folder|project you (created or one you )?trust|trust the files": "Yes",
+    r"trust this (folder|repository)|project you (created or one you )?trust|trust the files": "Yes",
     r"use this API key": "Yes",
     r"new MCP servers? found": "Continue without",
 }

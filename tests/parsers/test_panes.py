@@ -93,3 +93,8 @@ def test_any_damaged_pane_is_read(lines, length):
     assert (pane.dialog is not None) == (pane.state == "dialog")
     if pane.dialog and pane.dialog.key:
         assert pane.dialog.choices[pane.dialog.wanted].startswith("Yes")
+
+
+def test_a_tree_inside_a_repository_gets_a_trust_dialog_of_its_own():
+    screen = " Trust this repository?\n ❯ No, exit\n   Yes, I trust this repository\n\n enter to confirm"
+    assert read_pane(screen).dialog.key == "Down"
