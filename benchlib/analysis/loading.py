@@ -5,7 +5,6 @@ Imports are late on purpose. Logs are read without pydantic, and polars loads wh
 
 import os
 from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -76,7 +75,7 @@ def _logs(path: Path, answer: list[str], generated: list[str]) -> "Results | Non
 
         built = frames.build([part.rows for part in parts])
         built["trials"] = built["trials"].sort("started_at", maintain_order=True)
-        return replace(Results.of(path, built), files=files)
+        return Results.of(path, built | {"files": files})
 
 
 def _scorecards(path: Path) -> "Results | None":

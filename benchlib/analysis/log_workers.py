@@ -3,19 +3,20 @@
 They are plain children: forking is unsafe in a notebook, and `multiprocessing` would rerun a user's script.
 """
 
-import gc
 import math
 import os
 import pickle
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import chain
 from pathlib import Path
-from subprocess import DEVNULL, PIPE, Popen
+from subprocess import DEVNULL, Popen
 from tempfile import TemporaryFile
+from typing import IO
 
-import msgspec
-
+from benchlib.analysis import log_batches
+from benchlib.analysis.log_batches import Batches, Finished, finished_in, work
 from benchlib.analysis.log_files import by_session
 from benchlib.analysis.logs import Part, Request, read_groups
 
@@ -67,25 +68,16 @@ def _read(groups: list[Group], request: Request) -> list[Part]:
         os.write(filling, bytes(range(len(batches))))
         os.close(filling)
         children = [stack.enter_context(_worker(queue, batches, request)) for _ in range(workers)]
-        # It is needed next, and loads while the workers are busy.
-        import polars  # noqa: F401
+        # With polars, they are needed next, and load while the workers are busy.
+        from benchlib.analysis import frames, results  # noqa: F401
 
-        done = _work(queue, batches, request)
-        for child in children:
-            done |= _work_of(child)
+        done = dict(chain(work(queue, batches, request), *children))
     # What a worker took and failed at is read here, where an error reaches the user.
     return [
         part
         for number, batch in enumerate(batches)
         for part in done.get(number) or read_groups(batch, request)
     ]
-
-
-def _work(queue: int, batches: list[list[Group]], request: Request) -> dict[int, list[Part]]:
-    done = {}
-    while taken := os.read(queue, 1):
-        done[taken[0]] = read_groups(batches[taken[0]], request)
-    return done
 
 
 def _processes_for(groups: list[Group]) -> int:
@@ -100,37 +92,30 @@ def _processes_for(groups: list[Group]) -> int:
 
 
 @contextmanager
-def _worker(queue: int, batches: list[list[Group]], request: Request) -> Iterator["Popen[bytes] | None"]:
+def _worker(queue: int, batches: Batches, request: Request) -> Iterator[Iterator[Finished]]:
+    """Starts one. Iterating over what it gives waits for its end. One that cannot start does nothing."""
     # -P keeps the working folder, which may be anyone's repository, off the child's path.
-    command = [sys.executable, "-P", "-m", __name__]
-    paths = [*filter(None, sys.path), str(Path(__file__).parents[2])]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
-    try:
-        with TemporaryFile() as job:
+    command = [sys.executable, "-P", "-m", log_batches.__name__]
+    paths, ours = [*filter(None, sys.path)], str(Path(__file__).parents[2])
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths if ours in paths else [ours, *paths])}
+    with ExitStack() as stack:
+        try:
+            # Unlike a pipe, a file never makes the worker wait.
+            job, output = (stack.enter_context(TemporaryFile()) for _ in range(2))
             pickle.dump((queue, batches, request), job)
             job.seek(0)
-            child = Popen(command, stdin=job, stdout=PIPE, stderr=DEVNULL, env=environment, pass_fds=[queue])
-    except OSError:
-        yield None
-        return
-    with child:
-        try:
-            yield child
-        finally:
-            child.kill()
+            child = Popen(
+                command, stdin=job, stdout=output, stderr=DEVNULL, env=environment, pass_fds=[queue]
+            )
+        except OSError:
+            yield iter(())
+            return
+        stack.enter_context(child)
+        stack.callback(child.kill)
+        yield _work_of(child, output)
 
 
-def _work_of(child: "Popen[bytes] | None") -> dict[int, list[Part]]:
-    try:
-        return msgspec.msgpack.decode(child.communicate()[0], type=dict[int, list[Part]]) if child else {}
-    except msgspec.DecodeError:
-        return {}
-
-
-if __name__ == "__main__":
-    gc.disable()
-    finished = _work(*pickle.load(sys.stdin.buffer))
-    sys.stdout.buffer.write(msgspec.msgpack.encode(finished))
-    sys.stdout.buffer.flush()
-    # The parent is waiting, and freeing all that was read would keep it.
-    os._exit(0)
+def _work_of(child: "Popen[bytes]", output: IO[bytes]) -> Iterator[Finished]:
+    child.wait()
+    output.seek(0)
+    yield from finished_in(output)

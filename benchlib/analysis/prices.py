@@ -3,10 +3,11 @@
 import math
 import re
 import tomllib
-from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from msgspec import Struct
 
 from benchlib.parsers.usage import Usage
 from benchlib.study import resources
@@ -36,8 +37,7 @@ class Price(NamedTuple):
     long_rates: Rates
 
 
-@dataclass(frozen=True)
-class Prices:
+class Prices(Struct, frozen=True):
     aliases: dict[str, str]
     models: dict[str, Price]
 

@@ -1,12 +1,12 @@
 """Mined questions marked against their known answers: the `expected` frame, and the columns of `trials`."""
 
 import json
-from dataclasses import replace
 from functools import cache
 from statistics import fmean
 from typing import Any
 
 import polars as pl
+from msgspec.structs import replace
 
 from benchlib.analysis import schema
 from benchlib.analysis.matching import mark

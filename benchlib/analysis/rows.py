@@ -39,20 +39,20 @@ class _MessageRow(Struct, gc=False, rename=SHORT_KEYS):
     cache_write_tokens: int
 
 
-class _CallRow(Struct, gc=False, rename=SHORT_KEYS):
+class _CallRow(Struct, gc=False, rename=SHORT_KEYS, omit_defaults=True):
     trial: str
     seq: int
     thread: str
     call_id: str
     message_id: str
     tool: str
-    server: str | None
     kind: str
     started_at: float | None
     duration_s: float | None
     is_error: bool | None
     result_chars: int | None
-    question: str | None
+    server: str | None = None
+    question: str | None = None
 
 
 class Rows(Struct):
@@ -146,8 +146,8 @@ def _message_rows(trial: str, messages: list[Message]) -> list[_MessageRow]:
 def _call_rows(trial: str, calls: list[Call]) -> list[_CallRow]:
     return [
         _CallRow(
-            trial, seq, call.thread, call.id, call.message_id, call.tool, call.server, call.kind,
-            call.at, call.duration_s, call.is_error, call.result_chars, call.question,
+            trial, seq, call.thread, call.id, call.message_id, call.tool, call.kind,
+            call.at, call.duration_s, call.is_error, call.result_chars, call.server, call.question,
         )
         for seq, call in enumerate(calls, 1)
     ]  # fmt: skip

@@ -2,10 +2,11 @@
 
 import posixpath
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
+
+from msgspec import Struct
 
 from benchlib.analysis.log_files import find_logs, read_log
 from benchlib.parsers import shell
@@ -23,8 +24,7 @@ SESSION_FOLDER = "session"
 Event = TypeVar("Event", Message, Call)
 
 
-@dataclass
-class Timeline:
+class Timeline(Struct, dict=True):
     """Messages and calls are in the order of time, over all threads."""
 
     logs: list[Log]

@@ -1,6 +1,6 @@
 """A timeline's totals: tokens, cost, time, and how it ended."""
 
-from dataclasses import dataclass, field
+from msgspec import Struct, field
 
 from benchlib.analysis.prices import Prices
 from benchlib.analysis.timeline import Timeline
@@ -13,8 +13,7 @@ _SHORT_MESSAGE_BYTES = 150
 _CAPS = {"error_max_turns": "ran out of turns", "error_max_budget_usd": "ran out of money"}
 
 
-@dataclass
-class Spending:
+class Spending(Struct):
     usage: Usage = field(default_factory=Usage)
     # Of all that has a price.
     priced_usd: float = 0

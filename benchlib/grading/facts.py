@@ -1,13 +1,11 @@
 """What one file of source defines, calls and imports, read with tree-sitter."""
 
-import gc
 import re
 import sys
 from array import array
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from operator import attrgetter
@@ -16,6 +14,7 @@ from msgspec import Struct
 from tree_sitter import Node, Parser, QueryCursor
 
 from benchlib.grading.grammars import compiled, grammars, reads_calls
+from benchlib.study.tuning import collector_paused
 
 MAX_PARSED_BYTES = 2 * 2**20
 MAX_LINE_BYTES = 20_000
@@ -136,19 +135,7 @@ def parse(source: bytes, language: str) -> Node | None:
     return Parser(tools[0]).parse(source + settings.padding.encode()).root_node
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A query's many short-lived matches would start collections that take time and free nothing."""
-    was_running = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_running:
-            gc.enable()
-
-
-@_collector_paused()
+@collector_paused()
 def read_facts(path: str, source: bytes, language: str) -> FileFacts | None:
     """Parses a file. Its syntax tree, many times its size, is not kept."""
     if (root := parse(source, language)) is None or (tools := compiled(language)) is None:

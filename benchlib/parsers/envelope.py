@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
+
+from msgspec import Struct
 
 from benchlib.parsers.responses import Hit, from_root, read_hits
 
@@ -24,8 +25,7 @@ _OMISSION = re.compile(r"\.\.\. \((gap|trimmed)\b|… (\+\d|lines? \d)")
 _TRUNCATION = "... (output truncated"
 
 
-@dataclass(frozen=True)
-class Section:
+class Section(Struct, frozen=True):
     """One file's part of a response."""
 
     # As the server wrote it, so it may be absolute.

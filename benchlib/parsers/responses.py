@@ -3,8 +3,9 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 if TYPE_CHECKING:
     from benchlib.study.probing import Rule
@@ -12,8 +13,7 @@ if TYPE_CHECKING:
 _Fields = dict[str, object]
 
 
-@dataclass(frozen=True)
-class Hit:
+class Hit(Struct, frozen=True):
     """One thing that a response points to. What the server left unsaid is None."""
 
     path: str | None = None

@@ -5,6 +5,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+_MANY_OBJECTS = 50_000
+
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
@@ -15,6 +17,10 @@ def collector_paused() -> Iterator[None]:
         yield
     finally:
         if was_enabled:
+            if gc.get_count()[0] > _MANY_OBJECTS and not gc.get_freeze_count():
+                # This makes them all old. As young objects, they would be searched at once after all.
+                gc.freeze()
+                gc.unfreeze()
             gc.enable()
 
 

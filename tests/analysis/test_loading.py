@@ -291,7 +291,7 @@ def test_workers_give_the_same_frames_even_if_they_fail(tmp_path, monkeypatch, w
         (tmp_path / "python").chmod(0o755)
     monkeypatch.setattr(log_workers, "_processes_for", lambda _: 3)
     # The parent takes no batch, so that all are left to the workers.
-    monkeypatch.setattr(log_workers, "_work", lambda *_: {})
+    monkeypatch.setattr(log_workers, "work", lambda *_: ())
     if worker == "works":
         monkeypatch.delattr(log_workers, "read_groups")
     for name, frame in benchlib.load(folder).frames.items():
