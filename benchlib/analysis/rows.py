@@ -6,7 +6,7 @@ from string import ascii_lowercase
 from typing import Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 from benchlib.analysis.prices import PRICES, Prices
 from benchlib.analysis.sections import envelope_columns, section_rows
@@ -18,7 +18,7 @@ from benchlib.parsers.tools import LOOKUPS, SHELL
 Row = dict[str, Any]
 _ENCODER = msgspec.json.Encoder()
 _EVENT_COLUMNS = (
-    "trial", "seq", "thread", "message_id", "started_at", "model", "input_tokens", "output_tokens",
+    "thread", "message_id", "started_at", "model", "input_tokens", "output_tokens",
     "cache_read_tokens", "cache_write_tokens", "call_id", "tool", "server", "kind", "duration_s", "is_error",
     "result_chars", "question",
 )  # fmt: skip
@@ -27,8 +27,6 @@ SHORT_KEYS = dict(zip(_EVENT_COLUMNS, ascii_lowercase, strict=False))
 
 
 class _MessageRow(Struct, gc=False, rename=SHORT_KEYS):
-    trial: str
-    seq: int
     thread: str
     message_id: str
     model: str | None
@@ -40,8 +38,6 @@ class _MessageRow(Struct, gc=False, rename=SHORT_KEYS):
 
 
 class _CallRow(Struct, gc=False, rename=SHORT_KEYS, omit_defaults=True):
-    trial: str
-    seq: int
     thread: str
     call_id: str
     message_id: str
@@ -55,13 +51,25 @@ class _CallRow(Struct, gc=False, rename=SHORT_KEYS, omit_defaults=True):
     question: str | None = None
 
 
+class Events(Struct):
+    """Messages or calls. They are many, so they wait as lines of JSON, which polars reads at once."""
+
+    lines: bytearray = bytearray()
+    # How many of the lines, in order, are each trial's.
+    counts: list[tuple[str, int]] = []
+
+    def add(self, trial: str, rows: list[_MessageRow] | list[_CallRow]) -> None:
+        if rows:
+            self.lines += _ENCODER.encode_lines(rows)
+            self.counts.append((trial, len(rows)))
+
+
 class Rows(Struct):
     """Gathered trial by trial, and made into frames by `frames.build`. It keeps no timeline."""
 
     by_frame: dict[str, list[Row]] = {}
-    # These are many, so they wait as lines of JSON, which are small, and which polars reads at once.
-    messages: bytearray = bytearray()
-    calls: bytearray = bytearray()
+    messages: Events = field(default_factory=Events)
+    calls: Events = field(default_factory=Events)
 
     def extend(self, frame: str, rows: Iterable[Row]) -> None:
         self.by_frame.setdefault(frame, []).extend(rows)
@@ -73,8 +81,8 @@ class Rows(Struct):
         """Adds its messages, calls and problems. Returns its row of `trials`, for the caller to complete."""
         row: Row = {"trial": trial}
         self.extend("trials", [row])
-        self.messages += _ENCODER.encode_lines(_message_rows(trial, timeline.messages))
-        self.calls += _ENCODER.encode_lines(_call_rows(trial, timeline.calls))
+        self.messages.add(trial, _message_rows(timeline.messages))
+        self.calls.add(trial, _call_rows(timeline.calls))
         for log in timeline.logs:
             for line, message in log.problems:
                 self.problem(log.file, message, line)
@@ -132,24 +140,24 @@ class Rows(Struct):
                 )
 
 
-def _message_rows(trial: str, messages: list[Message]) -> list[_MessageRow]:
+def _message_rows(messages: list[Message]) -> list[_MessageRow]:
     return [
         _MessageRow(
-            trial, seq, message.thread, message.id, message.model, message.at,
+            message.thread, message.id, message.model, message.at,
             message.usage.input, message.usage.output if message.output_known else None,
             message.usage.cache_read, message.usage.cache_write,
         )
-        for seq, message in enumerate(messages, 1)
+        for message in messages
     ]  # fmt: skip
 
 
-def _call_rows(trial: str, calls: list[Call]) -> list[_CallRow]:
+def _call_rows(calls: list[Call]) -> list[_CallRow]:
     return [
         _CallRow(
-            trial, seq, call.thread, call.id, call.message_id, call.tool, call.kind,
+            call.thread, call.id, call.message_id, call.tool, call.kind,
             call.at, call.duration_s, call.is_error, call.result_chars, call.server, call.question,
         )
-        for seq, call in enumerate(calls, 1)
+        for call in calls
     ]  # fmt: skip
 
 

@@ -77,23 +77,23 @@ class ServerState(Struct, gc=False):
 
 
 class Record(Struct, gc=False):
-    type: str | None = None
-    subtype: str | None = None
-    message: Body | str | None = None
-    timestamp: Annotated[datetime, Meta(tz=True)] | None = None
-    cwd: str | None = None
-    # In a session.
-    session: str | None = field(default=None, name="sessionId")
-    version: str | None = None
-    uuid: str | None = None
+    # msgspec finds keys fastest when the fields are in a session's own order.
     parent: str | None = field(default=None, name="parentUuid")
     is_sidechain: bool | None = field(default=None, name="isSidechain")
     agent: str | None = field(default=None, name="agentId")
+    attachment: Attachment | None = None
+    message: Body | str | None = None
+    type: str | None = None
+    uuid: str | None = None
+    timestamp: Annotated[datetime, Meta(tz=True)] | None = None
+    result_details: Raw = field(default=Raw(), name="toolUseResult")
+    cwd: str | None = None
+    session: str | None = field(default=None, name="sessionId")
+    version: str | None = None
+    subtype: str | None = None
     is_meta: bool | None = field(default=None, name="isMeta")
     is_api_error: bool | None = field(default=None, name="isApiErrorMessage")
-    result_details: Raw = field(default=Raw(), name="toolUseResult")
     retry_in_ms: Amount | None = field(default=None, name="retryInMs")
-    attachment: Attachment | None = None
     # In a stream.
     stream_session: str | None = field(default=None, name="session_id")
     parent_tool_use_id: str | None = None
