@@ -81,7 +81,7 @@ def test_the_interval_is_over_questions_not_repeats():
     ]
     row = mean_recall(pl.DataFrame(rows * 3), "arm").row(0, named=True)
     assert (row["questions"], row["recall"]) == (8, 0.5)
-    assert (row["low"], row["high"]) == pytest.approx(stats.ttest_1samp(recalls, 0).confidence_interval())
+    assert (row["low"], row["high"]) == pytest.approx(stats.binomtest(4, 8).proportion_ci())
     perfect = mean_recall(pl.DataFrame(rows).with_columns(recall=1.0), "arm")
     assert perfect.select("low", "high").row(0) == pytest.approx((0.025 ** (1 / 8), 1))
 
