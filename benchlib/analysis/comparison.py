@@ -1,5 +1,6 @@
 """Each arm against the baseline: medians and ranges, and beside them the change with its interval."""
 
+from dataclasses import replace
 from statistics import median
 from typing import TYPE_CHECKING, Any
 
@@ -40,7 +41,13 @@ def changes(
     A metric that the baseline or an arm has no value for gives no rows.
     """
     evidence = Evidence(results, study)
-    rows = [row for name in metrics for row in _rows(evidence, metric_named(name, worse))]
+    rows = []
+    for name in metrics:
+        metric = metric_named(name, worse)
+        if name == "envelope_chars":
+            # A bar on it is a budget, but less source is no gain in itself: clipping the answer sends less.
+            metric = replace(metric, worse=worse)
+        rows += _rows(evidence, metric)
     return pl.DataFrame(rows, schema=COLUMNS)
 
 

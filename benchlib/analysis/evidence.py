@@ -21,6 +21,12 @@ if TYPE_CHECKING:
 
 TaskKey = tuple[str, str]
 
+# Where one trial has these, all should. Other metrics depend on what the study says about a task.
+_OF_EVERY_TASK = {
+    "duration_s", "cost_usd", "tokens", "input_tokens", "output_tokens", "cache_read_tokens",
+    "cache_write_tokens", "turns", "calls", "server_calls", "reads", "searches", "score",
+}  # fmt: skip
+
 
 class _Attempt(NamedTuple):
     trial: str
@@ -36,6 +42,7 @@ class Evidence:
 
     def __init__(self, results: "Results", study: Study | None = None) -> None:
         self.run = results.run
+        self._calls, self._grades = results.calls, results.grades
         self._costs = results.trials.select("counted", "cost_usd").drop_nulls()
         self.study = study or results.study
         self.trials = with_retries(results.trials).with_columns(
@@ -94,13 +101,14 @@ class Evidence:
     ) -> Sample:
         """Unless `compared`, the baseline's missing trials do not matter."""
         attempts = self._attempts(metric.name, (self.baseline, arm))
+        is_measured = any(map(_measured, attempts.values()))
         tasks, skipped = [], []
         missing: dict[str, str] = {}
         for key, planned in self.plan.items():
             if targets is not None and key[0] not in targets:
                 continue
             baseline, new = (_measured(attempts[*key, name]) for name in (self.baseline, arm))
-            applies = bool(baseline or new) or self._must_have(metric, key)
+            applies = bool(baseline or new) or self._must_have(metric, key, is_measured)
             if compared and any(each.reason == NOT_OFFERED for each in attempts[*key, self.baseline]):
                 applies = False
             for name in dict.fromkeys((self.baseline, arm) if compared else (arm,)):
@@ -112,7 +120,21 @@ class Evidence:
                 skipped.append(key[0])
         judged = {task.target for task in tasks}
         skipped = [target for target in dict.fromkeys(skipped) if target not in judged]
-        return Sample(metric, self.baseline, arm, tasks, self.replayed, missing, skipped)
+        refused = [run.trial for task in tasks for run in task.new if run.trial in self.refused]
+        return Sample(metric, self.baseline, arm, tasks, self.replayed, missing, skipped, refused)
+
+    @cached_property
+    def refused(self) -> dict[str, str]:
+        """By trial, the arm of each replayed one in which every call was answered with an error.
+
+        Not of a mined question, where an error can be a server's way to say that it found nothing.
+        """
+        if not self.replayed:
+            return {}
+        erring = self._calls.filter(pl.col("is_error").fill_null(False).all().over("trial"))
+        trials = self.trials.filter("counted").join(erring, on="trial", how="semi", maintain_order="left")
+        rows = trials.select("trial", "arm", "target", "task").iter_rows()
+        return {trial: arm for trial, arm, target, task in rows if not self._is_mined((target, task))}
 
     @cached_property
     def trial_cost(self) -> float | None:
@@ -148,13 +170,27 @@ class Evidence:
             attempts[row[:3]].append(_Attempt(*row[3:]))
         return attempts
 
-    def _must_have(self, metric: Metric, key: TaskKey) -> bool:
-        """Where the study names answer files, no share means that nothing was delivered."""
-        named = key in self._tasks and self._tasks[key].answer and not self._is_mined(key)
-        return metric.name == "answer_share" and bool(named)
+    def _must_have(self, metric: Metric, key: TaskKey, is_measured: bool) -> bool:
+        """Whether a task on which neither arm has a value lacks one, or the metric does not apply to it."""
+        if self._is_mined(key) or (metric.name == "score" and key in self._not_applicable):
+            return False
+        if metric.name == "answer_share":
+            # Where the study names answer files, no share means that nothing was delivered.
+            return key in self._tasks and bool(self._tasks[key].answer)
+        return is_measured and metric.name in _OF_EVERY_TASK
+
+    @cached_property
+    def _not_applicable(self) -> set[TaskKey]:
+        """The tasks whose questions a grader left out of the score."""
+        graded = self._grades.select("trial", "applies").join(self.trials, on="trial")
+        left_out = graded.filter(~pl.col("applies").any().over("target", "task"))
+        return set(left_out.select("target", "task").iter_rows())
 
     def _repository(self, target: str) -> str | None:
-        return self.study.targets[target].source if self.study and target in self.study.targets else None
+        """A study that only brings other bars to a run need not name the sources again."""
+        studies = filter(None, (self.study, self.run.study if self.run else None))
+        sources = (study.targets[target].source for study in studies if target in study.targets)
+        return next(filter(None, sources), None)
 
     def _is_mined(self, key: TaskKey) -> bool:
         questions = self._tasks[key].questions if key in self._tasks else ()

@@ -43,6 +43,11 @@ def judge(bar: Bar, sample: Sample, alpha: float = ALPHA) -> Ruling:
         ruling = _interval(bar, sample, alpha)
     else:
         ruling = _each_task(bar, sample)
+    if sample.refused:
+        # An error comes quickly and is short, so it would pass for a gain.
+        reason = f"The server answered every call with an error in {listing(sample.refused)}. {ruling.reason}"
+        failed = ruling.verdict == "fail"
+        ruling = replace(ruling, reason=reason) if failed else Ruling("inconclusive", reason, sample.refused)
     if ruling.verdict == "fail" or not sample.missing:
         return ruling
     gaps = listing([f"{trial} ({why})" for trial, why in sample.missing.items()])

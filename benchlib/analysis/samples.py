@@ -72,6 +72,8 @@ class Sample:
     missing: dict[str, str] = field(default_factory=dict)
     # Targets to which the metric does not apply.
     skipped: Sequence[str] = ()
+    # The arm's replayed trials in which every call was answered with an error.
+    refused: Sequence[str] = ()
 
     @property
     def is_exact(self) -> bool:

@@ -1,6 +1,7 @@
 """What a comparison found, in sentences and tables computed from the gate and the changes."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -72,6 +73,13 @@ def losses(results: Results, baseline: str) -> Rich:
         template = "Of the files that {baseline} sends whole for a query, {arm} {parts}."
         sentences.append(say(template, baseline=baseline, arm=arm, parts=join(parts, ", and ")))
     return stack(*sentences)
+
+
+def refusals(refused: Mapping[str, str]) -> Rich | None:
+    """For the headline, from `Evidence.refused`: an error is quick and short, and looks like a gain."""
+    arms = [f"{numbers.plural(count, 'trial')} of {arm}" for arm, count in Counter(refused.values()).items()]
+    template = "**The server answered every call with an error** in {arms}."
+    return say(template, arms=join(arms, last=" and ")) if arms else None
 
 
 def bars_table(gate: Gate) -> Rich:

@@ -41,6 +41,10 @@ def test_one_repeat_is_clustered_by_repository():
     )
 
 
+def test_less_source_is_not_called_better():
+    assert rows("envelope_chars", {"a": arms([1968], [282])}, runner="replay")[None]["finding"] == "lower"
+
+
 def test_replay_is_exact_but_for_timings():
     values = {"a/q1": arms([1], [2]), "a/q2": arms([1], [1]), "b/q1": arms([3], [3])}
     found = rows("answers_missed", values, runner="replay")

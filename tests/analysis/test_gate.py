@@ -5,8 +5,11 @@ import pytest
 
 import benchlib
 from benchlib import BenchlibError
+from benchlib.analysis import schema
+from benchlib.analysis.evidence import Evidence
 from benchlib.analysis.gate import check_bars, verdict_of
 from benchlib.analysis.sequential import goes_on, needs_another_round
+from benchlib.reporting.findings import refusals
 from benchlib.study.probing import NOT_OFFERED
 from benchlib.study.run import Manifest, Run
 from tests.support.gate_tables import CRASHED, arms, judged, results_of, study_of
@@ -86,6 +89,41 @@ def test_a_build_cannot_pass_by_crashing(rule, new):
 def test_a_crash_does_not_hide_a_failure_and_the_baselines_does_not_touch_a_fixed_limit():
     assert judged(NO_READS, {"a": arms([0, 0], [CRASHED, 3])}).verdict == "fail"
     assert judged(NO_READS, {"a": arms([CRASHED, 0], [0, 0])}).verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    ("errors", "new", "verdict"),
+    [([True, True], 1, "inconclusive"), ([True, True], 9, "fail"), ([True, False], 1, "pass")],
+)
+def test_a_build_cannot_pass_by_answering_with_errors(errors, new, verdict):
+    results = results_of("duration_s", {"a": arms([5], [new])}, runner="replay")
+    calls = schema.frame("calls", [{"trial": "a/new/1", "is_error": error} for error in errors])
+    results = replace(results, calls=calls)
+    (bar,) = benchlib.gate(results, study_of(TIME | {"rule": "worst"})).bars
+    assert bar.verdict == verdict
+    assert ("every call with an error in a/new/1" in bar.reason) == all(errors)
+    remark = refusals(Evidence(results).refused)
+    assert "1 trial of new" in remark.markdown if all(errors) else remark is None
+
+
+@pytest.mark.parametrize("bar", [NO_READS, TIME | {"rule": "median"}, {"metric": "score", "rule": "worst"}])
+def test_a_task_that_neither_arm_has_a_value_for_is_missing(bar):
+    result = judged(bar, {"a/q": arms([0], [0]), "a/r": arms([None], [None])})
+    assert result.verdict == "inconclusive"
+    assert "a/r/new/1" in result.trials
+
+
+def test_a_question_graded_not_applicable_needs_no_score():
+    results = results_of("score", {"a/q": arms([1], [1]), "a/r": arms([None], [None])})
+    results = replace(results, grades=schema.frame("grades", [{"trial": "a/r/new/1", "applies": False}]))
+    assert benchlib.gate(results, study_of({"metric": "score", "rule": "worst"})).verdict == "pass"
+
+
+def test_other_bars_leave_a_runs_repositories_as_they_were(tmp_path):
+    targets = {name: {"source": "/same", "questions": [{"id": "q", "text": "?"}]} for name in "ab"}
+    values = {"a/q": arms([10], [9]), "a/r": arms([10], [8]), "b/q": arms([10], [7])}
+    results = in_a_run(results_of("duration_s", values), study_of(TIME, targets=targets), tmp_path, rounds=1)
+    assert benchlib.gate(results, study_of(TIME)).bars[0].reason == benchlib.gate(results).bars[0].reason
 
 
 def test_what_the_study_plans_and_the_table_lacks_is_missing():

@@ -149,8 +149,11 @@ def test_a_replay_is_reported_file_by_file_from_the_users_edited_notebook(tmp_pa
 
 def test_a_table_with_a_study_calls_a_noisy_speed_up_undecided(shared, tmp_path):
     case = shared / "data/cases/allocation-ab"
-    page = write_reports(case.with_suffix(".csv"), study=case.with_suffix(".toml"), out=tmp_path)
+    table = tmp_path / "table.csv"
+    table.write_text(case.with_suffix(".csv").read_text().replace("server_calls", "first_token_ms"))
+    page = write_reports(table, study=case.with_suffix(".toml"), out=tmp_path)
     markdown = page.with_suffix(".md").read_text()
+    assert "| first_token_ms |" in markdown
     assert 'The gate fails on the hard bar "No fallback reads"' in markdown
     assert re.search(r"\| excalidraw \| 34 s.*\| 24 s.*0\.739×.*0\.509 to 1\.07.*0\.082.*undecided", markdown)
     assert "24 s<br><sub>18 s / 52 s / 24 s</sub>" in markdown
