@@ -37,6 +37,7 @@ def title(results: Results) -> Rich:
     facts += [plural(count, noun) for noun, count in counts.items() if count]
     if results.run:
         facts.append("imported" if results.run.manifest.imported else f"{results.run.study.runner} runner")
+        facts += ["A/A: the arms are the same"] if _is_a_a(results.run) else []
     if days := sorted({f"{day:%Y-%m-%d}" for day in trials["started_at"].drop_nulls().dt.date().unique()}):
         facts.append(days[0] if len(days) == 1 else f"{days[0]} to {days[-1]}")
     return stack(
@@ -128,10 +129,8 @@ def method(results: Results, changes: pl.DataFrame) -> Rich:
             points.append(
                 "Rounds were added until the bars were decided; intervals are wider to allow for that."
             )
-        if run.study.same_build:
-            points.append(
-                "Arms may be the same build here, so that their differences show the set-up's noise."
-            )
+        if _is_a_a(run):
+            points.append("The arms have the same build and settings, so every change is the set-up's noise.")
     if results.sections.height:
         points.append(
             "Characters sent are the source sections of the server's responses. "
@@ -162,6 +161,20 @@ def reproduce(run: Run | None, public: bool) -> Rich:
         ]
     made = note("Run by benchlib {version}.", version=run.manifest.benchlib)
     return stack(code_block(shlex.join(words), "sh"), made)
+
+
+def _is_a_a(run: Run) -> bool:
+    """`same_build` only allows it: a gate for pull requests sets it, and mostly compares two builds."""
+    if not run.study.same_build or run.manifest.imported or len(run.study.arms) < 2:
+        return False
+    arms = [
+        (
+            build.hash if (build := run.find(BuildRecord, name)) else arm.has_server and name,
+            arm.model_dump(exclude={"version", "checkout", "ref", "command"}),
+        )
+        for name, arm in run.study.arms.items()
+    ]
+    return all(arm == arms[0] for arm in arms)
 
 
 def _build(build: BuildRecord, ref: str | None) -> Rich:
