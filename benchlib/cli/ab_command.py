@@ -39,6 +39,10 @@ def command(
         "targets": {name: {"source": source, "questions": [asked]}},
     }
     if answer:
-        study["bars"] = [{"name": "No more answer files are missed", "metric": "answers_missed"}]
+        # With agents and no margin, even builds that never miss a file could not pass.
+        margin = 0 if (runner or "replay").lower() == "replay" else 0.5
+        study["bars"] = [
+            {"name": "No more answer files are missed", "metric": "answers_missed", "margin": margin}
+        ]
     plan = make_plan(study, runner=runner, model=model, repeats=repeats)
     run_plan(plan, out, max_cost=max_cost, dry_run=dry_run)

@@ -1,8 +1,10 @@
 from pathlib import Path
 
 import benchlib
+from benchlib.cli import ab_command, running
 from benchlib.study.records import BuildRecord
 from tests.support import toy_server
+from tests.support.gate_tables import arms, results_of
 from tests.support.studies import benchlib_command, commit_all, git, toy_study, write_files
 
 
@@ -35,3 +37,14 @@ def test_a_working_tree_is_compared_with_a_ref_given_only_a_preset(tmp_path):
     assert builds == [("ref", base), ("working tree", base)]
     assert benchlib.gate(results).verdict == "fail"
     assert git(checkout, "status", "--porcelain", "--ignored") == "M server.py"
+
+
+def test_with_agents_builds_that_never_miss_a_file_can_pass(tmp_path, monkeypatch):
+    toy_study(tmp_path)
+    plans = []
+    monkeypatch.setattr(running, "run_plan", lambda plan, *_, **__: plans.append(plan))
+    ab_command.command(
+        str(tmp_path / "app"), "greet", str(tmp_path / "toy.toml"), tmp_path, "main", ["x"], runner="api"
+    )
+    results = results_of("answers_missed", {"app": arms([0] * 10, [0] * 10)})
+    assert benchlib.gate(results, plans[0].study).verdict == "pass"
