@@ -27,7 +27,10 @@ def with_retries(trials: pl.DataFrame) -> pl.DataFrame:
     Sum spending over `trials`, never over this.
     """
     first = trials.select(
-        *SLOT, pl.col("attempt").alias("retry_of"), pl.col(*_ADDED, *_SCORES).name.prefix("first_")
+        *SLOT,
+        pl.col("attempt").alias("retry_of"),
+        pl.col(_SCORES).name.prefix("first_"),
+        pl.col(_ADDED).name.suffix(" before the retry"),
     )
     joined = trials.join(
         first.drop_nulls("retry_of"),
@@ -38,9 +41,9 @@ def with_retries(trials: pl.DataFrame) -> pl.DataFrame:
     )
     is_retry = pl.col("retry_of").is_not_null()
     return joined.with_columns(
-        pl.when(is_retry).then(pl.col(name) + pl.col(f"first_{name}")).otherwise(name).alias(name)
+        pl.when(is_retry).then(pl.col(name) + pl.col(f"{name} before the retry")).otherwise(name).alias(name)
         for name in _ADDED
-    ).drop(f"first_{name}" for name in _ADDED)
+    ).drop(f"{name} before the retry" for name in _ADDED)
 
 
 def slots(results: "Results") -> pl.DataFrame:

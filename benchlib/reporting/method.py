@@ -159,7 +159,10 @@ def reproduce(run: Run | None, public: bool) -> Rich:
         words = [
             Path(word).name if word.startswith(("/", "~", ".")) and word != "." else word for word in words
         ]
-    made = note("Run by benchlib {version}.", version=run.manifest.benchlib)
+    made = note(
+        "Run by benchlib {version}. The run's folder keeps the study as `study.toml`.",
+        version=run.manifest.benchlib,
+    )
     return stack(code_block(shlex.join(words), "sh"), made)
 
 

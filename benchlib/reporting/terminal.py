@@ -6,6 +6,7 @@ from rich.console import Console
 from rich.table import Table
 
 from benchlib.analysis.gate import gate
+from benchlib.analysis.recall import answered_by_all
 from benchlib.analysis.results import Results
 from benchlib.analysis.slots import slots
 from benchlib.reporting.numbers import format_of
@@ -45,13 +46,17 @@ def print_summary(results: Results) -> None:
         console.print(_table(results.indexes, ["target", "arm"], _INDEX_HEADINGS, caption=None))
         return
     planned = slots(results)
-    headings = _PROBE_HEADINGS if planned["recall"].count() else _TRIAL_HEADINGS
+    headings, averaged, caption = _TRIAL_HEADINGS, pl.col("counted"), "Means per trial"
+    if planned["recall"].count():
+        headings, averaged = _PROBE_HEADINGS, averaged & answered_by_all()
+        caption = "Means over the questions that every arm answered"
+    planned = planned.with_columns(averaged=averaged)
     keys = ["target", "arm"] if planned["target"].n_unique() <= _MAX_TARGETS else ["arm"]
     means = planned.group_by(keys, maintain_order=True).agg(
         pl.format("{}/{}", pl.col("counted").sum(), pl.len()).alias("trials"),
-        *(pl.col(name).filter("counted").mean() for name in headings if name in planned.columns),
+        *(pl.col(name).filter("averaged").mean() for name in headings if name in planned.columns),
     )
-    console.print(_table(means, [*keys, "trials"], headings, "Means per trial; the report has intervals."))
+    console.print(_table(means, [*keys, "trials"], headings, f"{caption}; the report has intervals."))
     if results.study and results.study.bars:
         console.print(f"\n{gate(results)!r}\n", soft_wrap=True)
 

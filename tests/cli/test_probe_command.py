@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import benchlib
@@ -17,6 +18,9 @@ def test_a_repository_and_a_server_give_the_report(tmp_path):
     trials = benchlib.load(tmp_path / "run").trials
     assert set(trials.filter(arm="grep-and-read")["recall"]) == {1}
     report = Path(done.stdout.rpartition("Report: ")[2].strip()).with_suffix(".md").read_text()
+    # The toy offers no imports, so the terminal leaves them out for both arms, as the report does.
+    precision = re.search(r"\| grep-and-read \|(?:[^|]+\|){3} (\S+) \|", report)[1]
+    assert re.search(rf"grep-and-read .* 100% +{precision} ", done.stdout)
     assert "measures retrieval, not an agent's results" in report
     assert "| imports | toy | — | not offered |" in report
     assert "| python | callers | `call` | 1 | 3 |" in report
