@@ -1,19 +1,16 @@
 """Signs that an imported trial had more than its arm should. They are doubts, never a status."""
 
-import re
 from collections.abc import Collection, Iterator
 
 from benchlib.analysis.timeline import Timeline
 from benchlib.parsers.shell import programs_run
-from benchlib.parsers.tools import SHELL
+from benchlib.parsers.tools import SHELL, as_in_tools
 
 
 def servers_of(timeline: Timeline) -> set[str]:
     """The MCP servers that were connected or called."""
     connected = {each.name for log in timeline.logs for each in log.servers if each.status == "connected"}
-    # As tools' names spell them.
-    spelt = {re.sub(r"[^\w-]", "_", name) for name in connected}
-    return spelt | {call.server for call in timeline.calls if call.server}
+    return set(map(as_in_tools, connected)) | {call.server for call in timeline.calls if call.server}
 
 
 def suspected_breaches(timeline: Timeline, own: str | None, compared: Collection[str]) -> Iterator[str]:

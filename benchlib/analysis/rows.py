@@ -13,7 +13,7 @@ from benchlib.analysis.sections import envelope_columns, section_rows
 from benchlib.analysis.timeline import Timeline
 from benchlib.analysis.totals import main_model, spending_of
 from benchlib.parsers.log_events import MAIN, Call, Log, Message
-from benchlib.parsers.tools import LOOKUPS, SHELL
+from benchlib.parsers.tools import LOOKUPS, SHELL, as_in_tools
 
 Row = dict[str, Any]
 _ENCODER = msgspec.json.Encoder()
@@ -132,8 +132,8 @@ class Rows(Struct):
     def _doubt_servers(self, log: Log, timeline: Timeline) -> None:
         for server in log.servers:
             # A server that is pending at the start may connect later.
-            if server.status in ("failed", "pending") and all(
-                c.server != server.name for c in timeline.calls
+            if server.status in ("failed", "pending") and as_in_tools(server.name) not in (
+                call.server for call in timeline.calls
             ):
                 self.problem(
                     log.file, f'the server "{server.name}" was {server.status}, and was never called'

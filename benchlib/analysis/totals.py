@@ -10,6 +10,8 @@ from benchlib.parsers.usage import Usage
 # Real text has 3 to 5 bytes a token, so a count far below that is the placeholder that some clients log.
 _MOST_BYTES_PER_TOKEN = 12
 _SHORT_MESSAGE_BYTES = 150
+# Their result is a person's answer.
+_ASKING = frozenset({"AskUserQuestion", "ExitPlanMode"})
 _CAPS = {"error_max_turns": "ran out of turns", "error_max_budget_usd": "ran out of money"}
 
 
@@ -55,7 +57,7 @@ def spending_of(timeline: Timeline, prices: Prices) -> Spending:
         for model, usage in result.usage.items():
             named = model or main_model(timeline)
             spending.charge(named, usage, prices.cost(named, usage, one_request=False))
-    doubtful = [message for message in messages if _has_placeholder(message)]
+    doubtful = [message for message in messages if has_placeholder(message)]
     if any("" in result.usage for result in results):
         # An old client's result leaves its subagents' tokens out, though not their cost.
         counted = {message.id for message in messages}
@@ -101,7 +103,8 @@ def times_of(timeline: Timeline) -> tuple[float | None, float | None, float]:
         has_gaps = len(processes) < len(reported)
         worked = max(sum(reported), worked or 0) if has_gaps else sum(reported)
     waited = max((log.waited_s for log in timeline.logs), default=0)
-    return start, None if worked is None else round(max(worked - waited, 0), 3), waited
+    asking = sum([call.duration_s or 0 for call in timeline.calls if call.tool in _ASKING])
+    return start, None if worked is None else round(max(worked - waited - asking, 0), 3), waited
 
 
 def main_model(timeline: Timeline) -> str | None:
@@ -133,14 +136,16 @@ def _unreported(timeline: Timeline) -> list[Message]:
     reported = {message.id for log in streams for message in log.messages[: log.reported]}
     was_cut = any(log.reported < len(log.messages) for log in streams)
     last = max((index for index, m in enumerate(timeline.messages) if m.id in reported), default=-1)
-    # A result also covers those of its subagents' messages that the stream does not show.
-    return [
-        message
-        for index, message in enumerate(timeline.messages)
-        if message.id not in reported and (message.thread == MAIN or (was_cut and index > last))
-    ]
+    unreported, is_covered = [], True
+    for index, message in enumerate(timeline.messages):
+        # A result also covers the subagents of its main thread, whose messages the stream may not show.
+        if message.thread == MAIN:
+            is_covered = message.id in reported
+        if message.id not in reported and (not is_covered or (was_cut and index > last)):
+            unreported.append(message)
+    return unreported
 
 
-def _has_placeholder(message: Message) -> bool:
+def has_placeholder(message: Message) -> bool:
     most = _SHORT_MESSAGE_BYTES + message.usage.output * _MOST_BYTES_PER_TOKEN
     return not message.output_known or message.written_bytes > most

@@ -73,6 +73,8 @@ def _invocations(command: str) -> Iterator[tuple[str, list[str], bool, bool]]:
     """As `simple_commands`, with the program's name first, and without prefixes such as `sudo` or `A=b`."""
     for words, piped, writes in simple_commands(command):
         while words and (words[0] in _PREFIXES or _SETTING.match(words[0])):
+            if words[:2] == ["command", "-v"]:  # It only asks where a program is.
+                break
             piped &= words.pop(0) != "xargs"
         if words:
             yield words[0].rpartition("/")[2], words, piped, writes

@@ -1,5 +1,7 @@
 """What kind of work a tool call does."""
 
+import re
+
 from msgspec import Raw
 
 from benchlib.parsers.log_records import command_of
@@ -29,6 +31,11 @@ def split_tool(tool: str) -> tuple[str | None, str]:
         return None, tool
     server, _, name = tool.removeprefix("mcp__").partition("__")
     return server, name or tool
+
+
+def as_in_tools(server: str) -> str:
+    """A server's name as its tools' names spell it: `plugin:x:graph` is `plugin_x_graph`."""
+    return re.sub(r"[^\w-]", "_", server)
 
 
 def kind_of(tool: str, arguments: Raw) -> str:

@@ -29,6 +29,8 @@ _ANSWERED: tuple[str, str | None] = ("ok", None)
 _WORKING = ("incomplete", "the log ends before the answer")
 _FAR_FUTURE = 1e11
 _NOTIFICATION = "<task-notification>"
+# How a command for the client or the shell, and its output, are logged.
+_COMMAND = ("<command-", "<local-command-", "<bash-")
 _TOO_LARGE = "exceeds maximum allowed tokens"
 
 
@@ -181,13 +183,18 @@ class _Parser:
                 else:
                     self.early_results.append((block, record, at))
         if not has_results and not record.is_meta:
-            if self.keep_text and thread not in self.log.prompts:
+            if self.keep_text and self._awaits_prompt(thread):
                 self.log.prompts[thread] = _text_of(body)
             if thread == MAIN and not (
                 isinstance(body.content, str) and body.content.startswith(_NOTIFICATION)
             ):
                 self.prompted_at = at
         return has_results
+
+    def _awaits_prompt(self, thread: str) -> bool:
+        """A command such as `/clear` is the prompt only if the model replies to it."""
+        first = self.log.prompts.get(thread)
+        return first is None or (not self.messages and first.startswith(_COMMAND))
 
     def _answer(self, call: Call, block: Block, record: Record, at: float | None) -> None:
         if isinstance(block.content, str):

@@ -102,6 +102,11 @@ def test_time_spent_waiting_for_a_person_or_a_retry_is_not_the_sessions(load):
     assert only(load(session() + later).trials, "duration_s", "waited_s", "status") == (13, 2, "ok")
 
 
+def test_time_spent_answering_the_agents_question_is_not_the_sessions(load):
+    asked = [ask(), reply("m1", use("c", "AskUserQuestion")), result_of("c", second=3601)]
+    assert load([*asked, reply("m2", "Done.", second=3604)]).trials["duration_s"].to_list() == [4]
+
+
 def test_a_placeholder_output_count_in_a_session_is_a_lower_bound(load):
     results = load([reply("m", "word " * 3000, tokens=(10, 20))])
     assert only(results.trials, "output_tokens", "output_is_lower_bound") == (20, True)
@@ -145,6 +150,22 @@ def test_a_stream_cut_in_its_second_invocation_keeps_both_parts(load):
         1030,
         True,
     )
+
+
+def test_a_session_resumed_after_its_stream_keeps_its_later_subagents(tmp_path):
+    def subagent(name, second):
+        return reply(name, second=second, isSidechain=True, agentId=name)
+
+    *begun, answer = session()
+    later = [ask(second=60), reply("m8", second=61), subagent("later", 62)]
+    write_log(tmp_path / "s1.jsonl", [*begun, subagent("covered", 3), answer, *later])
+    write_log(tmp_path / "stream.jsonl", [*streamed(session()), ending(tokens=(40, 170))])
+    assert benchlib.load(tmp_path).trials.select("input_tokens", "output_tokens").rows() == [(60, 270)]
+
+
+def test_a_late_server_is_known_by_its_tools_spelling(load):
+    records = streamed(session(tool="mcp__plugin_x_graph__find"), {"plugin:x:graph": "pending"})
+    assert load([*records, ending()]).problems.is_empty()
 
 
 def test_a_server_that_never_connected_is_a_problem(load):

@@ -47,6 +47,7 @@ def test_searches(command):
     "command",
     [
         "pytest -q | tail -n 20",
+        "command -v rg",
         "make test 2>&1 |\n grep FAIL",
         "echo 'cat a.py; rg x'",
         "cat > a.py <<'END'\ngrep x y\nEND",
