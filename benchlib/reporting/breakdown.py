@@ -4,12 +4,14 @@ import json
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from itertools import groupby
 from typing import Any
 
 import polars as pl
 
 from benchlib.analysis.results import Results
 from benchlib.analysis.timeline import Timeline
+from benchlib.analysis.totals import has_placeholder
 from benchlib.parsers.log_events import MAIN, Call
 from benchlib.parsers.tools import SHELL, split_tool
 from benchlib.reporting.numbers import dollars, percent, plural, seconds
@@ -19,6 +21,7 @@ from benchlib.study.loading import read_preset
 
 MAX_TRIALS_LISTED = 30
 MAX_TOOLS_LISTED = 20
+MAX_STEPS_LISTED = 40
 MAX_FILES_LISTED = 20
 MAX_PROBLEMS_LISTED = 10
 
@@ -36,7 +39,7 @@ def summary(results: Results) -> str:
 
 
 def trial_breakdown(results: Results, trial: str) -> str:
-    """Its subagents, context, tokens, tools by thread, which tool led, its envelope and the VERDICT line."""
+    """Its subagents, context, tokens, tools by thread and in order, envelope, and the VERDICT line."""
     row = results.trials.row(by_predicate=pl.col("trial") == trial, named=True)
     timeline = results.timeline(trial)
     facts = (row["status"] + (f" ({row['reason']})" if row["reason"] else ""), row["model"], row["client"])
@@ -47,7 +50,7 @@ def trial_breakdown(results: Results, trial: str) -> str:
         if timeline.threads[1:]
         else [],
         _envelope(results.sections.filter(trial=trial), row),
-        [*_lookups(row), verdict(results, trial, timeline)],
+        [*_sequence(timeline.calls), *_lookups(row), verdict(results, trial, timeline)],
     ]
     return printable("\n\n".join("\n".join(block) for block in blocks if block))
 
@@ -111,7 +114,7 @@ def _subagents(timeline: Timeline, finished: bool) -> list[str]:
         messages = [message for message in timeline.messages if message.thread == thread]
         calls = sum(call.thread == thread for call in timeline.calls)
         tokens = sum(message.usage.context + message.usage.output for message in messages)
-        at_least = "" if all(message.output_known for message in messages) else "at least "
+        at_least = "at least " if any(map(has_placeholder, messages)) else ""
         parts = [plural(calls, "tool use"), f"{at_least}{tokens:,} tokens"]
         starter = starters.get(thread)
         if starter and starter.at and messages and messages[-1].at:
@@ -147,6 +150,15 @@ def _tools(title: str, calls: list[Call]) -> list[str]:
     )
     rows = [(tool, str(count)) for tool, count in names.most_common()]
     return [f"{title}: {plural(len(calls), 'call')}", *_aligned(rows)]
+
+
+def _sequence(calls: list[Call]) -> list[str]:
+    """Over all threads, with a run of calls to one tool as one step."""
+    runs = [(tool, len(list(run))) for tool, run in groupby(split_tool(call.tool)[1] for call in calls)]
+    steps = [tool if count == 1 else f"{tool} {count}x" for tool, count in runs[:MAX_STEPS_LISTED]]
+    if rest := sum(count for _, count in runs[MAX_STEPS_LISTED:]):
+        steps.append(f"and {plural(rest, 'more call')}")
+    return [f"In order: {', '.join(steps)}"] if steps else []
 
 
 def _lookups(row: Row) -> list[str]:

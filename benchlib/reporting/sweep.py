@@ -78,7 +78,9 @@ def _medians(trials: pl.DataFrame) -> str:
         if median is not None:
             lines.append(f"  {title:<13}{shown(median):>10}   {span(low, high, shown)}")
     if led := counted["led_with_server"].drop_nulls().to_list():
-        lines.append(f"Led with the server in {sum(led)} of {len(led)}")
+        lines.append(f"Led with the server in {sum(led)} of the {len(led)} that looked anything up")
+    if capped := counted.filter(status="capped").height:
+        lines.append(f"A limit ended {plural(capped, 'trial')}, whose figures are lower bounds")
     if counted["notional_cost"].any():
         lines.append("The cost is notional: a subscription paid")
     return "\n".join(lines)

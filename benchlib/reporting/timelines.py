@@ -39,7 +39,7 @@ def timeline_html(results: Results, trial: Mapping[str, Any], opened: bool = Fal
     status = "" if trial["status"] == "ok" else badge(trial["status"]).html
     parts = [
         _labelled("Why it did not end well", trial["reason"]),
-        _labelled("Prompt", events.prompt),
+        _labelled("Prompt" if results.run else "First prompt", events.prompt),
         _Steps(events).of(MAIN),
         _labelled("Answer", events.final_text),
     ]
@@ -116,10 +116,12 @@ class _Steps:
 
 def _facts(trial: Mapping[str, Any]) -> str:
     facts = [numbers.plural(trial["calls"], "call")] if trial["calls"] is not None else []
+    at_least = "at least " if trial["output_is_lower_bound"] else ""
     if trial["tokens"] is not None:
-        facts.append(numbers.plural(trial["tokens"], "token"))
+        facts.append(at_least + numbers.plural(trial["tokens"], "token"))
     if trial["cost_usd"] is not None:
-        facts.append(numbers.dollars(trial["cost_usd"]) + (" notional" if trial["notional_cost"] else ""))
+        notional = " notional" if trial["notional_cost"] else ""
+        facts.append(at_least + numbers.dollars(trial["cost_usd"]) + notional)
     if trial["duration_s"] is not None:
         facts.append(numbers.seconds(trial["duration_s"]))
     return " · ".join(facts)

@@ -46,9 +46,10 @@ def test_ask_prints_the_verdict_and_leaves_its_files(tmp_path):
 
 
 def test_a_sweep_has_medians_and_ranges(tmp_path, monkeypatch):
-    reads = iter([1, 5, 2])
+    reads = iter([1, 7, 2])
     study = {
         "runner": "api",
+        "max_calls": 6,
         "arms": {"agent": {}},
         "targets": {
             "t": {
@@ -64,8 +65,9 @@ def test_a_sweep_has_medians_and_ranges(tmp_path, monkeypatch):
             monkeypatch.setenv(name, value)
         run = run_in_process(study, tmp_path / "run", repeats=3)
     text = sweep_text(benchlib.load(run.folder))
-    assert re.findall(r"VERDICT: .* Read (\d)", text) == ["1", "5", "2"]
-    assert re.search(r"Reads +2 +1\D+5\n", text)
+    assert re.findall(r"VERDICT: .* Read (\d)", text) == ["1", "7", "2"]
+    assert re.search(r"Reads +2 +1\D+7\n", text)
+    assert "A limit ended 1 trial, whose figures are lower bounds" in text
 
 
 @pytest.mark.parametrize(

@@ -44,7 +44,16 @@ def test_one_session_in_full(tmp_path):
         r"Main thread: 1 call\n  Agent +1\n\nSubagents: 4 calls\n(.*\n){3}  Bash \(read\) +1", shown
     )
     assert "answer share 50" in shown
+    assert "In order: Agent, codegraph_explore, Read, Grep, Bash\n" in shown
     assert shown.endswith(f"Led with: {EXPLORE}\nVERDICT: codegraph_explore used 1x | Read 1 | Grep/Bash 2\n")
+
+
+def test_a_long_sequence_is_cut_and_a_placeholder_count_is_marked(tmp_path):
+    calls = [use(f"c{number}", tool) for number, tool in enumerate(["Read", "Read", "Grep"] * 21)]
+    inside = reply("m2", "long " * 500, tokens=(10, 1), isSidechain=True, agentId="a")
+    shown = inspect(write_log(tmp_path / "s1.jsonl", [ask(), reply("m1", *calls), inside]))
+    assert f"In order: {'Read 2x, Grep, ' * 20}and 3 more calls\n" in shown
+    assert "0 tool uses · at least 11 tokens" in shown
 
 
 def test_a_server_that_was_offered_and_never_used(tmp_path):

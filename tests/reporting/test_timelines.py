@@ -2,6 +2,7 @@ import json
 
 import benchlib
 from benchlib.reporting.timelines import timeline
+from tests.support.logs import ask, reply, write_log
 
 
 def test_a_subagents_calls_are_nested_under_the_call_that_started_it(tmp_path):
@@ -39,3 +40,15 @@ def test_a_subagents_calls_are_nested_under_the_call_that_started_it(tmp_path):
     places = [shown.index(part) for part in in_order]
     assert places == sorted(places)
     assert shown.count("The end.") == 1
+
+
+def test_a_sessions_prompt_is_the_one_that_was_answered_and_a_lower_bound_says_so(tmp_path):
+    cleared = [
+        ask("<command-name>/clear</command-name>"),
+        ask("<local-command-stdout></local-command-stdout>"),
+    ]
+    records = [*cleared, ask("Why?"), reply("m", "long " * 500, tokens=(10, 1)), ask("Thanks.")]
+    results = benchlib.load(write_log(tmp_path / "s1.jsonl", records))
+    shown = timeline(results, "s1").html
+    assert "First prompt</div><pre>Why?</pre>" in shown
+    assert "at least 11 tokens · at least " in shown
