@@ -36,7 +36,8 @@ _UNKNOWN_QUESTION = "The transcripts do not say what was asked."
 class _Found:
     record: TrialRecord
     files: list[str]
-    servers: set[str]
+    # Each server that it had, and its calls to it.
+    servers: dict[str, int]
 
 
 def import_transcripts(
@@ -79,7 +80,7 @@ def _read(path: Path, **slot: Any) -> _Found:
     if not logs:
         # Kept, so that an arm cannot look good by having crashed.
         record = TrialRecord(**slot, runner="", status="error", reason=f"{path.name} is no Claude Code log")
-        return _Found(record, files, set())
+        return _Found(record, files, {})
     status, reason = ending_of(timeline)
     start, seconds, waited = times_of(timeline)
     record = TrialRecord.model_validate(
@@ -98,7 +99,8 @@ def _read(path: Path, **slot: Any) -> _Found:
             "tree_path": timeline.tree,
         }
     )
-    return _Found(record, files, servers_of(timeline))
+    calls = Counter(call.server for call in timeline.calls)
+    return _Found(record, files, {server: calls[server] for server in servers_of(timeline)})
 
 
 def _study(name: str, found: list[_Found], baseline: str | None, given: Study | None) -> Study:
@@ -115,6 +117,8 @@ def _study(name: str, found: list[_Found], baseline: str | None, given: Study | 
     for record in records:
         record.runner = record.runner or str(runner)
     targets = dict.fromkeys(record.target for record in records)
+    by_arm = {arm: [trial for trial in found if trial.record.arm == arm] for arm in arms}
+    servers = _own_servers(by_arm)
     table = {
         "name": given.name if given else re.sub(r"[^\w.+-]+", "-", name).strip(".+-")[:80] or "imported",
         "runner": runner,
@@ -123,8 +127,7 @@ def _study(name: str, found: list[_Found], baseline: str | None, given: Study | 
         "ask": given.ask if given else "separately",
         "baseline": baseline,
         "arms": {
-            arm: _arm([trial for trial in found if trial.record.arm == arm])
-            for arm in sorted(arms, key=lambda arm: arm != baseline)
+            arm: _arm(by_arm[arm], servers[arm]) for arm in sorted(arms, key=lambda arm: arm != baseline)
         },
         "targets": {
             target: _target([record for record in records if record.target == target], given)
@@ -135,13 +138,29 @@ def _study(name: str, found: list[_Found], baseline: str | None, given: Study | 
     return validate(Study, table, None)
 
 
-def _arm(trials: list[_Found]) -> dict[str, Any]:
-    """Its server is the one that most of its trials had. A session's log shows only those that it called."""
-    servers = [server for trial in trials for server in sorted(trial.servers)]
-    server = _commonest(servers)
+def _own_servers(by_arm: dict[str, list[_Found]]) -> dict[str, str | None]:
+    """Each arm's server. One that every arm had may only be the benchmarker's own, for other work."""
+    usual = {arm: _usual_servers(trials) for arm, trials in by_arm.items()}
+    common = set.intersection(*map(set, usual.values())) if len(usual) > 1 else set()
+    idle = {server for server in common if not any(calls[server] for calls in usual.values())}
+    own: dict[str, str | None] = {}
+    for arm, calls in usual.items():
+        ranked = sorted((server in common, -calls[server], server) for server in calls.keys() - idle)
+        own[arm] = ranked[0][-1] if ranked else None
+    return own
+
+
+def _usual_servers(trials: list[_Found]) -> dict[str, int]:
+    """The calls to each that most of the trials had. A session's log shows only those that it called."""
+    had = Counter(server for trial in trials for server in trial.servers)
     streams = sum(trial.record.runner == "headless" and trial.record.status != "error" for trial in trials)
+    usual = [server for server, count in had.items() if count * 2 > streams]
+    return {server: sum(trial.servers.get(server, 0) for trial in trials) for server in usual}
+
+
+def _arm(trials: list[_Found], server: str | None) -> dict[str, Any]:
     return {
-        "server": server if server and servers.count(server) * 2 > streams else None,
+        "server": server,
         "model": _commonest([trial.record.model for trial in trials]) or "unknown",
         "name_server": False,
     }

@@ -49,6 +49,18 @@ def test_an_import_is_a_run_that_stands_alone(theirs, tmp_path):
     assert 'suspected breach: it ran "codegraph" through Bash' in results.problems["message"]
 
 
+def test_a_server_that_every_arm_had_is_not_taken_for_the_one_under_test(tmp_path):
+    mail = {"claude.ai Gmail": "connected"}
+    arms = {"baseline": mail, "unused": mail | {"serena": "connected"}}
+    for arm, servers in arms.items():
+        write_log(tmp_path / f"logs/{arm}.jsonl", [*streamed(session(), servers), ending()])
+    run = import_transcripts(tmp_path / "logs", "{arm}.jsonl", tmp_path / "run")
+    assert [arm.server for arm in run.study.arms.values()] == [None, "serena"]
+    assert ["claude_ai_Gmail" in doubt for doubt in benchlib.load(run.folder).problems["message"]] == [
+        True
+    ] * 2
+
+
 def test_a_study_adds_questions_sources_and_bars(theirs, tmp_path):
     (tmp_path / "app").mkdir()
     (tmp_path / "app" / "a.py").write_text("pass\n")
