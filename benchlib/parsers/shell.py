@@ -26,6 +26,7 @@ _PREFIXES = {
     "!",
 }
 _LOOKERS = _READERS | _GREPS | _FINDERS | {"ls-files", "show"}
+_NO_SEARCH = {"--version", "--help", "-delete"}
 _SHELLS = {"sh", "bash", "zsh"}
 # Options whose value is the next word, which is therefore no file.
 _VALUE_OPTIONS = {
@@ -49,6 +50,7 @@ _ONLY_WORDS = bytes(byte if byte in b"abcdefghijklmnopqrstuvwxyz-" else ord(" ")
 _QUOTING = re.compile(r"""'([^']*)'|"([^"]*)"|\\(.)""")
 _SEPARATORS = {"||", "&&", "|", ";", "&", "(", ")", "`", "\n"}
 _REDIRECTION = re.compile(r"\d?>>?|&>>?|<<<?")
+_IN_PLACE = re.compile(r"-[nErsuz]*i|--in-place")
 _SETTING = re.compile(r"\w+=|-|\d|\{\}")
 
 
@@ -85,7 +87,8 @@ def _looks(command: str, nested: bool = False) -> Iterator[tuple[ShellKind, list
     invocations = list(_invocations(command))
     for place, (program, words, piped, writes) in enumerate(invocations, 1):
         if program in _FINDERS or (program in _GREPS and not piped):
-            yield "search", []
+            if words[-1] not in _NO_SEARCH:
+                yield "search", []
         elif program in _READERS and not writes:
             paths = _printed(program, words)
             following = invocations[place : place + 1]
@@ -127,7 +130,7 @@ def simple_commands(command: str) -> Iterator[tuple[list[str], bool, bool]]:
 
 
 def _printed(program: str, words: list[str]) -> list[str]:
-    if program == "sed" and any(word.startswith(("-i", "--in-place")) for word in words):
+    if program == "sed" and any(_IN_PLACE.match(word) for word in words):
         return []
     operands = _operands(program, words)
     starts_with_script = program in ("sed", "awk") and "-e" not in words and "-f" not in words

@@ -56,10 +56,11 @@ def attendance(results: Results, arms: Sequence[str] = ()) -> pl.DataFrame:
         not_run=status.is_null().sum(),
     )
     cost = pl.col("cost_usd")
+    asked_a_model = pl.col("tokens").is_not_null() | (pl.col("turns") > 0)
     attempts = results.trials.group_by("arm").agg(
         failed_attempts=status.is_in(_LEFT_OUT).sum(),
         spent_usd=pl.when(cost.count() > 0).then(cost.sum()),
-        unpriced=(cost.is_null() & pl.col("tokens").is_not_null()).sum(),
+        spent_more=((cost.is_null() & asked_a_model) | pl.col("output_is_lower_bound")).any(),
         notional=pl.col("notional_cost").any(),
     )
     counts = outcomes.join(attempts, on="arm", how="left", nulls_equal=True, maintain_order="left")
@@ -74,7 +75,7 @@ def attendance_table(counts: pl.DataFrame) -> Rich:
         row |= {"Of them capped": arm["capped"]} | {name.title(): arm[name] for name in _LEFT_OUT}
         row |= {"Not run": arm["not_run"], "Failed, then redone": (arm["failed_attempts"] or 0) - lost}
         if counts["spent_usd"].count():
-            bound = "at least " if arm["unpriced"] and arm["spent_usd"] is not None else ""
+            bound = "at least " if arm["spent_more"] and arm["spent_usd"] is not None else ""
             row["Spent"] = (
                 bound + numbers.dollars(arm["spent_usd"]) + (" notional" if arm["notional"] else "")
             )

@@ -48,6 +48,9 @@ def test_searches(command):
     [
         "pytest -q | tail -n 20",
         "command -v rg",
+        "rg --version",
+        "find . -name '*.pyc' -delete",
+        "sed -ni 1p a.py",
         "make test 2>&1 |\n grep FAIL",
         "echo 'cat a.py; rg x'",
         "cat > a.py <<'END'\ngrep x y\nEND",
