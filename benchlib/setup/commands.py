@@ -1,5 +1,6 @@
 """Running one command to its end, with its time, its memory and a clear error."""
 
+import os
 import shlex
 import tempfile
 import threading
@@ -63,6 +64,7 @@ def run_command(
     env: Mapping[str, str],
     cwd: Path | None = None,
     timeout_s: float = 1800,
+    prints_paths: bool = False,
 ) -> Finished:
     """`what` opens the error's sentence, as in "building arm new". No process of it survives."""
     # Files, not pipes: a daemon that inherits a pipe would keep it open.
@@ -79,7 +81,8 @@ def run_command(
             children.adopt(process.pid)
         out.seek(0)
         err.seek(0)
-        stdout, stderr = (file.read().decode(errors="replace") for file in (out, err))
+        stdout = os.fsdecode(out.read()) if prints_paths else out.read().decode(errors="replace")
+        stderr = err.read().decode(errors="replace")
     if code or watch.timed_out:
         ending = f"did not end in {timeout_s:g} s" if watch.timed_out else _ending(code)
         kind = RunStopped if "No space left on device" in stderr or "ENOSPC" in stderr else BenchlibError

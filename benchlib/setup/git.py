@@ -21,7 +21,8 @@ def git(*arguments: str | Path, what: str, cwd: Path | None = None, user_config:
     env |= {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
     if not user_config:
         env |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
-    return run_command(["git", *_NO_HOOKS, *map(str, arguments)], what=what, env=env, cwd=cwd).stdout
+    command = ["git", *_NO_HOOKS, *map(str, arguments)]
+    return run_command(command, what=what, env=env, cwd=cwd, prints_paths="-z" in arguments).stdout
 
 
 def is_bare(folder: Path) -> bool:
@@ -42,7 +43,11 @@ def resolve(location: str, ref: str | None) -> str | None:
     what = f"finding {ref} in {location}"
     if Path(location).is_dir():
         asked = ("rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
-        return git(*asked, what=what, cwd=Path(location)).strip()
+        with suppress(BenchlibError):
+            return git(*asked, what=what, cwd=Path(location)).strip()
+        # Where the folder is no repository, git's own words say why.
+        git("rev-parse", "--git-dir", what=what, cwd=Path(location))
+        raise BenchlibError(f'{location} has no branch, tag or commit "{ref}"')
     if _FULL_COMMIT.fullmatch(ref):
         return ref
     listing = git("ls-remote", "--", expand(location), ref, f"{ref}^{{}}", what=what)
@@ -77,22 +82,31 @@ def export(location: str, commit: str, staging: Path) -> tuple[Path, str]:
     return files / prefix, commit
 
 
-def working_files(folder: Path) -> list[str]:
-    """A folder's files but those that git ignores, whether or not it is a repository."""
+def working_files(folder: Path, root: Path) -> list[str]:
+    """The files of `root` or a folder in it but those that git ignores, whether or not it is a repository."""
     listing = ("ls-files", "-z", "--cached", "--others", "--exclude-standard")
     what, listed = f"listing {folder}", ""
     with suppress(BenchlibError):
         listed = git(*listing, what=what, cwd=folder)
-    if listed in ("", "./\0"):
-        # No repository, or one that ignores this whole folder: its own .gitignore files still hold.
-        with tempfile.TemporaryDirectory() as store:
-            git("init", "--quiet", "--bare", "--template=", store, what=what)
-            listed = git(f"--git-dir={store}", f"--work-tree={folder}", *listing, what=what, cwd=folder)
+    # With no repository, or one that ignores this whole folder, its .gitignore files still hold.
+    for top in (root, folder):
+        if listed in ("", "./\0"):
+            with tempfile.TemporaryDirectory() as store:
+                git("init", "--quiet", "--bare", "--template=", store, what=what)
+                listed = git(f"--git-dir={store}", f"--work-tree={top}", *listing, what=what, cwd=folder)
+    paths = {name: folder / name for name in listed.split("\0") if name}
+    # git goes on listing the tracked files of a folder that has become a link.
+    linked = {parent for parent in {path.parent for path in paths.values()} if _is_linked(parent)}
     files = []
-    for name in dict.fromkeys(filter(None, listed.split("\0"))):
-        path = folder / name
+    for name, path in paths.items():
+        if path.parent in linked:
+            continue
         if path.is_symlink() or path.is_file():
             files.append(name)
         elif (path / ".git").exists():
-            files += [f"{name.rstrip('/')}/{inner}" for inner in working_files(path)]
+            files += [f"{name.rstrip('/')}/{inner}" for inner in working_files(path, path)]
     return files
+
+
+def _is_linked(folder: Path) -> bool:
+    return os.path.realpath(folder) != str(folder)

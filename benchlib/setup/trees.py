@@ -90,9 +90,9 @@ def _cached(source: Source, pin: str | None, subfolder: str | None) -> Tree:
         return tree
 
 
-def _snapshot(folder: Path, subfolder: str | None) -> Tree:
-    folder = _subfolder(folder, subfolder, str(folder))
-    names = git.working_files(folder)
+def _snapshot(root: Path, subfolder: str | None) -> Tree:
+    folder = _subfolder(root, subfolder, str(root))
+    names = git.working_files(folder, root.resolve())
     # benchlib's own output is no part of the source, and would change the digest with every run.
     own = [f"{Path(name).parent}/" for name in names if _is_manifest(folder / name)]
     if cache.cache_root().is_relative_to(folder):

@@ -1,6 +1,8 @@
 import hashlib
 import io
+import os
 import shutil
+import sys
 import tarfile
 import zipfile
 
@@ -30,7 +32,6 @@ def test_a_folder_is_copied_without_its_ignored_files_and_left_alone(tmp_path, i
     tree = fetch_tree(Target(source=str(folder)))
     assert (tree.lines(), tree.commit) == (KEPT | {"new.py": 0}, commit)
     assert state_of(folder) == before
-    assert fetch_tree(Target(source=str(folder), subfolder="sub")).lines().keys() >= {"b.py"}
 
 
 def test_links_out_of_a_tree_are_dropped(tmp_path):
@@ -110,3 +111,27 @@ def test_an_archive_unpacks_only_inside_its_folder(tmp_path, kind):
     with pytest.raises(BenchlibError, match="outside its own folder"):
         unpack(archive, tmp_path / "files")
     assert not (tmp_path / "escaped").exists()
+
+
+def test_a_subfolder_obeys_the_ignore_file_above_it_unless_it_is_ignored_whole(tmp_path):
+    folder = write_files(tmp_path / "app", FILES | {".gitignore": "*.log\nvendor/\n", "vendor/v.py": ""})
+    assert fetch_tree(Target(source=str(folder), subfolder="sub")).lines() == {"b.py": 1}
+    assert fetch_tree(Target(source=str(folder), subfolder="vendor")).lines() == {"v.py": 0}
+
+
+@pytest.mark.parametrize("is_absolute", [True, False])
+def test_a_tracked_folder_that_became_a_link_is_not_followed(tmp_path, is_absolute):
+    folder = write_files(tmp_path / "app", FILES)
+    commit_all(folder)
+    moved = (folder / "sub").rename(tmp_path / "moved")
+    (folder / "sub").symlink_to(moved if is_absolute else "../moved")
+    assert fetch_tree(Target(source=str(folder))).lines().keys() == {"a.py", ".gitignore"}
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="its file names are always UTF-8")
+def test_a_clean_working_tree_equals_its_commit_whatever_its_files_are_called(tmp_path):
+    folder = write_files(tmp_path / "it's [an] app", {os.fsdecode(b"caf\xe9.py"): "", "-a\nb.py": ""})
+    commit_all(folder)
+    assert fetch_tree(Target(source=str(folder))) == fetch_tree(Target(source=str(folder), ref="main"))
+    with pytest.raises(BenchlibError, match='no branch, tag or commit "master"'):
+        fetch_tree(Target(source=str(folder), ref="master"))
