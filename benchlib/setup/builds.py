@@ -53,7 +53,8 @@ def identify(
 ) -> tuple[BuildRecord, Tree | None]:
     """Which build an arm means now, without building it; for a checkout, also its source.
 
-    The hash covers what makes the build: the recipe with the version or the source, or the user's program.
+    The hash covers what makes the build: the recipe with the version, or with the source and the variables
+    that its commands see, or the user's program.
     """
     record = BuildRecord(arm=name, server=preset.name, origin="command", hash="")
     source = None
@@ -62,7 +63,9 @@ def identify(
         source = fetch_tree(checkout, commit=commit)
         record.origin, record.commit = "working tree" if is_working_tree(checkout) else "ref", source.commit
         record.version = arm.ref
-        record.hash = cache.fingerprint(preset.build.commands, preset.build.program, source.digest)
+        record.hash = cache.fingerprint(
+            preset.build.commands, preset.build.program, preset.env, source.digest
+        )
     elif arm.version and preset.install:
         record.origin, record.version = "version", arm.version
         record.hash = cache.fingerprint(preset.install.commands, preset.install.program, arm.version)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from benchlib.study.errors import BenchlibError
@@ -34,11 +34,11 @@ def child_environment(home: Path) -> dict[str, str]:
 
 def user_environment() -> dict[str, str]:
     """For fetching and building, which need the user's registries and credentials, but no model's key."""
-    keys = {os.environ[name] for name in MODEL_KEYS if len(os.environ.get(name, "")) >= _SHORTEST_SECRET}
+    keys = _secrets(os.environ.get(name, "") for name in MODEL_KEYS)
     kept = {
         name: value
         for name, value in os.environ.items()
-        if not _MODEL_SETTING.fullmatch(name) and value not in keys
+        if not _MODEL_SETTING.fullmatch(name) and value.strip() not in keys
     }
     return {**kept, **_QUIET}
 
@@ -73,8 +73,13 @@ def fill(text: str, values: Mapping[str, object], *, secrets: bool = True) -> st
 
 
 def secret_values() -> list[str]:
-    values = _expanded | {os.environ.get(name, "") for name in MODEL_KEYS}
-    return sorted((value for value in values if len(value) >= _SHORTEST_SECRET), key=len, reverse=True)
+    values = _secrets([*_expanded, *(os.environ.get(name, "") for name in MODEL_KEYS)])
+    return sorted(values, key=len, reverse=True)
+
+
+def _secrets(values: Iterable[str]) -> set[str]:
+    """A key that was read from a file often has a line end, which it loses on its way into a log."""
+    return {value for value in map(str.strip, values) if len(value) >= _SHORTEST_SECRET}
 
 
 def scrub(text: str) -> str:

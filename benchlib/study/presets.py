@@ -2,6 +2,7 @@
 
 import re
 from typing import Annotated, Self
+from urllib.parse import parse_qsl
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -11,7 +12,7 @@ from benchlib.study.settings import Command, Commands, Settings, Strings
 
 VARIABLE = re.compile(r"\$\{(\w+)\}")
 _SECRET_NAME = re.compile(
-    r"authorization|cookie|(^|[-_])(token|secret|password|(api|access|private)[-_]?key)$", re.IGNORECASE
+    r"authorization|cookie|((^|[-_])(token|secret|password)|(api|access|private)[-_]?key)$", re.IGNORECASE
 )
 
 
@@ -26,6 +27,8 @@ def _no_password(url: str) -> str:
     found = re.match(r"https?://([^/@]+)@", url)
     if found and not VARIABLE.search(found[1]) and (":" in found[1] or len(found[1]) >= 32):
         raise ValueError("the URL's password would be stored in the run; take it from a variable: ${NAME}")
+    if re.match(r"https?://", url):
+        _no_literal_secret(dict(parse_qsl(url.partition("?")[2])))
     return url
 
 
