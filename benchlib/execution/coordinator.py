@@ -1,5 +1,6 @@
 """The one owner of a run's order and budget: it hands blocks to workers until none is left."""
 
+import math
 from collections import Counter
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from pathlib import Path
@@ -9,7 +10,7 @@ from benchlib.execution.budget import Budget
 from benchlib.execution.language import retries_due
 from benchlib.execution.plan import Block, Plan, block_of, task_count
 from benchlib.execution.progress import Progress
-from benchlib.execution.trials import pending_tasks
+from benchlib.execution.trials import SETTLED, pending_tasks
 from benchlib.execution.workers import Workers
 from benchlib.setup import cache
 from benchlib.setup.kernels import KernelDied
@@ -27,10 +28,16 @@ class Coordinator:
         self._waiting: list[Block] = []
         self._running: dict[Future[None], Job] = {}
         self._losses: Counter[Block] = Counter()
+        # Of blocks in hand that have all that they can cost: how many of their trials had a result before.
+        self._settled_before: dict[Block, int] = {}
+        # Trials of completed blocks that have no result.
+        self.unsettled = 0
 
     def play(self) -> list[Block]:
         """Plays every round. Returns the blocks that the budget did not reach."""
-        rounds = range(1, 2 if self.plan.index_only else self.run.manifest.rounds + 1)
+        # An earlier sitting may have begun more rounds than the user has agreed to pay for in this one.
+        last = 1 if self.plan.index_only else min(self.run.manifest.rounds, self.plan.most_rounds)
+        rounds = range(1, last + 1)
         while True:
             blocks = [
                 block_of(self.run.study, t, repeat) for repeat in rounds for t in self.plan.study.targets
@@ -61,16 +68,19 @@ class Coordinator:
         if not self._waiting:
             return None
         block = self._waiting[0]
-        allowance = self.budget.offer(self._most_cost(block))
+        wanted = self._most_cost(block)
+        allowance = self.budget.offer(wanted)
         if allowance is None:
             return None
         self.budget.reserve(block, allowance)
         is_limited = self.budget.limit_usd is not None and allowance > 0
+        if is_limited and allowance == wanted:
+            self._settled_before[block] = self._settled(block)
         return Job(block, allowance if is_limited else None, self.plan.index_only)
 
     def _end(self, job: Job, error: BaseException | None) -> None:
         block = job.block
-        spent = self.budget.settle(block)
+        spent, settled_before = self.budget.settle(block), self._settled_before.pop(block, None)
         if isinstance(error, KernelDied):
             self._losses[block] += 1
             if self._losses[block] == _MAX_LOSSES:
@@ -83,7 +93,7 @@ class Coordinator:
             if isinstance(error, RunStopped) or not (tree and tree.error):
                 raise error
             self.progress.say(str(error))
-        elif job.allowance_usd is not None and spent >= job.allowance_usd and self._has_work(block):
+        elif spent >= (job.allowance_usd or math.inf) and self._deserves_more(block, settled_before):
             self._waiting.insert(0, block)
         else:
             self._complete(block)
@@ -92,10 +102,18 @@ class Coordinator:
         if not self.plan.index_only:
             self._marker(block).parent.mkdir(exist_ok=True)
             self._marker(block).touch()
+        self.unsettled += sum(self._pending(block).values())
         self.progress.finished(block)
         to_come = [*self._waiting, *(job.block for job in self._running.values())]
         if self.run.study.repeats != "auto" and all(other.target != block.target for other in to_come):
             release(self.run, block.target)
+
+    def _deserves_more(self, block: Block, settled_before: int | None) -> bool:
+        """One that spent all that it can cost on errors would spend the rest of the budget on them too."""
+        return self._has_work(block) and self._settled(block) != settled_before
+
+    def _settled(self, block: Block) -> int:
+        return sum(each.status in SETTLED for each in self.run.each_trial(block.target, repeat=block.repeat))
 
     def _has_work(self, block: Block) -> bool:
         if any(self._pending(block).values()):
@@ -124,7 +142,7 @@ class Coordinator:
         return sum(tasks * self.plan.slot_cap(arm) for arm, tasks in self._pending(block).items())
 
     def _needs_another_round(self) -> bool:
-        if self.run.study.repeats != "auto" or self.plan.index_only or self.run.manifest.rounds == 1:
+        if self.plan.index_only or self.run.manifest.rounds >= self.plan.most_rounds:
             return False
         from benchlib.analysis.loading import load
         from benchlib.analysis.sequential import needs_another_round

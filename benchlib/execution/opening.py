@@ -1,5 +1,7 @@
 """Choosing a run's folder, and creating or resuming the run in it."""
 
+import shlex
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
@@ -12,7 +14,7 @@ from platformdirs import user_data_path
 from benchlib.analysis.prices import PRICES, load_prices
 from benchlib.execution.changes import changed_settings
 from benchlib.execution.pins import changed_sources
-from benchlib.execution.plan import Plan
+from benchlib.execution.plan import Plan, bars_within
 from benchlib.setup import cache
 from benchlib.setup.environment import scrub_folder
 from benchlib.setup.processes import end_orphans
@@ -24,7 +26,7 @@ from benchlib.study.loading import MINED
 from benchlib.study.lock_file import LOCK_FILE
 from benchlib.study.probing import GREP_AND_READ
 from benchlib.study.records import BuildRecord, FileList, IndexRecord, TreeRecord
-from benchlib.study.run import MANIFEST, Run
+from benchlib.study.run import MANIFEST, Manifest, Run
 
 _ENDED = "ended"
 _MAX_CHANGES_SHOWN = 8
@@ -40,7 +42,15 @@ def default_folder(plan: Plan, parent: Path | None = None) -> Path:
     inside_source = any(Path.cwd().is_relative_to(source) for source in sources if source)
     parent = parent or (user_data_path("benchlib") if inside_source else Path()) / "runs"
     folders = (parent / (f"{study.name}-{number}" if number > 1 else study.name) for number in count(1))
-    return next(folder for folder in folders if is_unused(folder) or _is_interrupted(folder, plan))
+    passed_over = None
+    while not is_unused(folder := next(folders)):
+        if run := _interrupted(folder):
+            if not (changes := _has_results(run) and _changes(run, plan)):
+                return folder
+            passed_over = f"Starting afresh, because the unfinished {folder} would not compare: {changes[0]}"
+    if passed_over and plan.uses_model:
+        print(passed_over, file=sys.stderr)
+    return folder
 
 
 @contextmanager
@@ -77,14 +87,14 @@ def is_unused(folder: Path) -> bool:
     return not folder.exists() or (folder.is_dir() and all(p.name.startswith(".") for p in folder.iterdir()))
 
 
-def _is_interrupted(folder: Path, plan: Plan) -> bool:
+def _interrupted(folder: Path) -> Run | None:
     try:
         run = Run.open(folder)
     except BenchlibError:
-        return False
+        return None
     # A folder that was copied without its state is no business of this command.
     has_ended = (run.scratch / _ENDED).exists() or not run.scratch.exists()
-    return not has_ended and not (_has_results(run) and _changes(run, plan))
+    return None if has_ended else run
 
 
 def _has_results(run: Run) -> bool:
@@ -101,7 +111,18 @@ def _changes(stored: Run, plan: Plan) -> list[str]:
         and (stored.folder / name).is_file()
         and (stored.folder / name).read_bytes() != content
     ]
-    return changed_settings(stored.manifest, plan.manifest) + edited or changed_sources(stored, plan.manifest)
+    changes = changed_settings(stored.manifest, plan.manifest) + edited + _moved_aliases(stored, plan)
+    return changes or changed_sources(stored, plan.manifest)
+
+
+def _moved_aliases(stored: Run, plan: Plan) -> list[str]:
+    then, now = load_prices(stored.folder), load_prices(plan.source.folder)
+    models = {arm.model for arm in plan.study.arms.values()} if plan.uses_model else set()
+    return [
+        f"the model {model} was {then.resolve(model)} and is now {now.resolve(model)}, by {PRICES}"
+        for model in sorted(models)
+        if then.resolve(model) != now.resolve(model)
+    ]
 
 
 def _take_over(stored: Run, run: Run, plan: Plan) -> None:
@@ -119,8 +140,9 @@ def _take_over(stored: Run, run: Run, plan: Plan) -> None:
             "Undo that, or choose another --out."
         )
     old, new = stored.manifest, run.manifest
-    new.id, new.created_at, new.rounds = old.id, old.created_at, max(old.rounds, new.rounds)
-    new.study.targets = old.study.targets | new.study.targets
+    new.id, new.created_at = old.id, old.created_at
+    new.rounds = max([new.rounds, *(record.repeat for record in stored.each_trial())])
+    _keep_targets(old, new, plan)
     if old.study.repeats == "auto":
         # Its rounds were chosen by looking at the results, which the gate must go on allowing for.
         new.study.repeats = "auto"
@@ -132,6 +154,15 @@ def _take_over(stored: Run, run: Run, plan: Plan) -> None:
     for trial in stored.trial_ids():
         if not stored.is_finished(trial):
             scrub_folder(stored.trial_folder(trial))
+
+
+def _keep_targets(old: Manifest, new: Manifest, plan: Plan) -> None:
+    """Targets that this sitting leaves out stay in the run, its bars and the command that repeats it."""
+    new.study.targets = old.study.targets | new.study.targets
+    new.study.bars = bars_within(plan.bars, new.study.targets)
+    if "--only" in (words := shlex.split(new.command or "")):
+        words[words.index("--only") + 1] = ",".join(new.study.targets)
+        new.command = shlex.join(words)
 
 
 def _prompts(plan: Plan) -> dict[str, bytes]:

@@ -2,7 +2,7 @@
 
 import random
 import shlex
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from benchlib.analysis.gate import check_bars
 from benchlib.analysis.prices import load_prices
 from benchlib.runners import replay
 from benchlib.study import resources
+from benchlib.study.bars import Bar
 from benchlib.study.checks import check_runnable
 from benchlib.study.errors import BenchlibError, suggest
 from benchlib.study.loading import StudyFile, read_study
@@ -56,6 +57,8 @@ class Plan:
     manifest: Manifest
     # Templates that arms name by path, by the name under which the run keeps them.
     prompt_files: dict[str, Path]
+    # As written: `--only` takes targets out of the study's.
+    bars: list[Bar]
     index_only: bool = False
 
     @property
@@ -110,6 +113,7 @@ def make_plan(
     options = {"runner": runner, "model": model, "server": server, "repeats": repeats, "workers": workers}
     loaded = read_study(study, server=server, runner=runner, model=model, repeats=repeats, workers=workers)
     check_bars(loaded.study, loaded.path)
+    bars = loaded.study.bars
     if only:
         _keep_only(loaded.study, only)
     if loaded.study.kind == "languages" and loaded.study.runner == "replay" and not index_only:
@@ -133,7 +137,16 @@ def make_plan(
         # It needs no key or program, so a dry run can check it too.
         with loaded.at("runner"):
             replay.check(Run(loaded.folder, manifest))
-    return Plan(loaded, manifest, prompt_files, index_only)
+    return Plan(loaded, manifest, prompt_files, bars, index_only)
+
+
+def bars_within(bars: Sequence[Bar], targets: Collection[str]) -> list[Bar]:
+    return [
+        bar.model_copy(update={"targets": [name for name in bar.targets if name in targets]})
+        if isinstance(bar.targets, list)
+        else bar
+        for bar in bars
+    ]
 
 
 def _keep_only(study: Study, only: Sequence[str]) -> None:
@@ -141,9 +154,7 @@ def _keep_only(study: Study, only: Sequence[str]) -> None:
         if name not in study.targets:
             raise BenchlibError(f'--only: "{name}" is no target of the study; {suggest(name, study.targets)}')
     study.targets = {name: target for name, target in study.targets.items() if name in only}
-    for bar in study.bars:
-        if isinstance(bar.targets, list):
-            bar.targets = [name for name in bar.targets if name in only]
+    study.bars = bars_within(study.bars, only)
 
 
 def _adopt_prompts(loaded: StudyFile) -> dict[str, Path]:

@@ -85,7 +85,8 @@ def carry_out(
         with Progress(run, quiet) as progress, closing(_workers(run, scheduler)) as workers:
             progress.say(f"Run folder: {folder}")
             set_up(run, plan, progress, here=scheduler is None)
-            unreached = Coordinator(run, plan, workers, budget, progress).play()
+            coordinator = Coordinator(run, plan, workers, budget, progress)
+            unreached = coordinator.play()
         for target in plan.study.targets:
             release(run, target)
         page = None
@@ -96,6 +97,11 @@ def carry_out(
             page = write_reports(run.folder)
         _check_ending(run, plan, budget, unreached, page)
         mark_ended(run)
+        if coordinator.unsettled:
+            progress.say(
+                f"Trials with no result: {coordinator.unsettled}. To attempt only those again, "
+                f"give the same command with --out {folder}"
+            )
     return run, page
 
 

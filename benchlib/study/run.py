@@ -1,6 +1,7 @@
 """The run folder: the one place that knows its layout. See docs/architecture.md."""
 
 import json
+import os
 import uuid
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -137,6 +138,11 @@ class Run:
 
     def finish_trial(self, record: TrialRecord) -> None:
         """The last write to a trial's folder: from here on it never changes."""
+        # Or a power cut could leave the mark of a paid trial without the transcript.
+        logs = self.trial_folder(record.trial).rglob("*.jsonl") if record.runner != "replay" else ()
+        for path in filter(Path.is_file, logs):
+            with path.open("rb") as file:
+                os.fsync(file.fileno())
         self._write_trial(record, FINISHED)
 
     def is_finished(self, trial: str) -> bool:

@@ -1,4 +1,5 @@
 import json
+import os
 
 import pytest
 
@@ -6,7 +7,8 @@ import benchlib
 from benchlib.execution.opening import default_folder, mark_ended
 from benchlib.execution.plan import make_plan
 from benchlib.study.errors import BenchlibError
-from benchlib.study.run import Run
+from benchlib.study.records import TrialRecord
+from benchlib.study.run import FINISHED, TRANSCRIPT, Run
 from tests.support.studies import commit_all, prepared_run, run_in_process, toy_study, write_files
 from tests.support.upsets import stored_files
 
@@ -93,3 +95,37 @@ def test_a_bar_whose_targets_were_left_out_is_not_measured(tmp_path):
     del study["targets"]["other"], study["bars"][1]
     with pytest.raises(BenchlibError, match='bar "control" has no targets'):
         make_plan(study)
+
+
+def test_resuming_only_some_targets_keeps_the_bars_of_the_others(tmp_path):
+    study = toy_study(tmp_path, queries=["greet"])
+    study["targets"]["other"] = study["targets"]["app"]
+    bar = {"name": "Whole", "metric": "answers_missed", "rule": "every", "at_most": 0}
+    study["bars"] = [bar | {"targets": ["app"]}]
+    run_in_process(study, tmp_path / "run", only=["app"])
+    run = run_in_process(study, tmp_path / "run", only=["other"])
+    assert benchlib.gate(benchlib.load(run.folder)).verdict == "fail"
+    assert run.manifest.command.endswith("--only app,other")
+
+
+def test_an_alias_that_now_means_another_model_is_a_change_and_starting_afresh_says_so(
+    tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    study = toy_study(tmp_path, runner="api")
+    run = prepared_run(study, tmp_path / "runs" / "toy")
+    run.begin_trial(TrialRecord(target="app", task="q1", arm="new", repeat=1, runner="api"))
+    write_files(tmp_path, {"data/prices.toml": '[aliases]\nsonnet = "next"\n'})
+    with pytest.raises(BenchlibError, match=r"the model sonnet was claude-\S+ and is now next"):
+        prepared_run(study, run.folder)
+    assert default_folder(make_plan(study)).name == "toy-2"
+    assert "the unfinished runs/toy would not compare: the model sonnet" in capsys.readouterr().err
+
+
+def test_a_paid_transcript_reaches_the_disk_before_its_trial_is_marked_finished(study, tmp_path, monkeypatch):
+    run, synced = Run.open(tmp_path / "run"), []
+    record = TrialRecord(target="app", task="q1", arm="new", repeat=2, runner="api")
+    transcript = write_files(run.begin_trial(record), {TRANSCRIPT: "{}"}) / TRANSCRIPT
+    monkeypatch.setattr(os, "fsync", lambda file: synced.append(os.fstat(file).st_ino))
+    run.finish_trial(record)
+    assert synced == [path.stat().st_ino for path in (transcript, transcript.with_name(FINISHED))]

@@ -15,10 +15,11 @@ from benchlib.execution.plan import make_plan
 from benchlib.execution.start import carry_out
 from benchlib.parsers.usage import Usage
 from benchlib.study.errors import BenchlibError, RunStopped
+from benchlib.study.records import TrialRecord
 from benchlib.study.run import TRANSCRIPT, Run
 from tests.support.processes import descendants, is_alive, kernels_of, wait_for
 from tests.support.scripted_model import KEY, Reply, ScriptedModel
-from tests.support.studies import run_in_process, toy_study, write_study
+from tests.support.studies import prepared_run, run_in_process, toy_study, write_study
 from tests.support.upsets import USAGE, asked, paid_study, run_with_kills, standing, start, three_requests
 
 REQUEST_USD = load_prices().cost("sonnet", Usage.from_api(USAGE))
@@ -82,6 +83,22 @@ def test_the_budget_holds_across_workers_and_resumes(tmp_path, model):
     trials = benchlib.load(play(study, tmp_path / "run").folder).trials
     assert trials["counted"].sum() == 16
     assert trials["cost_usd"].sum() == pytest.approx(len(model.log) * REQUEST_USD)
+
+
+def test_a_resume_plays_no_more_rounds_than_its_plan_showed(tmp_path, model):
+    study = paid_study(tmp_path, queries=["greet"])
+    run = prepared_run(study, tmp_path / "run", repeats=9)
+    run.begin_trial(TrialRecord(target="app0", task="q1", arm="new", repeat=2, runner="api"))
+    assert play(study, run.folder, repeats=1).manifest.rounds == 2
+    assert asked(model.requests).total() == 2
+
+
+def test_a_trial_that_spends_its_cap_and_fails_does_not_drain_the_budget(tmp_path, model, capsys):
+    study = paid_study(tmp_path, queries=["greet", "die"], repeats=1, max_cost_usd=0.9 * REQUEST_USD)
+    del study["arms"]["new"]
+    carry_out(make_plan(study), tmp_path / "run", max_cost=9 * REQUEST_USD, report=False)
+    assert len(model.log) == 3
+    assert "Trials with no result: 1. To attempt only those again" in capsys.readouterr().err
 
 
 def test_nothing_is_spent_unasked_or_on_an_unpriced_model(tmp_path, model):
