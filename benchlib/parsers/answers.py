@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from itertools import pairwise
 
@@ -11,18 +11,25 @@ from benchlib.study.languages import CONFIDENCE_WEIGHTS, Tally
 START_MARKER = re.compile(r"<!--\s*BENCH\\?_START\s*-->", re.IGNORECASE)
 END_MARKER = re.compile(r"<!--\s*BENCH\\?_END\s*-->", re.IGNORECASE)
 
-_FENCE = re.compile(r"\s*(?:[-*+] +)?(?:\W{0,4}answer[*_: ]{1,6})?(`{3,}|~{3,})([^`]*)", re.IGNORECASE)
+_FENCE = re.compile(
+    r"\s*+(?:[-*+] +)?(?:\W{0,4}answer[*_: ]{1,6}(?:.*: )?)?(`{3,}|~{3,})([^`]*)", re.IGNORECASE
+)
+_FENCE_AFTER_WORDS = re.compile(r"(?<=:) (?=(?:`{3,}+|~{3,}+)[^`]*$)")
 _NUMBERED = re.compile(r"(?:question\s*#?|q\s?)0*(\d{1,4})(?![\w'’])", re.IGNORECASE)
-_ALSO = re.compile(r"\s*(?:[/&+,]|and)\s*(?=q\s?\d)", re.IGNORECASE)
+_ALSO = re.compile(r"(?:[-–]|\s*(?:[/&+,]|and)\s*)(?=q\s?\d)", re.IGNORECASE)
 _AFTER_ID = re.compile(r"[*_`]*\s*(?:[:.)(—–]|-\s|$)")
 _SUMMARY = re.compile(r"\s*(?:#{1,6}\s*|\*\*)[*_]{0,2}(summary\s+scorecard|scorecard)\W*$", re.IGNORECASE)
+_CLOSING = re.compile(r"\s*(?:#{1,3}\s*|\*\*)[*_]{0,2}(?:overall |final )?summary\W*$", re.IGNORECASE)
 _OVERALL = re.compile(r"\W{0,6}overall[*_: ]+\d+\W{0,4}high", re.IGNORECASE)
-_FIELD_NAME = r"(answer|confidence|zero[ _-]results?|tool calls(?: used)?)"
-_FIELD = re.compile(rf"[\s>*_+-]{{0,12}}{_FIELD_NAME}[*_]{{0,2}} ?:(?:[*_]{{2}}(?=\s|$))?", re.IGNORECASE)
-# Several fields on a line: before one in bold, or after a bar that follows a rating.
+_FIELD_NAME = r"(answer|confidence|zero[ _-]results?|tool calls(?: used)?)(?: level)?"
+_FIELD = re.compile(
+    rf"[\s>#*_+-]{{0,12}}{_FIELD_NAME}[*_]{{0,2}}(?: ?:|(?<=\*) [—–] )(?:[*_]{{2}}(?=\s|$))?", re.IGNORECASE
+)
+# Several fields on a line: before one in bold, a rating that follows a sentence, or what follows a rating.
 _NEXT_FIELD = re.compile(
-    r"(?<=\S)[ |·]{1,4}(?=\*\*(?:confidence|zero results?)(?:\*\*:|:\*\*))"
-    r"|(?<=high|dium| low) ?[|,;·] ?(?=zero results?:)",
+    r"(?<=\S)[ |·]{1,4}(?=\*\*(?:confidence|zero results?)(?:\*\*)?:)"
+    r"|(?<=[.)]) (?=confidence: (?:high|medium|low)\b)"
+    r"|(?<=high|dium| low)\** ?[|,;.·] ?(?=zero results?:)",
     re.IGNORECASE,
 )
 # What could open an HTML tag, or else a code span or an escape, inside which nothing does.
@@ -85,6 +92,8 @@ def answers_in(final_text: str, questions: Sequence[str], rated: bool = False) -
     found = Answers()
     after = headings[-1].index if headings else 0
     end = next((index for index in range(after, len(lines)) if _starts_summary(lines[index])), len(lines))
+    if rated:
+        end = _end_of_last_answer(lines[:end], after, final_text)
     found.summary = "\n".join(line.text for line in lines[end:]).strip()
     if not headings and len(questions) == 1 and text.strip():
         headings = [_Heading(-1, _Style.PLAIN, (questions[0],), "")]
@@ -152,6 +161,22 @@ def _starts_summary(line: _Line) -> bool:
     return not line.in_fence and bool(_SUMMARY.match(line.text) or _OVERALL.match(line.text))
 
 
+def _end_of_last_answer(lines: list[_Line], start: int, final_text: str) -> int:
+    """Once it has its rating, the end marker or a plain "Summary" heading closes it."""
+    markers = [found.start() for found in END_MARKER.finditer(final_text)]
+    marked = final_text.count("\n", 0, markers[-1]) + 1 if markers else len(lines)
+    is_rated = False
+    for line in lines[start:]:
+        if line.in_fence:
+            continue
+        if is_rated and (_CLOSING.match(line.text) or line.number > marked > start):
+            return line.number - 1
+        named = _FIELD.match(line.text)
+        if named and named[1].lower() in ("answer", "confidence"):
+            is_rated = named[1].lower() == "confidence"
+    return len(lines)
+
+
 def _headings(lines: list[_Line], questions: Sequence[str]) -> list[_Heading]:
     """For each question, the lines that name it in the surest style. Others merely refer to it."""
     candidates: list[_Heading] = []
@@ -177,6 +202,10 @@ def _heading(index: int, line: str, questions: Sequence[str]) -> _Heading | None
     line = line.strip()
     style = _Style.HASHES if line[:1] == "#" else _Style.BOLD if line[:2] in ("**", "__") else _Style.PLAIN
     rest = line.lstrip("#").lstrip().lstrip("*_`")
+    if style == _Style.HASHES:
+        rest = re.sub(r"^\W+", "", rest)
+    elif item := re.match(r"(?:[-*+]|\d+\.) +\*\*", line):
+        style, rest = _Style.PLAIN, line[item.end() :]
     if style == _Style.HASHES and re.match(r"\d+[.:)]", rest) and "Q1" in questions:
         # A bare number may be a list inside an answer, so it yields to any other heading.
         style, rest = _Style.PLAIN, f"Q{rest}"
@@ -210,7 +239,7 @@ def _answer(question: str, heading: _Heading, lines: list[_Line], rated: bool, f
     answer = Answer(question, "", tag=heading.rest.rstrip("*_# ") or None)
     kept: list[str] = []
     has_rating = False
-    for line in lines:
+    for line in _rejoined(lines) if rated else lines:
         for part in [line.text] if line.in_fence or not rated else _parts(line.text):
             named = _FIELD.match(part) if rated and not line.in_fence else None
             name, value = (named[1].lower(), part[named.end() :].strip()) if named else ("", part)
@@ -222,7 +251,8 @@ def _answer(question: str, heading: _Heading, lines: list[_Line], rated: bool, f
             elif name.startswith("zero"):
                 answer.zero_results = _yes_or_no(value)
             elif not name.startswith("tool"):
-                kept.append(value)
+                opens_fence = not line.in_fence and _FENCE.fullmatch(line.text)
+                kept.append(_FENCE_AFTER_WORDS.sub("\n", value) if opens_fence else value)
     while kept and (not kept[-1].strip() or _RULE.fullmatch(kept[-1])):
         kept.pop()
     answer.text = "\n".join(kept).strip("\n").rstrip()
@@ -235,6 +265,18 @@ def _answer(question: str, heading: _Heading, lines: list[_Line], rated: bool, f
             (lines[0].number - 1 or None if lines else None, f"{question} has no confidence")
         )
     return answer
+
+
+def _rejoined(lines: list[_Line]) -> list[_Line]:
+    """A rating that stands under its label goes beside it."""
+    joined = lines[:1]
+    for line in lines[1:]:
+        label = None if joined[-1].in_fence else _FIELD.fullmatch(joined[-1].text.rstrip())
+        if label and label[1].lower().startswith(("confidence", "zero")) and not _FIELD.match(line.text):
+            joined[-1] = replace(joined[-1], text=f"{joined[-1].text} {line.text}")
+        else:
+            joined.append(line)
+    return joined
 
 
 def _parts(line: str) -> list[str]:

@@ -31,7 +31,8 @@ class Scorecard:
 def parse_scorecard(text: str) -> Scorecard:
     found = answers_in(text, USUAL_QUESTIONS, rated=True)
     counted = tally(found.answers, len(USUAL_QUESTIONS))
-    header = next(iter(re.findall(r"(?im)^\W{0,6}(?:repo|loc)\b.*", text[:2000])), "")
+    top = re.split(r"(?i)\b(?:q|question )0?1\b|\banswer\W{0,2}:", text[:2000])[0]
+    header = "\n".join(re.findall(r"(?im)^\W{0,6}(?:repo|repository|loc|nodes|edges)\b.*", top))
     totals = next(iter(re.findall(r"(?i)total tool calls.*", found.summary)), "")
     grep, glob = _figure("grep", totals), _figure("glob", totals)
     figures = {
@@ -131,7 +132,9 @@ def _miscounts(summary: str, counted: Tally) -> list[tuple[int | None, str]]:
     overall = next(iter(re.findall(r"(?i)overall.*", summary)), "")
     problems: list[tuple[int | None, str]] = []
     for label, count in actual.items():
-        claimed = re.search(rf"(?i)(?<![\d/])(\d{{1,6}})[*_ ]{{1,5}}{label}\b", overall)
+        claimed = re.search(rf"(?i)\b{label}[*_]*:[*_ ]*(\d{{1,6}})", overall) or re.search(
+            rf"(?i)(?<![\d/])(\d{{1,6}})[*_ ]{{1,5}}{label}\b", overall
+        )
         if claimed and int(claimed[1]) != count:
             name = "zero-result" if label == "zero" else label
             problems.append((None, f"the summary claims {claimed[1]} {name}, but the answers have {count}"))

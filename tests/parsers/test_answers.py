@@ -18,7 +18,8 @@ def texts(found):
 @pytest.mark.parametrize(
     "heading",
     ["### Q{n}: Tag", "## Q{n}. Tag", "#### q{n} - tag", "**Q{n}: Tag**", "### **Q{n}**: Tag", "Q{n}: Tag",
-     "## Question {n}", "### Q0{n} — Tag", "### {n}. Tag", "###Q{n}"],
+     "## Question {n}", "### Q0{n} — Tag", "### {n}. Tag", "###Q{n}",
+     "### ✅ Q{n}: Tag", "{n}. **Q{n}: Tag**"],
 )  # fmt: skip
 @pytest.mark.parametrize(
     "fields",
@@ -29,6 +30,8 @@ def texts(found):
         "- **Tool calls used**: 3\n- **Answer**: text {n}\n- **Confidence**: **HIGH**\n- Zero-results: no",
         "text {n}\nConfidence: HIGH | Zero results: no",
         "**Answer**:\ntext {n} **Confidence**: `HIGH` **Zero results**: no (one of 3 calls was empty)",
+        "**Answer** — text {n}\n**Confidence level**:\nHIGH\n#### Zero results: no",
+        "text {n}\n**Confidence: HIGH** **Zero results: no**",
     ],
 )
 def test_answers_read_alike_however_they_are_written(heading, fields):
@@ -40,12 +43,24 @@ def test_answers_read_alike_however_they_are_written(heading, fields):
     assert found.problems == []
 
 
-@pytest.mark.parametrize("opener", ["```md", "**Answer**: ```md", "  ```"])
+@pytest.mark.parametrize("opener", ["```md", "**Answer**: ```md", "**Answer**: It is: ```md", "  ```"])
 def test_headings_and_fields_in_a_fence_are_content(opener):
     found = rated(f"### Q1\n{opener}\n### Q2: quoted\nConfidence: LOW\n```\nConfidence: HIGH")
     assert [(answer.question, answer.confidence) for answer in found.answers] == [("Q1", "HIGH")]
     assert "### Q2: quoted\nConfidence: LOW" in found.answers[0].text
     assert found.problems == [(None, "no answer to Q2")]
+
+
+def test_ratings_may_follow_the_answer_on_its_line():
+    (answer,) = rated("### Q1\nAnswer: None found. Confidence: LOW. Zero results: yes.", ["Q1"]).answers
+    assert (answer.text, answer.confidence, answer.zero_results) == ("None found.", "LOW", True)
+
+
+@pytest.mark.parametrize("closing", ["## Summary", "<!-- BENCH_END -->"])
+def test_closing_words_are_no_part_of_the_last_answer(closing):
+    last = "### Q2\ntwo\n**Summary**\nmore\nConfidence: HIGH"
+    found = rated(f"### Q1\none\n{last}\n\n{closing}\nSee a.py.\nConfidence: LOW")
+    assert (found.answers[1].text, found.answers[1].confidence) == ("two\n**Summary**\nmore", "HIGH")
 
 
 def test_a_reply_wrapped_in_a_fence_and_a_fence_left_open_hide_nothing():
@@ -68,8 +83,9 @@ def test_references_to_a_question_are_not_headings():
     }
 
 
-def test_one_heading_may_answer_two_questions():
-    assert texts(rated("### Q1 & Q2: both ways\ntrace")) == {"Q1": "trace", "Q2": "trace"}
+@pytest.mark.parametrize("both", ["Q1 & Q2", "Q1-Q2"])
+def test_one_heading_may_answer_two_questions(both):
+    assert texts(rated(f"### {both}: both ways\ntrace")) == {"Q1": "trace", "Q2": "trace"}
 
 
 def test_a_second_answer_stands_and_is_reported():

@@ -39,6 +39,14 @@ def test_the_score_comes_from_the_answers_and_a_miscount_is_a_problem():
     ]
 
 
+def test_a_header_on_several_lines_and_a_summary_with_its_labels_first():
+    header = "**Repo**: chi\n**LOC**: 10,512\n**Nodes**: 812\n"
+    summary = "## Summary\n**Overall**: HIGH: 11, MEDIUM: 0"
+    card = parse_scorecard(header + blocks(["HIGH"] * 12, "Edges: 3\n") + summary)
+    assert [card.figures[name] for name in ("loc", "nodes", "edges")] == [10512, 812, None]
+    assert card.problems == [(None, "the summary claims 11 HIGH, but the answers have 12")]
+
+
 def test_a_folder_of_scorecards_loads(tmp_path):
     (tmp_path / "go-mcp.md").write_text(MCP, encoding="utf-16", newline="\r\n")
     (tmp_path / "go-explorer.md").write_text(EXPLORER, encoding="utf-8")
