@@ -9,6 +9,7 @@ from dataclasses import replace
 from benchlib.grading.claims import (
     HEDGES,
     Claim,
+    folders_in,
     is_hedged,
     looks_like_code,
     paths_in,
@@ -67,7 +68,7 @@ class _Reader:
 
     def _block(self, label: str, block: list[str], lead: str) -> Iterator[Claim]:
         code = "\n".join(block)
-        if label.lower() in _DRAWING and (paths_in(code) or _JSON_START.match(code)):
+        if label.lower() in _DRAWING and (paths_in(code) or folders_in(code) or _JSON_START.match(code)):
             yield from self._mixed(code)
             return
         title = re.sub(r"^\s*(//|#|--|;+|/\*)|\*/\s*$", "", block[0]) if block else ""
@@ -120,6 +121,7 @@ class _Reader:
             [line] if len(line) <= PIECE_CHARS else textwrap.wrap(line, PIECE_CHARS, break_on_hyphens=False)
         ):
             yield from prose_claims(piece, path or self._last_path, sure_of_context=path is not None)
+            yield from folders_in(piece)
             self._last_path = next(reversed(paths_in(piece)), self._last_path)
 
     def _json(self, value: object, keys: list[str], path: str | None) -> Iterator[Claim]:

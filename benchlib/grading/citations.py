@@ -80,7 +80,9 @@ class CitationChecker:
         rows: dict[tuple[object, ...], Citation] = {}
         path: str | None
         for claim in claims:
-            if claim.path and not candidates[claim.path]:
+            if claim.path and claim.path.endswith("/"):
+                path, finding = claim.path, self._check_folder(claim.path, claim.hedged)
+            elif claim.path and not candidates[claim.path]:
                 path, finding = claim.path, self._missing(claim, claim.hedged or claim.path in proposed)
             elif claim.path:
                 path, finding = self._check_place(claim, candidates[claim.path])
@@ -148,6 +150,15 @@ class CitationChecker:
             return check_code(self.tree, file, claim)
         return Finding("confirmed", "path", "the file exists" + (" and has that line" if claim.line else ""))
 
+    def _check_folder(self, folder: str, hedged: bool) -> Finding:
+        """A name with a slash may be a route or build output, so it is wrong only inside a real folder."""
+        parent = folder.removesuffix("/").rpartition("/")[0]
+        if f"/{folder}" in self._folder_paths:
+            return Finding("confirmed", "path", "the folder exists")
+        if parent and f"/{parent}/" in self._folder_paths and not (hedged or _INSTALLED.search(folder)):
+            return Finding("wrong", "path", "no such folder")
+        return Finding("unchecked", "path", "no such folder, but it may not be meant as one of the tree's")
+
     def _missing(self, claim: Claim, hedged: bool) -> Finding:
         path = claim.path or ""
         file = PurePosixPath(path)
@@ -173,10 +184,12 @@ class CitationChecker:
         if _is_absolute(path) or (installed and installed[0].strip("/") not in self._folders):
             return True
         folder = path.split("/")[0]
-        if folder in self._folders or "." in folder:
+        # A package may be named like a file, as `highlight.js` is.
+        if folder in self._folders or "." in folder.removesuffix(".js"):
             return False
         users = filter(None, map(self.tree.facts, self._likely_files(folder, [])))
-        return any(re.split(r"[./:]", item.module)[0] == folder for facts in users for item in facts.imports)
+        modules = (item.module for facts in users for item in facts.imports)
+        return any(re.match(rf"{re.escape(folder)}([./:]|$)", module) for module in modules)
 
     def _check_unplaced(self, claim: Claim, cited: list[str]) -> Finding:
         """With no place, what the tree lacks may be a library's, so nothing is wrong."""
@@ -203,6 +216,11 @@ class CitationChecker:
         for path in self.tree.paths:
             files[re.split("[/ ]", path)[-1]].append(path)
         return files
+
+    @cached_property
+    def _folder_paths(self) -> str:
+        """One on each line, between slashes, so that any stretch of a path can be searched for."""
+        return "\n".join({f"/{path.rpartition('/')[0]}/" for path in self.tree.paths})
 
     @cached_property
     def _folders(self) -> set[str]:

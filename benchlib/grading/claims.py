@@ -30,6 +30,9 @@ _PATH = rf"{_PATH_START}(?:[A-Z]:)?[/\\]?{_SEGMENT}(?:[/\\]{_SEGMENT}){{0,40}}+"
 _RANGE = r"(?P<line>\d{1,9})(?!\w|\.\d)(?: ?[-–] ?L?(?P<end>\d{1,9})(?!\w))?"
 _LINE_WORD = r"(?:(?i:lines?):? ~?|L)"
 _LINE_AFTER_PATH = re.compile(rf"(?:`?[:#]~?L?|[`*]*,? \(?(?:(?:at|on) )?{_LINE_WORD}){_RANGE}")
+# The rest of "a.py:3, 9 and 20", but not of "a.py:3, 9 times".
+_FURTHER_LINE = re.compile(rf"(?:, ?|,? and ){_RANGE}(?=[,;.`)*]| and | *$)")
+_FOLDER = re.compile(r"(?<![\w./:~$}>-])(?:[\w.@-]{2,}+/)++(?=[`*\s,;:)]|\.(?!\S)|$)")
 _LINE_BEFORE_PATH = re.compile(rf"\b{_LINE_WORD}{_RANGE}\)? (?:of|in) [`*]*$")
 _LONE_LINE = re.compile(rf"(?:\b(?P<word>{_LINE_WORD})|(?<=[ `(]):|(?<=\bat )|(?<= \()){_RANGE}")
 
@@ -107,6 +110,13 @@ def paths_in(text: str) -> list[str]:
     return [span.claim.path for span in _places(text) if span.claim.path]
 
 
+def folders_in(text: str) -> list[Claim]:
+    """Only a closing slash tells a folder from a module's name."""
+    return [
+        Claim(found[0], found[0], hedged=is_hedged(text, *found.span())) for found in _FOLDER.finditer(text)
+    ]
+
+
 def without_links(text: str) -> str:
     """Web addresses are dropped, and a markdown link into the tree becomes a plain place."""
 
@@ -144,7 +154,12 @@ def prose_claims(text: str, context: str | None = None, sure_of_context: bool = 
             )
         else:
             continue
-        yield replace(claim, text=text[start:end], hedged=is_hedged(text, start, end, bool(claim.line)))
+        claim = replace(claim, text=text[start:end], hedged=is_hedged(text, start, end, bool(claim.line)))
+        yield claim
+        end = place.end
+        while claim.line and (further := _FURTHER_LINE.match(text, end)):
+            (line, end_line), end = _numbers(further), further.end()
+            yield replace(claim, text=text[start:end], line=line, end_line=end_line)
     tied = {term for term, _ in ties.values()}
     for term in terms:
         if term not in tied and term.claim.symbol and term.claim.text.startswith("`"):

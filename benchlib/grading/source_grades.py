@@ -1,13 +1,20 @@
 """What the source check says about one answer, and the grade that follows from that alone."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 
 from benchlib.grading.citations import Citation, CitationChecker
+from benchlib.grading.evidence import own_name
+from benchlib.grading.source_tree import SourceTree
 from benchlib.grading.submissions import Submission
 from benchlib.study.grades import GradeRecord, grade_of
 
 _MAX_LISTED, _MAX_LISTED_CHARS = 15, 200
+_EMPTY_HANDED = re.compile(
+    r"(?i)\b(?:(?:no|zero|0) (?:results?|matches|hits)|(?:found|returned) nothing|nothing (?:was )?found"
+    r"|(?:unable to|(?:could|can|did) ?(?:not|n['’]t)) (?:be )?(?:f(?:i|ou)nd|determin|locat|retriev|answer))"
+)
 
 
 def true_share(citations: Sequence[Citation]) -> float | None:
@@ -33,11 +40,29 @@ def summary(citations: Sequence[Citation]) -> str:
 def source_grade(submission: Submission, checker: CitationChecker) -> GradeRecord:
     """It says whether citations are true, and nothing of whether the answer is complete.
 
-    An answer that cites nothing fails, or an arm could score by saying less. One whose citations are all
-    unchecked gets no grade.
+    An answer that cites nothing in the source fails, or an arm could score by saying less. One whose
+    citations are all unchecked gets no grade.
     """
     if not submission.text:
         return submission.fail_as_missing("source")
     citations = checker.citations(submission.text)
-    marks = {"correctness": true_share(citations), "specificity": None if citations else 0.0}
-    return submission.record("source", **marks, grade=grade_of(marks.values()), reason=summary(citations))
+    if not (any(citation.line for citation in citations) or _points_to_source(submission.text, checker)):
+        reason = "It cites nothing that it found in the source."
+        return submission.record("source", specificity=0.0, grade="FAIL", reason=reason)
+    share = true_share(citations)
+    return submission.record("source", correctness=share, grade=grade_of([share]), reason=summary(citations))
+
+
+def _points_to_source(answer: str, checker: CitationChecker) -> bool:
+    """The name of a tool, or of what a search failed to find, is no finding."""
+    sentences = re.split(r"(?<=[.;] )|(?<=\n)", answer)
+    findings = "".join(sentence for sentence in sentences if not _EMPTY_HANDED.search(sentence))
+    return any(
+        citation.path or not citation.symbol or _is_a_word_of(checker.tree, own_name(citation.symbol))
+        for citation in checker.citations(findings)
+    )
+
+
+def _is_a_word_of(tree: SourceTree, name: str) -> bool:
+    unindexed = (path for path in tree.paths if not tree.language(path))
+    return bool(tree.files_mentioning(name)) or any(tree.mentions(path, name) for path in unindexed)

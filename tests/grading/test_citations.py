@@ -13,7 +13,10 @@ from benchlib.grading.citations import (
     CitationChecker,
     check_citations,
 )
+from benchlib.grading.source_grades import source_grade
+from benchlib.grading.submissions import Submission
 from benchlib.study.errors import BenchlibError
+from benchlib.study.questions import Question
 
 GAP = "\n" * 40
 FILES = {
@@ -94,6 +97,8 @@ def test_each_way_of_citing_is_confirmed_when_true_and_wrong_when_corrupted(chec
         "`empty?` in `my docs/tool.rb:1`",
         "`return Shape().grow_by(1)` at src/shapes.py:77",
         "It uses `clamp`.",
+        "- `src/` has the code",
+        "```\n└── tests/   # checks\n```",
     ],
 )
 def test_confirmed(checker, text):
@@ -113,6 +118,8 @@ def test_confirmed(checker, text):
         "It ends in requests/sessions.py:500.",
         "It ends in /usr/lib/python3/json/decoder.py:5.",
         "It uses `json.loads`.",
+        "Its routes start with `api/v1/`.",
+        "There is no src/circles/.",
         "src/util.py:1 — `make_shape` is what it serves",
     ],
 )
@@ -122,6 +129,41 @@ def test_what_cannot_be_decided_is_unchecked(checker, text):
 
 def test_a_list_of_symbols_before_one_place_is_not_wrong(checker):
     assert "wrong" not in verdicts(checker, "`clamp` / `make_shape` (src/util.py:1, src/shapes.py:76)")
+
+
+def test_an_invented_folder_in_a_real_one_is_wrong(checker):
+    assert verdicts(checker, "Routing is in `src/router/`.") == ["wrong"]
+
+
+def test_each_line_of_a_list_is_checked(checker):
+    rows = checker.citations(
+        "`grow_by` is called at src/shapes.py:77, 3 and 5000. See src/util.py:1, 3 times."
+    )
+    assert [(row.line, row.verdict) for row in rows] == [
+        (77, "confirmed"), (3, "confirmed"), (5000, "wrong"), (1, "confirmed"),
+    ]  # fmt: skip
+
+
+def test_an_imported_package_that_is_named_like_a_file_is_not_wrong(tmp_path):
+    (tmp_path / "a.js").write_text("const ip = require('ipaddr.js')\n")
+    assert verdicts(CitationChecker(tmp_path), "It needs `ipaddr.js` and `b.js`.") == ["unchecked", "wrong"]
+
+
+@pytest.mark.parametrize(
+    ("answer", "grade"),
+    [
+        ("No results came back for `clamp`; I could not determine its callers.", "FAIL"),
+        ("Nothing found in src/util.py.", "FAIL"),
+        ("My budget for `graph_search` was spent.", "FAIL"),
+        ("I could not find more than `clamp` (src/util.py:1).", "PASS"),
+        ("I did not find tests. `src/` has the code.", "PASS"),
+        ("It imports `requests`.", None),
+        ("It has `triple`.", None),
+    ],
+)
+def test_an_answer_that_found_nothing_fails_whatever_it_names(checker, answer, grade):
+    submission = Submission("t/q/a/1.1", "t", "a", 1, Question(id="q", text="?"), answer)
+    assert source_grade(submission, checker).grade == grade
 
 
 def test_the_line_of_its_class_is_not_wrong_for_a_method(tmp_path):
