@@ -16,13 +16,15 @@ LINE_TOLERANCE = 5
 def places_near(tree: SourceTree, path: str, name: str, line: int | None) -> list[Place]:
     """Where the name really is, at that line or close to it, the nearest first. It parses nothing."""
     path, name = path.removeprefix(f"{tree.root}/").removeprefix("./"), name.removesuffix("()")
-    for symbol in filter(None, (name, re.split(r"\.|::|#|->", name)[-1])):
+    places = []
+    # The source may spell out `res.send` and still define `send`.
+    for symbol in filter(None, dict.fromkeys((name, re.split(r"\.|::|#|->", name)[-1]))):
         lines = sorted(
             (each.line for each in tree.mentions(path, symbol)), key=lambda at: abs(at - (line or 0))
         )
-        if near := [at for at in lines if abs(at - (line or at)) <= LINE_TOLERANCE]:
-            return [Place(path=path, line=at, symbol=symbol) for at in near]
-    return []
+        near = [at for at in lines if abs(at - (line or at)) <= LINE_TOLERANCE]
+        places += [Place(path=path, line=at, symbol=symbol) for at in near]
+    return places
 
 
 def verified_places(tree: SourceTree, claimed: Iterable[Place]) -> list[Place]:

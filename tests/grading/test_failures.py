@@ -9,10 +9,13 @@ from typer.testing import CliRunner
 import benchlib
 from benchlib.cli.app import app
 from benchlib.grading.experiments import Experiments
+from benchlib.grading.missed import verified_places
+from benchlib.grading.source_tree import SourceTree
 from benchlib.reporting import export
 from benchlib.study.errors import BenchlibError
 from benchlib.study.failures import FailureRecord
 from benchlib.study.grades import GradeRecord
+from benchlib.study.questions import Place
 from benchlib.study.run import Run
 from tests.support.failed_runs import SOURCE, failed_run, is_about_a_failure, judge
 from tests.support.graph_server import PRESET
@@ -251,3 +254,9 @@ def test_a_persons_grade_adds_or_removes_a_failure(tmp_path):
     assert not failures(run)
     grade(run)
     assert not run.all(FailureRecord)
+
+
+def test_a_name_that_the_source_spells_with_its_owner_is_still_its_definition(tmp_path):
+    write_files(tmp_path, {"a.cpp": "int Shape::area() {\n  return 1;\n}\n"})
+    (place,) = verified_places(SourceTree(tmp_path), [Place(path="a.cpp", line=1, symbol="Shape::area")])
+    assert (place.symbol, place.node_type) == ("area", "function_definition")
