@@ -88,8 +88,12 @@ def score_basis(grades: pl.DataFrame) -> str:
         sentences.append(
             "The source check measures whether citations are true, not whether an answer is complete."
         )
-    applicable = grades.filter("applies").group_by(ANSWER).agg(is_scored=scored.any())
-    if ungraded := applicable.filter(~pl.col("is_scored")).height:
+    if unchecked := grades.filter("final", "applies", pl.col("grade").is_null()).height:
+        sentences.append(
+            f"Left out of the scores, since none of their citations could be checked: {unchecked:,}."
+        )
+    applicable = grades.filter("applies").group_by(ANSWER).agg(pl.col("final").any())
+    if ungraded := applicable.filter(~pl.col("final")).height:
         sentences.append(f"Answers with no grade: {ungraded:,}.")
     return " ".join(sentences)
 

@@ -147,8 +147,8 @@ class LanguageTables:
     def _by_question(self, arm: str | None) -> pl.DataFrame:
         answer = ["trial", "question"]
         weight = pl.col("confidence").replace_strict(CONFIDENCE_WEIGHTS, default=0, return_dtype=pl.Float64)
-        final = self.results.grades.filter("final").select(*answer, points)
-        first = final.rename({"trial": "first", "points": "first_points"})
+        final = self.results.grades.filter("final").select(*answer, points, graded=True)
+        first = final.rename({"trial": "first", "points": "first_points", "graded": "first_graded"})
         own_trial = self.study.ask == "separately"
         return (
             self._asked(arm)
@@ -156,12 +156,16 @@ class LanguageTables:
             .join(first, on=["first", "question"], how="left")
             .join(self.results.answers.drop("text"), on=answer, how="left")
             .with_columns(
-                first_points=pl.when(pl.col("first").is_null()).then("points").otherwise("first_points")
+                pl.when(pl.col("first").is_null())
+                .then(name)
+                .otherwise(f"first_{name}")
+                .alias(f"first_{name}")
+                for name in ("points", "graded")
             )
             .group_by(_QUESTION)
             .agg(
-                _mean_of_all("points"),
-                _mean_of_all("first_points"),
+                *_mean_points(),
+                *_mean_points("first_"),
                 weight.mean().alias("confidence_score"),
                 *(pl.when(own_trial).then(_mean_of_all(name)).alias(name) for name in ("calls", "tokens")),
             )
@@ -186,11 +190,15 @@ class LanguageTables:
         )
         applicable = _beside(self.questions.filter("applies").select(_QUESTION), by_question, _QUESTION, "")
         scores = applicable.group_by("target").agg(
-            score=_mean_of_all("points"), first_score=_mean_of_all("first_points")
+            score=_mean_points()[0], first_score=_mean_points("first_")[0]
         )
-        retried = self.results.trials.filter(pl.col("arm").eq_missing(arm), is_retry)["target"].to_list()
+        retried = planned.filter(counted, is_retry)["target"].to_list()
+        tried = self.results.trials.filter(pl.col("arm").eq_missing(arm), is_retry)
+        lost = tried.join(planned.filter(counted, is_retry), on=SLOT, how="anti")["target"].to_list()
         return totals.join(scores, on="target", how="left").with_columns(
-            retried=pl.col("target").is_in(retried), systemic_gap=pl.col("target").is_in(self._gaps(arm))
+            retried=pl.col("target").is_in(retried),
+            retry_lost=pl.col("target").is_in(lost),
+            systemic_gap=pl.col("target").is_in(self._gaps(arm)),
         )
 
     def _gaps(self, arm: str | None) -> list[str]:
@@ -241,6 +249,12 @@ def _mean_of_all(name: str, among: pl.Expr | None = None) -> pl.Expr:
     """Null if one of the values is: the mean of the rest would pass for the whole."""
     values = pl.col(name) if among is None else pl.col(name).filter(among)
     return pl.when(values.is_not_null().all()).then(values.mean()).alias(name)
+
+
+def _mean_points(prefix: str = "") -> tuple[pl.Expr, pl.Expr]:
+    """`points`, once all is `graded`. Like a trial's score, it leaves out unchecked answers."""
+    graded = pl.col(f"{prefix}graded").fill_null(False).all()
+    return pl.when(graded).then(pl.col(f"{prefix}points").mean()), graded
 
 
 def _beside(left: pl.DataFrame, right: pl.DataFrame, keys: list[str], prefix: str) -> pl.DataFrame:

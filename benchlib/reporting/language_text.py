@@ -168,6 +168,8 @@ def remarks(language: Row) -> list[str]:
             found.append(f"Systemic gap: the {name} arm's answers were still weak after its retry.")
         elif language[f"{side}_retried"]:
             found.append(f"The {name} arm was retried after weak answers.")
+        if language[f"{side}_retry_lost"]:
+            found.append(f"A retry of the {name} arm gave no result, so the weak first attempt stands alone.")
     return found
 
 

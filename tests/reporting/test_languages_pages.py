@@ -1,18 +1,23 @@
 """A small language benchmark, with a trial for each question, from its run to its pages."""
 
 import re
+import shutil
 from dataclasses import replace
 
+import polars as pl
 import pytest
 
 import benchlib
+from benchlib.analysis.grades import score_basis
 from benchlib.analysis.languages import LanguageTables, tier
 from benchlib.execution.language import retries_due
 from benchlib.execution.plan import make_plan
 from benchlib.execution.start import carry_out
 from benchlib.parsers.answers import answers_in, self_contained
 from benchlib.reporting.export import write_reports
+from benchlib.reporting.language_text import remarks
 from benchlib.study.grades import GradeRecord
+from benchlib.study.run import Run
 from tests.support.scripted_model import Call, Reply, ScriptedModel
 from tests.support.studies import write_files
 from tests.support.toy_server import toy_arm
@@ -130,6 +135,24 @@ def test_a_language_with_an_ungraded_answer_has_no_score(reported):
     results = benchlib.load(reported[0].folder)
     go = LanguageTables(replace(results, grades=results.grades.remove(trial="go/Q3/mcp/1.1"))).language("go")
     assert (go["mcp_score"], go["tier"], go["exp_score"]) == (None, None, 1)
+
+
+def test_an_answer_that_the_source_check_cannot_decide_is_left_out_of_the_score(reported):
+    results = benchlib.load(reported[0].folder)
+    grades = results.grades.with_columns(pl.when(pl.col("trial") != "go/Q3/mcp/1.1").then("grade"))
+    go = LanguageTables(replace(results, grades=grades)).language("go")
+    assert (go["mcp_score"], go["tier"]) == (1, "A")
+    assert "none of their citations could be checked: 1." in score_basis(grades)
+
+
+def test_a_retry_with_no_result_is_not_said_to_supply_the_score(reported, tmp_path):
+    run = Run.open(shutil.copytree(reported[0].folder, tmp_path / "run"))
+    for record in run.trials("ruby", "mcp"):
+        if record.retry_of:
+            run.finish_trial(record.model_copy(update={"status": "invalid"}))
+    ruby = LanguageTables(benchlib.load(run.folder)).language("ruby")
+    assert (ruby["mcp_retried"], ruby["mcp_tokens"], ruby["mcp_score"]) == (False, 600, 0)
+    assert remarks(ruby) == ["A retry of the MCP arm gave no result, so the weak first attempt stands alone."]
 
 
 def test_tiers_go_by_the_score_to_two_places():
