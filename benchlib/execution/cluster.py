@@ -8,6 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from distributed import Client, Event, Queue
+from distributed.comm import get_address_host_port
 
 from benchlib.execution import remote
 from benchlib.execution.blocks import Job, run_notebook
@@ -29,6 +30,11 @@ _STOP_TIMEOUT_S = 20
 class ClusterWorkers:
     def __init__(self, run: Run, scheduler: str) -> None:
         self._run = run
+        try:
+            # A client that fails on its address hangs, and prints a traceback, when it is collected.
+            get_address_host_port(scheduler)
+        except ValueError:
+            raise BenchlibError(f'--scheduler should be like tcp://HOST:8786, not "{scheduler}"') from None
         try:
             self._client = Client(scheduler, timeout=_CONNECT_TIMEOUT_S, set_as_default=False)
         except (OSError, ValueError) as error:

@@ -47,7 +47,8 @@ def variable(name: str) -> str:
     """The value of a study's `${name}`, which `scrub` hides from then on."""
     if name in MODEL_KEYS:
         raise BenchlibError(f"${{{name}}} is the agent's key, which no server is given; use another variable")
-    value = os.environ.get(name)
+    # A line end, as from a file, would make a header illegal.
+    value = os.environ.get(name, "").rstrip("\r\n")
     if not value:
         raise BenchlibError(
             f"${{{name}}} is used by the study or a preset, but is not set in the environment"

@@ -5,12 +5,15 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from polars.testing import assert_frame_equal
 
 import benchlib
+from benchlib.execution.cluster import ClusterWorkers
 from benchlib.execution.plan import make_plan
 from benchlib.execution.start import carry_out
 from benchlib.setup.processes import end_orphans
+from benchlib.study.errors import BenchlibError
 from benchlib.study.records import Reservation
 from tests.support.processes import kernels_of, wait_for
 from tests.support.scripted_model import ScriptedModel
@@ -34,6 +37,12 @@ def dask(*arguments, **variables):
             yield process
         finally:
             process.kill()
+
+
+@pytest.mark.parametrize("address", ["http://127.0.0.1:8787", "127.0.0.1:port", "127.0.0.1"])
+def test_what_is_no_schedulers_address_is_refused_before_connecting(address):
+    with pytest.raises(BenchlibError, match="should be like tcp://"):
+        ClusterWorkers(None, address)
 
 
 def test_a_cluster_that_loses_a_worker_gives_the_frames_of_a_local_run(tmp_path, monkeypatch):

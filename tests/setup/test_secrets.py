@@ -12,7 +12,7 @@ def test_a_secret_with_a_line_end_is_hidden_without_it_too(monkeypatch):
     monkeypatch.setenv("COPY", KEY)
     monkeypatch.setenv("MY_TOKEN", "read-from-a-file\n")
     assert scrub(KEY) == "*" * len(KEY)
-    assert "from-a-file" not in scrub(repr(expand("${MY_TOKEN}")))
+    assert scrub(expand("${MY_TOKEN}")) == "*" * len("read-from-a-file")
     assert "COPY" not in user_environment()
 
 
