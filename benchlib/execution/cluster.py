@@ -8,7 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from distributed import Client, Event, Queue
-from distributed.comm import get_address_host_port
+from distributed.comm.addressing import get_address_host_port
 
 from benchlib.execution import remote
 from benchlib.execution.blocks import Job, run_notebook
