@@ -3,17 +3,20 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
 from benchlib.setup import cache, git, packages
 from benchlib.study.errors import BenchlibError
-from benchlib.study.files import write_atomically
+from benchlib.study.files import decode, write_atomically
 from benchlib.study.records import TreeRecord
 from benchlib.study.run import MANIFEST, Run
 from benchlib.study.schema import Target
 from benchlib.study.sources import Source, parse_source
+
+_STUDY_TABLE = re.compile(r"(?m)^[ \t]*\[+(arms|targets)[.\]]")
 
 
 @dataclass(frozen=True)
@@ -112,6 +115,14 @@ def _is_manifest(path: Path) -> bool:
     return path.name == MANIFEST and path.is_file() and b'"benchlib":' in path.read_bytes()[:200]
 
 
+def _is_study(path: Path) -> bool:
+    """An agent could read the answers in it, and adding a round to it would change the tree."""
+    if path.suffix != ".toml" or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return len(set(_STUDY_TABLE.findall(decode(file.read(2**20))))) == 2
+
+
 def _subfolder(root: Path, subfolder: str | None, source: str) -> Path:
     folder = (root / (subfolder or "")).resolve()
     if not (folder.is_relative_to(root.resolve()) and folder.is_dir()):
@@ -120,7 +131,7 @@ def _subfolder(root: Path, subfolder: str | None, source: str) -> Path:
 
 
 def _store(files: Path, staging: Path) -> str:
-    """Moves `files` into the cache, without links that lead out of them. Returns the digest."""
+    """Moves `files` into the cache, without studies or links that lead out of them. Returns the digest."""
     files, digest = files.resolve(), hashlib.sha256()
     lines: dict[str, int | None] = {}
     found = [Path(parent, name) for parent, folders, names in os.walk(files) for name in folders + names]
@@ -130,6 +141,8 @@ def _store(files: Path, staging: Path) -> str:
                 path.unlink()
             else:
                 digest.update(os.fsencode(f"{name}\0link\0{path.readlink()}\0"))
+        elif _is_study(path):
+            path.unlink()
         elif path.is_file():
             content_digest, lines[name.encode(errors="replace").decode()] = _measure(path)
             digest.update(os.fsencode(f"{name}\0{path.stat().st_mode & 0o100}\0{content_digest}\0"))

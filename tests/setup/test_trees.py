@@ -135,3 +135,11 @@ def test_a_clean_working_tree_equals_its_commit_whatever_its_files_are_called(tm
     assert fetch_tree(Target(source=str(folder))) == fetch_tree(Target(source=str(folder), ref="main"))
     with pytest.raises(BenchlibError, match='no branch, tag or commit "master"'):
         fetch_tree(Target(source=str(folder), ref="master"))
+
+
+def test_a_study_in_its_own_target_is_no_part_of_the_tree(tmp_path):
+    study = '[arms.new]\n[targets.own]\nsource = "."\n[[targets.own.questions]]\nanswer = ["a.py"]\n'
+    write_files(tmp_path, {"a.py": "", "bench/study.toml": study, "rust.toml": "[targets.wasm]\n"})
+    assert set(fetch_tree(Target(source=str(tmp_path))).lines()) == {"a.py", "rust.toml"}
+    commit_all(tmp_path)
+    assert fetch_tree(Target(source=str(tmp_path))) == fetch_tree(Target(source=str(tmp_path), ref="main"))
