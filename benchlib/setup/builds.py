@@ -63,12 +63,10 @@ def identify(
         source = fetch_tree(checkout, commit=commit)
         record.origin, record.commit = "working tree" if is_working_tree(checkout) else "ref", source.commit
         record.version = arm.ref
-        record.hash = cache.fingerprint(
-            preset.build.commands, preset.build.program, preset.env, source.digest
-        )
+        record.hash = cache.fingerprint(*_contents(preset.build), preset.env, source.digest)
     elif arm.version and preset.install:
         record.origin, record.version = "version", arm.version
-        record.hash = cache.fingerprint(preset.install.commands, preset.install.program, arm.version)
+        record.hash = cache.fingerprint(*_contents(preset.install), arm.version)
     elif preset.serve.url:
         record.origin, record.hash = "url", cache.fingerprint(preset.serve.url, preset.serve.headers)
     else:
@@ -129,6 +127,12 @@ def _make(build: Build, recipe: Recipe, source: Tree | None, preset: Preset) -> 
 
 def _marker(build: Build) -> Path:
     return build.folder / ".benchlib-built"
+
+
+def _contents(recipe: Recipe) -> tuple[list[list[str]], list[str]]:
+    """Its commands and its program, so that editing a script that they name makes another build."""
+    commands = [list(map(_content_or_word, words)) for words in recipe.commands]
+    return commands, list(map(_content_or_word, recipe.program))
 
 
 def _content_or_word(word: str) -> str:
