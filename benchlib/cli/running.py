@@ -28,13 +28,14 @@ def run_plan(
     from benchlib.execution.preview import preview
     from benchlib.execution.start import carry_out, check_ready
 
+    on_cluster = scheduler is not None
     if dry_run:
-        print(preview(plan, out))
+        print(preview(plan, out, on_cluster))
         return None
     out = out or default_folder(plan)
     if plan.most_cost() != 0:
-        check_ready(plan, out, max_cost, on_cluster=scheduler is not None)
-        print(preview(plan, out), end="\n\n", file=sys.stderr)
+        check_ready(plan, out, max_cost, on_cluster)
+        print(preview(plan, out, on_cluster), end="\n\n", file=sys.stderr)
         if max_cost is None and not (sys.stdin.isatty() and typer.confirm("Spend it?", err=True)):
             raise BenchlibError("this run spends money, so it needs --max-cost USD or a yes at the prompt")
     # A cancelled CI job or a closed terminal clears up as Ctrl-C does.

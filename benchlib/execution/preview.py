@@ -12,7 +12,7 @@ from benchlib.study.run import MANIFEST, Run
 from benchlib.study.schema import Arm, Target
 
 
-def preview(plan: Plan, out: Path | None = None) -> str:
+def preview(plan: Plan, out: Path | None = None, on_cluster: bool = False) -> str:
     study = plan.study
     rounds = plan.manifest.rounds
     rounds_text = f"{rounds} to {plan.most_rounds}" if plan.most_rounds > rounds else str(rounds)
@@ -25,8 +25,9 @@ def preview(plan: Plan, out: Path | None = None) -> str:
     if not plan.index_only:
         retries = ", each retried once if its answers are weak" if study.kind == "languages" else ""
         trials = plan.trials_per_arm * len(study.arms)
-        lines.append(f"Trials: {trials:,} at most{retries}; {agents_at_once(study)} at a time")
-    return "\n".join(lines + _destinations(plan) + _cost(plan, out))
+        pace = "on the cluster" if on_cluster else f"{agents_at_once(study)} at a time"
+        lines.append(f"Trials: {trials:,} at most{retries}; {pace}")
+    return "\n".join(lines + _destinations(plan, on_cluster) + _cost(plan, out))
 
 
 def _columns(rows: list[list[str]]) -> list[str]:
@@ -64,13 +65,18 @@ def _target(plan: Plan, name: str, target: Target) -> list[str]:
     return [name, target.group or "", source, questions + (", control" if target.control else "")]
 
 
-def _destinations(plan: Plan) -> list[str]:
+def _destinations(plan: Plan, on_cluster: bool) -> list[str]:
     if not plan.uses_model:
         return []
     # Imported late: it brings the SDK, which a replay does without.
     from benchlib.runners.messages_api import endpoint
 
-    hosts = {endpoint(arm.base_url) for arm in plan.study.arms.values()}
+    hosts = {
+        "each worker's ANTHROPIC_BASE_URL, or Anthropic"
+        if on_cluster and not arm.base_url
+        else endpoint(arm.base_url)
+        for arm in plan.study.arms.values()
+    }
     return [f"Source that the agents read is sent to: {', '.join(sorted(hosts))}"]
 
 

@@ -61,9 +61,10 @@ def run(
         index_only=index_only,
     )
     if plan.most_cost() != 0:
+        shown = preview(plan, on_cluster=scheduler is not None)
         if max_cost is None:
-            raise BenchlibError(f"this run spends money, so it needs max_cost\n\n{preview(plan)}")
-        print(preview(plan))
+            raise BenchlibError(f"this run spends money, so it needs max_cost\n\n{shown}")
+        print(shown)
     finished, _ = carry_out(plan, Path(out) if out else None, max_cost=max_cost, scheduler=scheduler)
     return load(finished.folder)
 
