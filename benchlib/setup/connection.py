@@ -84,6 +84,8 @@ class Connection:
 @contextmanager
 def connect(name: str, launch: Launch, serve: Serve, stderr_path: Path | None = None) -> Iterator[Connection]:
     refusals: list[str] = []
+    # An arm that gives only a command or a URL has no preset to name its server.
+    who = "the server" if name == "server" else f"the server {name}"
     with ExitStack() as stack:
         stderr = stack.enter_context(tempfile.TemporaryFile("a+", errors="replace"))
 
@@ -93,7 +95,7 @@ def connect(name: str, launch: Launch, serve: Serve, stderr_path: Path | None = 
 
         def failure(problem: str) -> ServerFailure:
             refused = f": {refusals[-1]}" if refusals else ""
-            return ServerFailure(scrub(f"the server {name} {problem}{refused}{last_lines(stderr_text())}"))
+            return ServerFailure(scrub(f"{who} {problem}{refused}{last_lines(stderr_text())}"))
 
         @stack.callback
         def keep_stderr() -> None:

@@ -7,6 +7,10 @@ from difflib import get_close_matches
 class BenchlibError(Exception):
     """Says what is wrong, where, and what to do. A command prints it and exits with 2."""
 
+    def _render_traceback_(self) -> list[str]:
+        """What a notebook shows in place of the traceback."""
+        return [f"{type(self).__name__}: {self}"]
+
 
 class RunStopped(BenchlibError):
     """No further trial can succeed until the user acts: a bad key, an empty balance, a full disk."""
