@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Iterable
+from functools import cache
 from inspect import getdoc
 from pathlib import Path
 from typing import Any, TextIO, TypeVar
@@ -124,11 +125,16 @@ def _tool(parameters: type[Parameters], function: Callable[[Parameters], str]) -
         except (OSError, ValueError) as error:
             raise ToolError(str(error)) from error
 
+    return Tool(parameters.__name__, " ".join((getdoc(parameters) or "").split()), _schema(parameters), call)
+
+
+@cache
+def _schema(parameters: type[Input]) -> dict[str, Any]:
     schema = parameters.model_json_schema()
     for described in (schema, *schema["properties"].values()):
         described.pop("title", None)
     del schema["description"]
-    return Tool(parameters.__name__, " ".join((getdoc(parameters) or "").split()), schema, call)
+    return schema
 
 
 def _page(entries: list[str], asked: Grep) -> tuple[list[str], str]:
