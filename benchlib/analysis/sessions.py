@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from benchlib.analysis.log_files import SUBAGENTS
 from benchlib.analysis.timeline import Timeline
-from benchlib.parsers.log_events import Log, Message
+from benchlib.parsers.log_events import MAIN, Log, Message
 
 # The API's ids are longer than this and never repeat. A local server's or a stand-in's may.
 _UNIQUE_ID_LENGTH = 20
@@ -24,7 +24,7 @@ def sessions_in(logs: Iterable[Log], root: str) -> dict[str, Timeline]:
         session = (nested and ids.get(folder)) or log.session
         session = session or os.path.relpath(folder if nested else log.file, root).removesuffix(".jsonl")
         groups.setdefault(session, []).append(log)
-    timelines = {session: Timeline.of(group) for session, group in groups.items()}
+    timelines = {session: Timeline.of(_without_partial_streams(group)) for session, group in groups.items()}
     if len(timelines) < 2:
         return timelines
     oldest_first = dict(sorted(timelines.items(), key=lambda item: _period(item[1])))
@@ -35,6 +35,17 @@ def sessions_in(logs: Iterable[Log], root: str) -> dict[str, Timeline]:
 def identity(message: Message) -> str:
     """The same for a message and its copies."""
     return message.id if len(message.id) >= _UNIQUE_ID_LENGTH else f"{message.id}@{message.at}"
+
+
+def _without_partial_streams(logs: list[Log]) -> list[Log]:
+    """Where the session's own log has more than its streams show, their totals and times are not its own."""
+    if not any(log.results for log in logs):
+        return logs
+    streamed = {message.id for log in logs if log.is_stream for message in log.messages}
+    logged = {message.id: message for log in logs if not log.is_stream for message in log.messages}
+    if streamed <= logged.keys() and any(logged[key].thread == MAIN for key in logged.keys() - streamed):
+        return [Log(log.file, problems=log.problems) if log.is_stream else log for log in logs]
+    return logs
 
 
 def _period(timeline: Timeline) -> tuple[float, float]:

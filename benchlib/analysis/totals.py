@@ -38,7 +38,8 @@ class Spending(Struct):
 def spending_of(timeline: Timeline, prices: Prices) -> Spending:
     """The client's own totals where a stream has them, and the price table's for messages beyond those."""
     spending = Spending()
-    results = [process[-1] for process in _processes(timeline.logs)]
+    lasts = [process[-1] for process in _processes(timeline.logs)]
+    results = [result for result in lasts if not any(later.includes(result) for later in lasts)]
     messages = _unreported(timeline) if results else timeline.messages
     parts = []
     for model in dict.fromkeys([message.model for message in messages]):

@@ -263,6 +263,7 @@ class _Parser:
             cost_usd=record.total_cost_usd,
             usage=usage,
             guessed=[model for model, used in models.items() if used.cost_basis == "unknown"],
+            own=_usage(record.usage),
         )
         is_trailer = result.is_error and not usage and self.log.reported == len(self.messages)
         if not (is_trailer and self.log.results):
