@@ -17,7 +17,7 @@ from mcp import Client, MCPError, StdioServerParameters
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError
-from mcp_types import TextContent
+from mcp_types import CallToolResult, EmbeddedResource, ResourceLink, TextContent, TextResourceContents
 from pydantic import ValidationError
 
 from benchlib.setup.commands import last_lines
@@ -40,7 +40,7 @@ class ToolResult:
     text: str
     is_error: bool
     seconds: float
-    # The result as it came, with every block; empty for a protocol error.
+    # The result as it came, with every block. A protocol error is put as a result that is an error.
     raw: dict[str, Any] = field(default_factory=dict, repr=False)
 
 
@@ -70,15 +70,25 @@ class Connection:
         except MCPError as error:
             if self._refusals:
                 raise self._failure(f"refused {tool}") from None
-            return ToolResult(scrub(error.message), True, time.perf_counter() - started)
+            result = CallToolResult(content=[TextContent(type="text", text=error.message)], is_error=True)
         except ValidationError as error:
             raise self._failure(f"answered {tool} with something that is no tool result") from error
         seconds = time.perf_counter() - started
-        texts = [block.text for block in result.content if isinstance(block, TextContent)]
+        texts = list(_texts(result))
         if not texts and result.structured_content is not None:
             texts = [json.dumps(result.structured_content)]
         raw = json.loads(scrub(result.model_dump_json(by_alias=True, exclude_none=True)))
         return ToolResult(scrub("\n".join(texts)), bool(result.is_error), seconds, raw)
+
+
+def _texts(result: CallToolResult) -> Iterator[str]:
+    for block in result.content:
+        if isinstance(block, TextContent):
+            yield block.text
+        elif isinstance(block, EmbeddedResource) and isinstance(block.resource, TextResourceContents):
+            yield f"[Resource at {block.resource.uri}]\n{block.resource.text}"
+        elif isinstance(block, ResourceLink):
+            yield f"[Resource link: {block.name}] {block.uri}"
 
 
 @contextmanager

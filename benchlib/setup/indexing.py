@@ -1,14 +1,18 @@
 """Building one cold index, and measuring it."""
 
 import re
+from typing import TYPE_CHECKING
 
 from benchlib.setup.cache import machine_lock
 from benchlib.setup.commands import last_lines, watching
 from benchlib.setup.environment import scrub
 from benchlib.setup.server import Server
-from benchlib.study.errors import BenchlibError
+from benchlib.study.errors import BenchlibError, suggest
 from benchlib.study.questions import ToolCall
 from benchlib.study.records import IndexRecord
+
+if TYPE_CHECKING:
+    from benchlib.setup.connection import Connection
 
 _MAX_OUTPUT_CHARS = 1_000_000
 
@@ -29,6 +33,7 @@ def build_index(server: Server, arm: str) -> IndexRecord:
     with server.connect(warm=False) as connection:
         record.tools, record.instructions = connection.tools, connection.instructions
         record.server_version = connection.server_version
+        _check_warming(server, connection)
         if isinstance(index.stats, ToolCall):
             record.output += "\n" + connection.call(index.stats.tool, server.fill(index.stats)).text
     _check(server, record.output, what)
@@ -62,6 +67,17 @@ def _check(server: Server, output: str, what: str) -> None:
     failed = server.preset.index.failed
     if failed and re.search(failed, output):
         raise BenchlibError(f"{what} failed: its report matches the preset's `failed`{last_lines(output)}")
+
+
+def _check_warming(server: Server, connection: "Connection") -> None:
+    """A misspelt tool would leave every trial's server cold. One that is only unlisted is no fault."""
+    listed = [tool["name"] for tool in connection.tools]
+    for call in server.preset.serve.warm:
+        if call.tool not in listed and connection.call(call.tool, server.fill(call)).is_error:
+            raise BenchlibError(
+                f"the preset warms with {call.tool}, which {server.name} does not list; "
+                f"{suggest(call.tool, listed)}"
+            )
 
 
 def _count(pattern: str | None, output: str) -> int | None:

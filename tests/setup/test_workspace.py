@@ -80,6 +80,13 @@ def test_a_failed_index_or_start_gives_its_cause(tmp_path, script, message):
         prepared_run(study, tmp_path / "run")
 
 
+def test_a_misspelt_warming_call_is_named(tmp_path):
+    study = toy_study(tmp_path)
+    (tmp_path / "toy.toml").write_text(PRESET + 'warm = [{ tool = "look_up" }]\n')
+    with pytest.raises(BenchlibError, match=r'warms with look_up.*did you mean "lookup"'):
+        prepared_run(study, tmp_path / "run")
+
+
 def test_an_unknown_version_is_named(tmp_path):
     study = toy_study(tmp_path) | {"arms": {"new": {"server": "codegraph", "version": "1.99.0"}}}
     with pytest.raises(BenchlibError, match=r"(?s)installing codegraph 1\.99\.0 failed.*No matching version"):
