@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Any, Self
 
-from benchlib.parsers.shell import simple_commands
+from benchlib.parsers.shell import programs_run, simple_commands
 from benchlib.setup.cache import PARTS, cache_root
 from benchlib.setup.workspace import Workspace
 from benchlib.study.run import Run
@@ -16,8 +16,11 @@ _LAUNCHER = re.compile(
     r"-.*|\{\w+\}|\w+=.*|env|(ba|z)?sh|node|npm|npx|pnpm|yarn|dlx|bunx?|deno|python[\d.]*|uvx?|pipx|tool"
     r"|go|cargo|java|docker|run|exec"
 )
-# To these a server's name is only a word to look for.
-_LOOKERS = {"grep", "egrep", "rg", "git", "ls", "cd", "cat", "head", "tail", "sed", "wc", "echo", "find"}
+# To these a server's name is only a word to look for, or a file: many are called `server` or `index.js`.
+_LOOKERS = {
+    "grep", "egrep", "fgrep", "rg", "git", "ls", "tree", "cd", "cat", "head", "tail", "sed", "awk", "nl",
+    "wc", "cut", "sort", "diff", "stat", "file", "echo", "printf", "find", "test", "[", "for",
+}  # fmt: skip
 _WORD = re.compile(r"[^\s'\"`;|&()<>]+")
 _PATH_ARGUMENTS = ("file_path", "path", "notebook_path")
 
@@ -90,5 +93,5 @@ def _started_by(command: str) -> Iterator[str]:
     """The words of a shell command that may name a program to start."""
     for words, _, _ in simple_commands(command):
         text = " ".join(words)
-        if words and (words[0] not in _LOOKERS or re.search(r"\$\(|`|-exec", text)):
+        if _LOOKERS.isdisjoint(programs_run(text)) or re.search(r"\$\(|`|-exec", text):
             yield from _WORD.findall(text)

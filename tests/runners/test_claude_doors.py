@@ -16,6 +16,8 @@ def doors(tmp_path):
         "cd lib && timeout 5 /usr/local/bin/codegraph query x | head",
         "npx -y @colbymchenry/codegraph@1.6.1 explore x",
         "sh -c 'codegraph status'",
+        "echo etag | xargs codegraph explore",
+        "for word in a b; do codegraph explore $word; done",
         'echo "$(codegraph status)"',
         "sqlite3 lib/../.codegraph/codegraph.db .tables",
         "ls ../state",
@@ -31,6 +33,9 @@ def test_commands_that_go_round_the_server(doors, command):
         "grep -rn 'a|codegraph' README.md",
         "rg etag --glob '!.codegraph' | sort",
         "cat docs/codegraph.md",
+        "nl -ba lib/codegraph.js | awk '/codegraph/'",
+        "find . -name '*.js' | xargs grep -l codegraph",
+        "for file in lib/codegraph.js; do wc -l $file; done",
         "ls -a . \0 " + "x" * 5000,
     ],
 )
