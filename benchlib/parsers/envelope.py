@@ -19,6 +19,7 @@ _HEADER = re.compile(
     r"|#{2,6} (?P<plain>[^\s`—]+(?: [^\s`—]+)*(?= —)|\S+$))"
     r"(?P<suffix> — .*)?$"
 )
+_LINE_RANGE = re.compile(r"(:|#L)\d+([-:]L?\d+)?$")
 _FENCE = re.compile(r"(`{3,})([^`\s]*)\s*$")
 _NUMBERED = re.compile(r" *(\d{1,9})\t")
 _OMISSION = re.compile(r"\.\.\. \((gap|trimmed)\b|… (\+\d|lines? \d)")
@@ -77,8 +78,9 @@ def _fenced_sections(text: str) -> Iterator[Section]:
         code = lines[opening + 1 : end]
         numbers = tuple(sorted({int(found[1]) for found in map(_NUMBERED.match, code) if found}))
         body = "\n".join(code) if closed else "\n".join(code).rstrip("\n")
+        place = header["bold"] or header["quoted"] or header["plain"]
         yield Section(
-            path=(header["bold"] or header["quoted"] or header["plain"]).removeprefix("./"),
+            path=_LINE_RANGE.sub("", place).removeprefix("./"),
             # The text's last line has no line end to count.
             chars=sum(len(line) + 1 for line in lines[at:after]) - (after == len(lines)),
             code_chars=len(body),

@@ -41,6 +41,11 @@ def test_a_section_runs_from_its_header_through_the_blank_line():
     assert second.render == "clusters"
 
 
+@pytest.mark.parametrize("lines", [":4", ":4-9", ":4:2", "#L4-L9"])
+def test_a_range_of_lines_is_no_part_of_the_path(lines):
+    assert read_sections(SECOND.replace("b.js", f"b.js{lines}"))[0].path == "lib/b.js"
+
+
 @pytest.mark.parametrize("ending", ["", "\n", "\n\n"])
 def test_the_last_section_ends_with_the_text(ending):
     text = FIRST.rstrip() + ending
