@@ -177,6 +177,8 @@ class Session:
             raise RunStopped(f"Claude Code says: {said}; {GET_A_KEY}")
         if failure.get("error") == "billing_error":
             raise RunStopped(f"Claude Code says: {said}; add credit, then run the same command again")
+        if failure.get("error") == "model_not_found":
+            raise RunStopped(f"Claude Code says: {said} Check the model's name and base_url.")
         if "too long" in said:
             return Halt("capped", f"the model's context is full: {said}")
         return Halt("error", said)

@@ -291,9 +291,10 @@ def test_a_subagent_whose_requests_fail_is_an_error(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("runner", "error", "words"), [("headless", 401, "key"), ("interactive", EMPTY_BALANCE, "balance")]
+    ("runner", "error", "words"),
+    [("headless", 401, "key"), ("interactive", EMPTY_BALANCE, "balance"), ("headless", 404, "model's name")],
 )
-def test_a_bad_key_or_an_empty_balance_stops_the_run(tmp_path, runner, error, words):
+def test_a_bad_key_or_model_or_an_empty_balance_stops_the_run(tmp_path, runner, error, words):
     with pytest.raises(RunStopped, match=words):
         play(tmp_path, Reply(error=error), runner=runner)
 
