@@ -16,7 +16,7 @@ Render = Literal["clusters", "stub"]
 _HEADER = re.compile(
     r"(?:\*\*`(?P<bold>[^`]+)`\*\*"
     r"|#{2,6} `(?P<quoted>[^`]+)`"
-    r"|#{2,6} (?P<plain>[^\s`—]+(?: [^\s`—]+)*(?= —)|\S+$))"
+    r"|#{2,6} (?P<plain>[^\s`—]+(?: [^\s`—]+)*(?= —)|\S+$|[^\s`/]+/[^`—]*\.\w+$))"
     r"(?P<suffix> — .*)?$"
 )
 _LINE_RANGE = re.compile(r"(:|#L)\d+([-:]L?\d+)?$")

@@ -46,6 +46,11 @@ def test_a_range_of_lines_is_no_part_of_the_path(lines):
     assert read_sections(SECOND.replace("b.js", f"b.js{lines}"))[0].path == "lib/b.js"
 
 
+def test_a_bare_heading_may_have_spaces_only_inside_a_path():
+    text = "### app/Watch App/a.swift\n```\nx\n```\n\n### Users of app/b.py\n```\nx\n```\n"
+    assert [section.path for section in read_sections(text)] == ["app/Watch App/a.swift"]
+
+
 @pytest.mark.parametrize("ending", ["", "\n", "\n\n"])
 def test_the_last_section_ends_with_the_text(ending):
     text = FIRST.rstrip() + ending
