@@ -32,6 +32,12 @@ _NEXT_FIELD = re.compile(
     r"|(?<=high|dium| low)\** ?[|,;.·] ?(?=zero results?:)",
     re.IGNORECASE,
 )
+# "Title (HIGH)" or "Title — Confidence: high", but not "Layers - high level" or "(MEDIUM-HIGH)".
+_RATING_IN_TITLE = re.compile(
+    r"(?:^|[ *_]{0,4}[—–|(\[:]| -|(?<=[.*]) )[ *_(\[]{0,4}"
+    r"((?i:confidence[*_: ]{1,6}(?:high|medium|low))|HIGH|MEDIUM|LOW)(?:[*_)\]]++|\.?$|(?= \|))"
+)
+_BOLD_NUMBER = re.compile(r"(?:\*\*(\d{1,2})[.:)] |(\d{1,2})[.)] \*\*)(.*)")
 # What could open an HTML tag, or else a code span or an escape, inside which nothing does.
 _TAG = re.compile(r"`[^`]*`|\\.|<(?=[A-Za-z/!?])")
 _RULE = re.compile(r"\s*([-*_])\1{2,}\s*")
@@ -85,6 +91,8 @@ def answers_in(final_text: str, questions: Sequence[str], rated: bool = False) -
     text = END_MARKER.sub("", START_MARKER.sub("", final_text)).replace("\r\n", "\n")
     lines = _lines(text)
     headings = _headings(lines, questions)
+    if not headings and rated and len(questions) > 1:
+        headings = _numbered_in_bold(lines, questions)
     if not headings and len(questions) > 1:
         lines = _lines(_unwrapped(text))
         headings = _headings(lines, questions)
@@ -198,6 +206,23 @@ def _headings(lines: list[_Line], questions: Sequence[str]) -> list[_Heading]:
     return headings
 
 
+def _numbered_in_bold(lines: list[_Line], questions: Sequence[str]) -> list[_Heading]:
+    """Answers have lists that look the same, so a heading must follow a rating, and count upwards."""
+    headings: list[_Heading] = []
+    last, is_rated = 0, True
+    for index, line in enumerate(lines):
+        if line.in_fence:
+            continue
+        found = _BOLD_NUMBER.match(line.text)
+        number = int(found[1] or found[2]) if found else 0
+        if found and is_rated and number > last and f"Q{number}" in questions:
+            headings.append(_Heading(index, _Style.BOLD, (f"Q{number}",), found[3]))
+            last, is_rated = number, bool(_RATING_IN_TITLE.search(found[3]))
+        labels = filter(None, map(_FIELD.match, _parts(line.text)))
+        is_rated = is_rated or any(label[1].lower() == "confidence" for label in labels)
+    return headings
+
+
 def _heading(index: int, line: str, questions: Sequence[str]) -> _Heading | None:
     line = line.strip()
     style = _Style.HASHES if line[:1] == "#" else _Style.BOLD if line[:2] in ("**", "__") else _Style.PLAIN
@@ -236,9 +261,14 @@ def _named(title: str, questions: Sequence[str]) -> tuple[str, str] | None:
 
 
 def _answer(question: str, heading: _Heading, lines: list[_Line], rated: bool, found: Answers) -> Answer:
+    in_title = _RATING_IN_TITLE.search(heading.rest) if rated else None
+    if in_title:
+        rest = heading.rest[: in_title.start()] + heading.rest[in_title.end() :]
+        heading = replace(heading, rest=rest.lstrip(": "))
     answer = Answer(question, "", tag=heading.rest.rstrip("*_# ") or None)
+    answer.confidence = re.split(r"[\W_]", in_title[1])[-1].upper() if in_title else None
     kept: list[str] = []
-    has_rating = False
+    has_rating = in_title is not None
     for line in _rejoined(lines) if rated else lines:
         for part in [line.text] if line.in_fence or not rated else _parts(line.text):
             named = _FIELD.match(part) if rated and not line.in_fence else None

@@ -74,3 +74,28 @@ def test_a_cut_damaged_or_reordered_scorecard_still_reads(lines, cut, damage):
     card = parse_scorecard(text[:cut] + damage + text[cut + 40 :])
     assert 0 <= card.tally.confidence_score <= 1
     assert len(card.answers) == 12 or card.problems
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        "### Q{n}: Task (HIGH)\n{text}",
+        "### Q{n}: Task — **HIGH**\n**Answer**: {text}",
+        "### Q{n} (HIGH): Task\n{text}",
+        "**Q{n}: Task** — Confidence: high\n{text}",
+        "### Q{n}: Task [LOW]\n{text}\n**Confidence**: HIGH",
+        "**{n}. Task**\n**Answer**: {text}\n**Confidence**: HIGH",
+        "{n}. **Task**\n{text}\nConfidence: HIGH",
+    ],
+)
+def test_a_rating_in_the_heading_and_a_heading_that_is_a_bold_number(block):
+    text = "two parts\n**1. Routing**\n**2. Views**"
+    card = parse_scorecard("\n\n".join(block.format(n=n, text=text) for n in range(1, 13)))
+    assert [(each.tag, each.text, each.confidence) for each in card.answers] == [("Task", text, "HIGH")] * 12
+    assert card.problems == []
+
+
+@pytest.mark.parametrize("title", ["Layers - high level", "Fan-out (high)", "Task (MEDIUM-HIGH)"])
+def test_a_titles_own_words_and_a_hedge_are_no_rating(title):
+    (answer,) = parse_scorecard(f"### Q1: {title}\n**Answer**: found").answers
+    assert (answer.tag, answer.confidence) == (title, None)
