@@ -73,6 +73,11 @@ HEDGES = re.compile(
 _DENIAL = re.compile(
     r"(?i)[`*)]* (?:[(—–-] ?new\b|(?:does|do|did|is|was|could) ?(?:not|n't) (?:exist|found|be found))"
 )
+# Files that no grammar reads and answers cite. An ending that is also an attribute's name is given whole.
+_OTHER_FILES = (
+    ".mli .fsi .lhs .lsp .bats .mdx .rst .edn .tesc .tese .csproj .fsproj .cabal .podspec go.mod Cargo.lock "
+    "Gemfile.lock requirements.txt rebar.config dune-project configure.ac application.properties"
+)
 _PRODUCT = re.compile(r"[A-Z][a-z]+\.js")
 
 
@@ -176,7 +181,8 @@ def is_hedged(text: str, start: int, end: int, has_line: bool = False) -> bool:
 @cache
 def _known_endings() -> frozenset[str]:
     languages = grammars().languages.values()
-    return frozenset(ending for language in languages for ending in (*language.suffixes, *language.names))
+    parsed = (ending for language in languages for ending in (*language.suffixes, *language.names))
+    return frozenset((*parsed, *_OTHER_FILES.split()))
 
 
 def _is_path(text: str) -> bool:

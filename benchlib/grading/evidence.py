@@ -44,7 +44,13 @@ def check_symbol(tree: SourceTree, path: str, claim: Claim) -> Finding:
             return Finding("unchecked", method, f"{name} is there only in another spelling")
         return Finding("wrong", method, f"{name} is not in the file")
 
-    in_code = [mention.line for mention in mentions if not (facts and facts.in_prose(mention.byte))]
+    # Many languages write an imported module as a string.
+    imported = {item.line for item in facts.imports if name in item.module} if facts else set()
+    in_code = [
+        mention.line
+        for mention in mentions
+        if mention.line in imported or not (facts and facts.in_prose(mention.byte))
+    ]
     definitions = [item for item in facts.definitions if own_name(item.name) == name] if facts else []
     near = [item for item in definitions if _distance(claim, item.start_line, item.line) <= NEAR_LINES]
     around = [

@@ -98,7 +98,8 @@ class Experiments:
 
         edges = self._edges(place, definition, self._talked_about(answer, timeline))
         if not edges:
-            evidence = f"The source alone does not settle which call of or by {name} the question needs."
+            has = f"The index has {name}. " if definition else ""
+            evidence = f"{has}The source alone does not settle which call of or by {name} the question needs."
             return self._probes.finding(place, None, evidence)
         findings = []
         for edge in edges:

@@ -38,7 +38,7 @@ def summary(citations: Sequence[Citation]) -> str:
 
 
 def source_grade(submission: Submission, checker: CitationChecker) -> GradeRecord:
-    """It says whether citations are true, and nothing of whether the answer is complete.
+    """It says whether citations are true, and of completeness only where the answer is known.
 
     An answer that cites nothing in the source fails, or an arm could score by saying less. One whose
     citations are all unchecked gets no grade.
@@ -46,10 +46,15 @@ def source_grade(submission: Submission, checker: CitationChecker) -> GradeRecor
     if not submission.text:
         return submission.fail_as_missing("source")
     citations = checker.citations(submission.text)
+    share = true_share(citations)
+    if (recall := submission.recall) is not None:
+        # A true citation of the wrong place must not lift the grade.
+        grade = grade_of([recall if share is None else min(share, recall)])
+        reason = f"It has {recall:.0%} of the known answer. {summary(citations)}"
+        return submission.record("source", correctness=share, completeness=recall, grade=grade, reason=reason)
     if not (any(citation.line for citation in citations) or _points_to_source(submission.text, checker)):
         reason = "It cites nothing that it found in the source."
         return submission.record("source", specificity=0.0, grade="FAIL", reason=reason)
-    share = true_share(citations)
     return submission.record("source", correctness=share, grade=grade_of([share]), reason=summary(citations))
 
 

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import polars as pl
+
 from benchlib.analysis.runs import load_run
 from benchlib.study.errors import BenchlibError
 from benchlib.study.grades import Grader, GradeRecord
@@ -19,6 +21,8 @@ class Submission:
     question: Question
     # With paths from the tree's root. Empty if the agent gave no answer.
     text: str
+    # For a mined question, the share of its known answer that this one has.
+    recall: float | None = None
 
     def record(self, grader: Grader, **fields: object) -> GradeRecord:
         return GradeRecord.model_validate(
@@ -38,7 +42,10 @@ def submissions(run: Run) -> list[Submission]:
     if not trials:
         why = "replay has no agent" if run.study.runner == "replay" else "no trial has ended ok or capped"
         raise BenchlibError(f"{run.folder} has no answers to grade: {why}")
-    answers = load_run(run).answers.select("trial", "question", "text")
+    results = load_run(run)
+    found_shares = results.expected.group_by("trial", "question").agg(pl.col("found").mean())
+    recalls = {(trial, question): recall for trial, question, recall in found_shares.iter_rows()}
+    answers = results.answers.select("trial", "question", "text")
     texts = {(trial, question): text or "" for trial, question, text in answers.iter_rows()}
     asked = {(target, task.id): task.questions for target in run.study.targets for task in run.tasks(target)}
     found = []
@@ -47,5 +54,8 @@ def submissions(run: Run) -> list[Submission]:
             text = texts.get((trial.trial, question.id), "").strip()
             if trial.tree_path:
                 text = text.replace(f"{trial.tree_path}/", "").replace(trial.tree_path, ".")
-            found.append(Submission(trial.trial, trial.target, trial.arm, trial.repeat, question, text))
+            recall = recalls.get((trial.trial, question.id))
+            found.append(
+                Submission(trial.trial, trial.target, trial.arm, trial.repeat, question, text, recall)
+            )
     return found

@@ -166,6 +166,20 @@ def test_an_answer_that_found_nothing_fails_whatever_it_names(checker, answer, g
     assert source_grade(submission, checker).grade == grade
 
 
+@pytest.mark.parametrize(
+    ("answer", "recall", "grade"),
+    [
+        ("src/util.py:1 clamp", 0, "FAIL"),
+        ("src/util.py:1 clamp", 0.5, "PARTIAL"),
+        ("requests", 1, "PASS"),
+        ("src/util.py:1\nsrc/invented.py:1", 1, "PARTIAL"),
+    ],
+)
+def test_a_mined_question_is_graded_by_its_known_answer_too(checker, answer, recall, grade):
+    submission = Submission("t/q/a/1.1", "t", "a", 1, Question(id="q", text="?"), answer, recall)
+    assert source_grade(submission, checker).grade == grade
+
+
 def test_the_line_of_its_class_is_not_wrong_for_a_method(tmp_path):
     (tmp_path / "a.py").write_text(
         f"class Box:\n    size = 1{GAP}    def open(self): pass\n{GAP}class Lid: pass\n"
@@ -268,3 +282,10 @@ def test_real_answers_are_read(shared, checker):
     places = [(row.path, row.line, row.symbol) for row in checker.citations(answer)]
     assert ("src/flask/app.py", 1566, "Flask.wsgi_app") in places
     assert ("tests/test_basic.py", 129, "test_request_dispatching") in places
+
+
+def test_a_go_answer_about_dependencies_is_checked(tmp_path):
+    (tmp_path / "go.mod").write_text("module shop\n")
+    (tmp_path / "main.go").write_text('package main\n\nimport "sync"\n\nvar name = "time"\n')
+    text = "`sync` (main.go:3)\n`time` (main.go:5)\nSee go.mod:1 and go.mod:90."
+    assert verdicts(CitationChecker(tmp_path), text) == ["confirmed", "unchecked", "confirmed", "wrong"]

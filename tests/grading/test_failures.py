@@ -157,7 +157,8 @@ def test_a_server_that_is_gone_gives_the_reason_and_is_tried_again(tmp_path):
 def test_a_mined_questions_known_answer_says_what_was_missed(tmp_path):
     def gives_up(request):
         if request.turn or "Grep" in request.tools:
-            return "Nothing."
+            # A true citation, but no answer to any of the questions.
+            return f"See {next(iter(SOURCE))}."
         return Reply(calls=[Call("mcp__graph__search", {"name": "zzz"})])
 
     source = str(write_files(tmp_path / "source", SOURCE))
