@@ -119,7 +119,7 @@ def _without_bars(changes: pl.DataFrame, baseline: str) -> Rich:
     overall = changes.filter(pl.col("target").is_null())
     if overall.is_empty():
         return say(
-            "**Nothing can be compared:** no other arm has a result on a question that {arm} has.",
+            "**Nothing can be compared:** no other arm has a figure that {arm} has, on the same question.",
             arm=baseline,
         )
     differing = overall.filter(~pl.col("finding").is_in(["undecided", "same"]))["arm"].unique(
@@ -198,7 +198,9 @@ def _change_and_interval(row: Mapping[str, Any]) -> dict[str, object]:
     change = two_lines(shown(row["change"]), f"{numbers.number(row['change'])}×" if is_ratio else None)
     if row["method"] == "exact" or low is None:
         return {"Change": change, "Interval": "exact" if row["method"] == "exact" else "too few runs"}
-    interval = two_lines(numbers.span(low, high, shown), numbers.span(low, high) if is_ratio else None)
+    interval = two_lines(
+        numbers.span(low, high, shown), numbers.span(low, high) if is_ratio and high < 3 else None
+    )
     return {"Change": change, "Interval": interval}
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import polars as pl
 
-from benchlib.analysis.languages import TIERS, LanguageTables
+from benchlib.analysis.languages import TIERS, LanguageTables, mcp_arms
 from benchlib.reporting import numbers
 from benchlib.reporting.labels import LABELS
 from benchlib.reporting.languages_pages import version
@@ -206,26 +206,36 @@ def other_figures(language: Row) -> Rich:
 def _answer(tables: LanguageTables) -> Rich:
     compared = tables.languages.filter(pl.col("left_out").is_null())
     if compared.is_empty():
-        return say("No language has a result from both arms, so nothing is compared.")
+        return say("Every language was left out, for the reasons below, so nothing is compared.")
     parts = []
     for metric, name in (("tokens", "Tokens"), ("duration_s", "Time")):
         cells = comparison(tables, metric, compared["target"].to_list())
-        interval = cells["95% interval"] or ""
-        doubt = "too few runs for an interval" if interval == "too few runs" else f"95% interval {interval}"
-        parts.append(f"{name}: {cells['Ratio']} ({doubt})." if cells["Ratio"] else f"{name}: not measured.")
+        parts.append(
+            f"{name}: {cells['Ratio']} ({_doubt(cells)})." if cells["Ratio"] else f"{name}: not measured."
+        )
     scored = compared.drop_nulls(["mcp_score", "exp_score"])
     quality = "Quality: not graded."
     if scored.height:
         ours, theirs = scored.select(pl.mean("mcp_score", "exp_score")).row(0)
         among = numbers.plural(scored.height, "graded language")
-        quality = f"Quality: {ours:.2f} to the Explorer's {theirs:.2f}, over {among}."
+        cells = comparison(tables, "score", scored["target"].to_list())
+        gap = f" (difference {cells['Ratio']}, {_doubt(cells)})" if cells["Ratio"] else ""
+        quality = f"Quality: {ours:.2f} to the Explorer's {theirs:.2f}, over {among}{gap}."
+        if tables.grades.filter("final", grader="source").height:
+            quality += " Grades by the source check say only whether citations are true."
     return say(
-        "The MCP agent against the Explorer, in {n} of {all}. {quality} {parts}",
+        "The MCP {agent} against the Explorer, in {n} of {all}. {quality} {parts}",
+        agent=f"agent of arm {tables.mcp}" if len(mcp_arms(tables.study)) > 1 else "agent",
         n=compared.height,
         all=numbers.plural(tables.languages.height, "language"),
         parts=join(parts, " "),
         quality=quality,
     )
+
+
+def _doubt(cells: dict[str, str | None]) -> str:
+    interval = cells["95% interval"]
+    return "too few runs for an interval" if interval == "too few runs" else f"95% interval {interval}"
 
 
 def _set_up(tables: LanguageTables) -> Rich:

@@ -4,6 +4,7 @@ import re
 
 from benchlib.analysis.languages import explorer_arm, mcp_arms
 from benchlib.reporting.index_files import index_files
+from benchlib.reporting.method import build_version
 from benchlib.reporting.pages import Page
 from benchlib.reporting.scorecards import scorecard
 from benchlib.study.records import BuildRecord
@@ -13,7 +14,9 @@ from benchlib.study.run import Run
 def version(run: Run, arm: str | None) -> str:
     """`v` and the study's label, or else what is known of the server's build."""
     build = run.find(BuildRecord, arm) if arm else None
-    label = run.study.label or (build and (build.version or (build.commit or build.hash)[:8])) or "0"
+    label = (
+        run.study.label or (build and (build_version(run, build) or (build.commit or build.hash)[:8])) or "0"
+    )
     return "v" + re.sub(r"^v(?=\d)", "", re.sub(r"[^\w.+-]+", "-", label))
 
 

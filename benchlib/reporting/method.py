@@ -10,7 +10,7 @@ from benchlib.reporting.numbers import plural
 from benchlib.reporting.privacy import is_local
 from benchlib.reporting.tables import table
 from benchlib.reporting.text import Rich, bullets, code, code_block, join, note, phrase, say, stack, two_lines
-from benchlib.study.records import BuildRecord, TreeRecord
+from benchlib.study.records import BuildRecord, IndexRecord, TreeRecord
 from benchlib.study.run import Run
 
 _RUNNERS = {
@@ -59,6 +59,14 @@ def questions(run: Run | None, target: str, limit: int = 12) -> Rich:
     return bullets([*lines, plural(len(asked) - limit, "more question")] if asked[limit:] else lines)
 
 
+def build_version(run: Run, build: BuildRecord) -> str | None:
+    """Of a program or a URL, only what the server says of itself is known."""
+    if build.version or build.origin not in ("command", "url"):
+        return build.version
+    indexes = filter(None, (run.find(IndexRecord, target, build.arm) for target in run.study.targets))
+    return next((index.server_version for index in indexes if index.server_version), None)
+
+
 def arms_table(results: Results) -> Rich:
     """Each arm's build and agent. Of imported trials only the model is known."""
     if results.run is None:
@@ -71,7 +79,7 @@ def arms_table(results: Results) -> Rich:
         trials = results.trials.filter(pl.col("arm") == name)
         if not run.manifest.imported:
             build = run.find(BuildRecord, name)
-            row["Server"] = _build(build, arm.ref) if build else "not built" if arm.has_server else "none"
+            row["Server"] = _build(run, build) if build else "not built" if arm.has_server else "none"
             row["Build hash"] = code(build.hash[:12]) if build else None
         if trials["model"].count():
             effort = f"effort {arm.effort}" if arm.effort else None
@@ -180,9 +188,10 @@ def _is_a_a(run: Run) -> bool:
     return all(arm == arms[0] for arm in arms)
 
 
-def _build(build: BuildRecord, ref: str | None) -> Rich:
+def _build(run: Run, build: BuildRecord) -> Rich:
+    ref = run.study.arms[build.arm].ref
     origin = {"version": "published", "ref": ref, "url": "remote"}.get(build.origin, build.origin)
-    name = join(filter(None, (build.server, build.version)), " ")
+    name = join(filter(None, (build.server, build_version(run, build))), " ")
     if build.commit:
         return two_lines(name, phrase("{origin} at {commit}", origin=origin, commit=code(build.commit[:10])))
     return two_lines(name, origin)

@@ -61,6 +61,9 @@ def span(low: float | None, high: float | None, shown_as: Format = number) -> st
     """An interval or a range: −49% to +7.4%."""
     if is_missing(low) or is_missing(high):
         return MISSING
+    if shown_as is change and change(high).endswith("×"):
+        # Both ends in one unit.
+        return " to ".join(f"{number(end, 2)}×" for end in (low, high))
     return f"{shown_as(low)} to {shown_as(high)}"
 
 

@@ -70,8 +70,9 @@ def test_improvements_has_every_section_and_each_cites_its_questions(reports):
             "[Python](python.md) edge | `CALLS_MISSING` |",
         ],
         "Node Type / Spec Gaps": [
-            "| Python | `function_definition` | `spec.txt` | No node for `fetch_prices`, `nightly`: "
-            "[Python](python.md) gap, skipped† | Take \\<b\\>async\\</b\\> too. |",
+            "| Python | `function_definition` | `spec.txt` | No node for `fetch_prices`: "
+            "[Python](python.md) gap | Take \\<b\\>async\\</b\\> too. |",
+            "The judge suspects a gap at `nightly`: [Python](python.md) skipped† |",
             "No call of `vat`",
         ],
         "Systemic Gaps After a Retry": ["| [Python](python.md) | MCP | 0.00 | 0.00 | gap, edge, label,"],

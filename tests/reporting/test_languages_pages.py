@@ -16,7 +16,9 @@ from benchlib.execution.start import carry_out
 from benchlib.parsers.answers import answers_in, self_contained
 from benchlib.reporting.export import write_reports
 from benchlib.reporting.language_text import remarks
+from benchlib.reporting.languages_pages import version
 from benchlib.study.grades import GradeRecord
+from benchlib.study.records import IndexRecord
 from benchlib.study.run import Run
 from tests.support.scripted_model import Call, Reply, ScriptedModel
 from tests.support.studies import write_files
@@ -83,6 +85,7 @@ def test_the_summary_has_the_figures_worked_out_by_hand(reported):
     summary = (reported[1] / "SUMMARY.md").read_text()
     for expected in [
         "3 languages | 2 repositories",
+        "over 2 graded languages (difference +0.08, 95% interval −1.00 to +1.00, undecided). Tokens",
         "| Avg Quality Score | 0.71/1.0 | 0.62/1.0 |",  # (2/3 + 3/4) / 2 and (1 + 1/4) / 2
         "| Avg Tokens per Language | 900 | 6,000 | 7.07× reduction |",  # The root of 10 × 5.
         "| 0.67 | 1.00 | A |",
@@ -153,6 +156,13 @@ def test_a_retry_with_no_result_is_not_said_to_supply_the_score(reported, tmp_pa
     ruby = LanguageTables(benchlib.load(run.folder)).language("ruby")
     assert (ruby["mcp_retried"], ruby["mcp_tokens"], ruby["mcp_score"]) == (False, 600, 0)
     assert remarks(ruby) == ["A retry of the MCP arm gave no result, so the weak first attempt stands alone."]
+
+
+def test_a_program_with_no_label_is_known_by_the_version_that_it_reports(reported, tmp_path):
+    run = Run.open(shutil.copytree(reported[0].folder, tmp_path / "run"))
+    run.study.label = None
+    run.save(run.find(IndexRecord, "go", "mcp").model_copy(update={"server_version": "0.10.8"}))
+    assert version(run, "mcp") == "v0.10.8"
 
 
 def test_tiers_go_by_the_score_to_two_places():

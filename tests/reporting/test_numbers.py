@@ -21,6 +21,7 @@ CASES = [
     (n.size, 170_400_000, "170 MB"),
     (n.ratio, 0.748, "0.75×"),
     (n.change, 0.739, "−26%"),
+    (n.change, 0.00001, "−100%"),
     (n.change, 1.074, "+7.4%"),
     (n.points, 0.042, "+4.2 pts"),
     (n.p_value, 0.0821, "0.082"),
@@ -35,3 +36,8 @@ def test_a_number_has_its_unit_and_no_false_digits(shown_as, value, expected):
 @pytest.mark.parametrize("missing", [None, float("nan")])
 def test_a_missing_number_is_never_zero(missing):
     assert {shown_as(missing) for shown_as, _, _ in CASES} == {"—"}
+
+
+def test_both_ends_of_an_interval_have_one_unit():
+    assert n.span(1.64, 4.2, n.change) == "1.6× to 4.2×"
+    assert n.span(0.5, 1.64, n.change) == "−50% to +64%"
