@@ -10,7 +10,7 @@ import polars as pl
 
 from benchlib.analysis import schema
 from benchlib.analysis.evidence import Evidence, metric_columns
-from benchlib.analysis.metrics import metric_named
+from benchlib.analysis.metrics import Metric, metric_named
 from benchlib.analysis.numbers import dollars, plural
 from benchlib.analysis.rules import Ruling, Verdict, judge, listing
 from benchlib.analysis.samples import Sample
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 GateVerdict = Literal["pass", "fail", "inconclusive"]
 EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
+# Someone may allow twice or three times as slow, but 5 is meant as 5%.
+_ABSURD_MARGIN = 5
 
 
 @dataclass(frozen=True)
@@ -102,26 +104,22 @@ def gate(results: "Results", study: Study | str | Path | None = None) -> Gate:
     evidence = Evidence(results, study)
     if evidence.study is None:
         raise BenchlibError("these results have no study, and so no bars; name a study file (--study FILE)")
-    check_bars(evidence.study, path, evidence.metrics())
+    check_bars(evidence.study, path, results)
     _check_arms(evidence, evidence.study)
     bars = [_result(evidence, evidence.study, bar) for bar in evidence.study.bars]
     verdict = verdict_of([(bar.verdict, bar.hard) for bar in bars])
     return Gate(verdict, _reason(verdict, bars), bars)
 
 
-def check_bars(study: Study, path: Path | None = None, metrics: Sequence[str] | None = None) -> None:
-    """Refuse a bar that no trials could decide. `metrics` are by default those that a run has."""
-    metrics = metric_columns(schema.dtypes("trials")) if metrics is None else metrics
+def check_bars(study: Study, path: Path | None = None, results: "Results | None" = None) -> None:
+    """Refuse a bar that no trials could decide: by default those of a run that is yet to be made."""
+    metrics = Evidence(results).metrics() if results else metric_columns(schema.dtypes("trials"))
     for place, bar in enumerate(study.bars):
         metric = metric_named(_column(bar, metrics), bar.worse)
-        limits = [limit for limit in (bar.at_most, bar.at_least, bar.above, bar.margin) if limit is not None]
-        is_fraction = metric.kind == "share" and metric.name in schema.dtypes("trials")
         if metric.name not in metrics:
             problem = f'"{bar.metric}" is not a metric; {suggest(bar.metric, metrics)}'
-        elif is_fraction and max(limits, default=0) > 1:
-            problem = (
-                f"{bar.metric} is a fraction from 0 to 1, so write {max(limits):g}% as {max(limits) / 100:g}"
-            )
+        elif mistake := _percent_for_fraction(bar, metric, results):
+            problem = mistake
         elif bar.rule != "every" and metric.worse is None:
             problem = f'say which way {bar.metric} is worse: worse = "higher" or worse = "lower"'
         elif bar.rule != "every" and study.arm_judged_by(bar) == study.baseline_arm:
@@ -139,6 +137,22 @@ def verdict_of(bars: Sequence[tuple[Verdict, bool]]) -> GateVerdict:
     if "inconclusive" in verdicts or "pass" not in verdicts or ("not measured", True) in bars:
         return "inconclusive"
     return "pass"
+
+
+def _percent_for_fraction(bar: Bar, metric: Metric, results: "Results | None") -> str | None:
+    """A limit that was surely meant as a percentage, and as it stands would pass or fail anything."""
+    limit = max(each or 0 for each in (bar.at_most, bar.at_least, bar.above, bar.margin))
+    advice = f"so write {limit:g}% as {limit / 100:g}"
+    if bar.margin is not None and metric.scale == "ratio":
+        if limit >= (1 if metric.worse == "lower" else _ABSURD_MARGIN):
+            return f"a margin of {limit:g} would allow {limit:,.0%} worse; it is a fraction, {advice}"
+    elif results and metric.name in results.percentages:
+        # Such a column can pass 100%, as CPU use does.
+        if limit > 1 and (limit > 2 * results.trials[metric.name].abs()).all():
+            return f"the percentages in {bar.metric} are read as fractions, {advice}"
+    elif metric.name in schema.dtypes("trials") and (metric.kind == "share" or metric.name.endswith("score")):
+        return f"{bar.metric} is a fraction from 0 to 1, {advice}" if limit > 1 else None
+    return None
 
 
 def _column(bar: Bar, metrics: Sequence[str]) -> str:
@@ -230,7 +244,8 @@ def _strangers(evidence: Evidence, study: Study) -> list[str]:
 def _reason(verdict: GateVerdict, bars: list[BarResult]) -> str:
     def named(wanted: Verdict) -> str:
         chosen = sorted((bar for bar in bars if bar.verdict == wanted), key=lambda bar: not bar.hard)
-        return " and ".join(f'{"the hard bar " if bar.hard else ""}"{bar.name}"' for bar in chosen)
+        plain = "the bar " if any(bar.hard for bar in chosen) else ""
+        return " and ".join(f'{"the hard bar " if bar.hard else plain}"{bar.name}"' for bar in chosen)
 
     if not bars:
         return "The gate is inconclusive: the study has no bars."

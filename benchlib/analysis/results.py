@@ -43,6 +43,8 @@ class Results:
     problems: pl.DataFrame = field(default_factory=partial(schema.frame, "problems"))
     # For logs that are no run: each trial's files.
     files: dict[str, list[str]] = field(default_factory=dict)
+    # For a metrics table: its own columns that held percentages, and now hold fractions.
+    percentages: list[str] = field(default_factory=list)
 
     @classmethod
     def of(cls, path: Path, frames: Mapping[str, Any], run: "Run | None" = None) -> Self:

@@ -9,7 +9,7 @@ from benchlib.analysis import schema
 from benchlib.analysis.results import Results
 from benchlib.analysis.slots import SLOT
 from benchlib.parsers.tables import MAX_BYTES, NoTable, Table, read_table
-from benchlib.study.errors import BenchlibError, suggest
+from benchlib.study.errors import BenchlibError
 from benchlib.study.records import COUNTED_STATUSES, Status
 
 SUFFIXES = (".csv", ".tsv", ".tab", ".parquet", ".xlsx", ".xls", ".ods")
@@ -34,7 +34,9 @@ def table_results(path: Path) -> Results | None:
         return None
     trials = _trials(table)
     problems = [{"file": str(path), "line": line, "message": message} for line, message in table.problems]
-    return Results(path, trials=trials, problems=schema.frame("problems", problems))
+    return Results(
+        path, trials=trials, problems=schema.frame("problems", problems), percentages=table.percentages
+    )
 
 
 def _trials(table: Table) -> pl.DataFrame:
@@ -52,11 +54,12 @@ def _trials(table: Table) -> pl.DataFrame:
     place = pl.int_range(1, pl.len() + 1).over("target", "task", "arm", "attempt")
     trials = trials.with_columns(pl.col("repeat").fill_null(place))
 
-    statuses = get_args(Status)
-    unknown = ~trials["status"].is_in(statuses)
+    unknown = ~trials["status"].is_in(get_args(Status))
     if unknown.any():
         status = trials["status"].filter(unknown)[0]
-        _refuse(table, unknown, f'"{status}" is not a status; {suggest(status, statuses)}')
+        # No nearest match: "crashed" is spelled like "capped", which counts.
+        choices = "ok, capped (it ran out, and counts), error (it crashed), invalid or incomplete"
+        _refuse(table, unknown, f'"{status}" is not a status; write {choices}')
     repeated = ~trials.select(pl.struct(*SLOT, "attempt").is_first_distinct()).to_series()
     _refuse(table, repeated, "an earlier row has the same target, task, arm and repeat; tell them apart")
 

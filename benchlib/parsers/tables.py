@@ -39,6 +39,7 @@ class Table:
     # Each row's line in the file.
     lines: list[int] = field(default_factory=list)
     problems: list[tuple[int | None, str]] = field(default_factory=list)
+    percentages: list[str] = field(default_factory=list)
 
 
 def read_table(data: bytes, name: str, known: Mapping[str, pl.DataType]) -> Table:
@@ -198,12 +199,19 @@ def _column(
             mistakes.append(f'{table.name}:{line}: {name} "{cell[:60]}" {error}')
     mostly_text = len(mistakes) > sum(value is not None for value in values)
     if dtype is None and mostly_text and mistakes[0].endswith("is not a number"):
-        table.problems.append((None, f"left out the column {name}, which does not hold numbers"))
+        advice = "if it says what was asked, head it target or task, or its rows are taken for repeats"
+        table.problems.append((None, f"left out the column {name}, which does not hold numbers; {advice}"))
         return None
     if mistakes:
         raise BenchlibError(mistakes[0])
-    if dtype is None and (in_percent or any("%" in cell for cell in cells)):
-        # A limit of 5 on it would otherwise pass in silence.
+    has_signs = any("%" in cell for cell in cells)
+    if in_percent and not has_signs and 0 < max(map(abs, filter(None, values)), default=0) <= 0.01:
+        raise BenchlibError(
+            f"{table.name}:{table.lines[0]}: no {name} is above 1, so they may be fractions or, as the "
+            "heading says, percentages; take % out of the heading, or put it in the cells"
+        )
+    if dtype is None and (in_percent or has_signs):
+        table.percentages.append(name)
         table.problems.append((None, f"read the percentages in {name} as fractions; in a bar, 5% is 0.05"))
     return pl.Series(name, values, pl.Float64).cast(dtype or pl.Float64)
 

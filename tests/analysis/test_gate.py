@@ -222,12 +222,29 @@ def test_a_bar_chooses_its_arm_and_targets():
         ({"metric": "repeat"}, "not a metric"),
         ({"metric": "notional_cost"}, "which way"),
         ({"metric": "answer_share", "rule": "every", "at_most": 50}, "write 50% as 0.5"),
+        ({"metric": "score", "margin": 5}, "write 5% as 0.05"),
+        (TIME | {"margin": 10}, "allow 1,000% worse.*write 10% as 0.1"),
+        (TIME | {"margin": 2, "worse": "lower"}, "write 2% as 0.02"),
         (TIME | {"arm": "baseline"}, "needs another arm"),
     ],
 )
 def test_a_bar_that_nothing_could_decide_is_refused(bar, message):
     with pytest.raises(BenchlibError, match=message):
         check_bars(study_of(bar))
+
+
+def test_a_limit_on_a_tables_own_percentages_is_a_fraction(tmp_path):
+    table = tmp_path / "table.csv"
+    table.write_text("arm,Errors (%),CPU (%)\nbaseline,3,90\nnew,8,140\n")
+
+    def verdict(metric, limit):
+        bar = {"metric": metric, "rule": "every", "at_most": limit}
+        return benchlib.gate(benchlib.load(table), study_of(bar)).verdict
+
+    assert (verdict("errors", 0.05), verdict("cpu", 1.5)) == ("fail", "pass")
+    for metric, limit in (("errors", 5), ("cpu", 150)):
+        with pytest.raises(BenchlibError, match=f"write {limit}% as"):
+            verdict(metric, limit)
 
 
 def test_auto_goes_on_only_while_noise_keeps_a_bar_open():
