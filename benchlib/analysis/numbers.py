@@ -60,7 +60,7 @@ def change(ratio: float | None) -> str:
         return number(ratio)
     if ratio >= 3:
         return f"{number(ratio, 2)}×"
-    if ratio < 0.01:
+    if 0.001 < ratio < 0.01:
         return f"−{percent(1 - ratio)}"
     return signed((ratio - 1) * 100, lambda value: fixed(value, 1 if 0 < abs(ratio - 1) < 0.1 else 0) + "%")
 

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 from scipy.special import betaincinv, stdtr, stdtrit
 
+from benchlib.analysis.numbers import number
 from benchlib.study.errors import BenchlibError
 
 Scale = Literal["ratio", "difference"]
@@ -63,6 +64,12 @@ class Comparison(NamedTuple):
     @property
     def ratio(self) -> float | None:
         return self.change if self.scale == "ratio" else None
+
+    def _repr_html_(self) -> str:
+        headings = "".join(f"<th>{name}</th>" for name in (self.scale, "low", "high", "p"))
+        cells = "".join(f"<td>{number(value)}</td>" for value in (self.change, self.low, self.high))
+        p = number(None) if self.p is None else f"{self.p:.2g}"
+        return f"<table><tr>{headings}</tr><tr>{cells}<td>{p}</td></tr></table>"
 
 
 def compare(
@@ -213,7 +220,13 @@ def _known_values(
     baseline: list[float | None], new: list[float | None], paired: bool
 ) -> tuple[list[float], list[float]]:
     def known(value: float | None) -> bool:
-        return value is not None and math.isfinite(value)
+        try:
+            return value is not None and math.isfinite(value)
+        except TypeError:
+            # pandas writes a missing value so.
+            if repr(value) == "<NA>":
+                return False
+            raise BenchlibError(f"only numbers can be compared, not {value!r:.60}") from None
 
     if paired:
         if len(baseline) != len(new):

@@ -1,6 +1,7 @@
 import math
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -58,9 +59,20 @@ def test_tied_measurements_are_deterministic():
 def test_missing_values_leave_with_their_partners():
     assert compare([1, None, 2, 4], [2, 9, 5, math.nan], paired=True) == compare([1, 2], [2, 5], paired=True)
     assert compare([10], [20, 21])[2:] == (None, None, None)
-    for baseline, new, paired in (([], [1], False), ([None], [1], False), ([1, 2], [1], True)):
+    assert compare(pd.Series([1, None, 2], dtype="Int64"), [2, 5]) == compare([1, 2], [2, 5])
+    for baseline, new, paired in (
+        ([], [1], False),
+        ([None], [1], False),
+        ([1, 2], [1], True),
+        (["1"], [1], False),
+    ):
         with pytest.raises(BenchlibError):
             compare(baseline, new, paired)
+
+
+def test_a_comparison_displays_as_a_table():
+    shown = compare([33, 34, 39], [23, 24, 32])._repr_html_()
+    assert "<td>0.739</td><td>0.509</td><td>1.07</td><td>0.082</td>" in shown
 
 
 @given(*[st.lists(st.integers(0, 3) | st.floats(1e-3, 1e6), min_size=2, max_size=6)] * 2)
