@@ -23,8 +23,11 @@ def command(
     from benchlib.analysis.loading import load
     from benchlib.reporting.gate_files import junit_xml, markdown_summary, write_output
     from benchlib.reporting.text import printable
+    from benchlib.study.errors import BenchlibError
     from benchlib.study.loading import load_study
 
+    if run_or_table.suffix == ".toml":
+        raise BenchlibError(f"{run_or_table} is a study; run it, and give `gate` the run's folder")
     results = load(run_or_table)
     for file, line, message in results.problems.iter_rows() if results.run is None else ():
         typer.echo(printable(f"benchlib: {file}{f':{line}' if line else ''}: {message}"), err=True)

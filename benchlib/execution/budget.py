@@ -1,5 +1,6 @@
 """Keeping a run within `--max-cost`, across workers and resumes."""
 
+from benchlib.analysis.spending import trial_cost
 from benchlib.execution.blocks import block_spending
 from benchlib.execution.plan import Block
 from benchlib.execution.trials import charge
@@ -20,6 +21,12 @@ class Budget:
     def spent_usd(self) -> float:
         """By blocks that have ended, with what lost ones may have spent unseen."""
         return self._trials_usd + sum(reservation.usd for reservation in self._lost.values())
+
+    @property
+    def assumed_usd(self) -> float:
+        """The part of `spent_usd` that no transcript shows."""
+        seen = sum(trial_cost(self._run, trial) or 0 for trial in self._run.trials())
+        return round(self.spent_usd - seen, 2)
 
     def offer(self, wanted_usd: float) -> float | None:
         """What a block that can cost `wanted_usd` may have now; None if it must wait, or nothing is left."""

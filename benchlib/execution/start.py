@@ -156,6 +156,10 @@ def _workers(run: Run, scheduler: str | None) -> Workers:
 def _check_ending(run: Run, plan: Plan, budget: Budget, unreached: list[Block], page: Path | None) -> None:
     so_far = f"\nThe report so far: {page}" if page else ""
     if unreached:
+        if assumed := budget.assumed_usd:
+            so_far = (
+                f"\nOf that, ${assumed:,.2f} is the caps of trials whose cost is unknown or lost.{so_far}"
+            )
         raise RunStopped(
             f"stopped at --max-cost: ${budget.spent_usd:,.2f} of ${budget.limit_usd:,.2f} is spent, with "
             f"{len(unreached)} of the targets' rounds unfinished; raise it to go on in {run.folder}{so_far}"

@@ -64,9 +64,10 @@ def read_study(
     folder = path.parent if path else Path.cwd()
     if path:
         table.setdefault("name", re.sub(r"[^\w.+-]+", "-", path.stem).strip(".+-") or "study")
-    table |= {key: value for key, value in overrides.items() if value is not None}
+    options = {key: value for key, value in overrides.items() if value is not None}
+    table |= options
     _add_languages(table, path, folder)
-    loaded = StudyFile(validate(Study, table, path), table, path, folder)
+    loaded = StudyFile(validate(Study, table, path, options), table, path, folder)
     if server:
         _replace_server(loaded, server)
         loaded = StudyFile(validate(Study, table, path), table, path, folder)

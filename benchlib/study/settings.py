@@ -3,7 +3,7 @@
 import re
 import shlex
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_args
 
@@ -70,8 +70,8 @@ def read_toml(path: Path) -> dict[str, Any]:
     return table
 
 
-def validate(model: type[S], table: dict[str, Any], path: Path | None) -> S:
-    """`table` as a `model`, or one error that lists each mistake with its place in `path`."""
+def validate(model: type[S], table: dict[str, Any], path: Path | None, options: Collection[str] = ()) -> S:
+    """`table` as a `model`, or one error that lists each mistake with its place in `path` or in `options`."""
     try:
         return model.model_validate(table)
     except ValidationError as error:
@@ -83,7 +83,8 @@ def validate(model: type[S], table: dict[str, Any], path: Path | None) -> S:
         deepest = [
             key for key in mistakes if not any(key == other[: len(key)] != other for other in mistakes)
         ]
-        raise BenchlibError("\n".join(f"{where(path, key)}{mistakes[key]}" for key in deepest)) from None
+        lines = (("--" if key and key[0] in options else where(path, key)) + mistakes[key] for key in deepest)
+        raise BenchlibError("\n".join(lines)) from None
 
 
 def where(path: Path | None, key: Sequence[str | int] = ()) -> str:

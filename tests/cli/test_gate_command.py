@@ -1,8 +1,10 @@
 import json
 from xml.etree import ElementTree
 
+import pytest
 from typer.testing import CliRunner
 
+from benchlib import BenchlibError
 from benchlib.cli.app import app
 from tests.support.studies import benchlib_command, run_in_process, toy_study, write_study
 
@@ -35,6 +37,8 @@ def test_exit_codes(tmp_path):
     assert done.returncode == 2
     assert "--study" in done.stderr
     assert "Traceback" not in done.stderr
+    with pytest.raises(BenchlibError, match="is a study; run it"):
+        gate(tmp_path / "study.toml")
 
 
 def test_junit_and_the_summary_keep_names_as_text(tmp_path):

@@ -15,7 +15,7 @@ from benchlib.execution.plan import make_plan
 from benchlib.execution.start import carry_out
 from benchlib.parsers.usage import Usage
 from benchlib.study.errors import BenchlibError, RunStopped
-from benchlib.study.records import TrialRecord
+from benchlib.study.records import Reservation, TrialRecord
 from benchlib.study.run import TRANSCRIPT, Run
 from tests.support.processes import descendants, is_alive, kernels_of, wait_for
 from tests.support.scripted_model import KEY, Reply, ScriptedModel
@@ -83,6 +83,14 @@ def test_the_budget_holds_across_workers_and_resumes(tmp_path, model):
     trials = benchlib.load(play(study, tmp_path / "run").folder).trials
     assert trials["counted"].sum() == 16
     assert trials["cost_usd"].sum() == pytest.approx(len(model.log) * REQUEST_USD)
+
+
+def test_a_stop_says_how_much_of_the_spending_is_assumed(tmp_path, model):
+    study = paid_study(tmp_path)
+    run = prepared_run(study, tmp_path / "run")
+    run.save(Reservation(id="lost", target="app0", repeat=1, usd=8))
+    with pytest.raises(RunStopped, match=r"(?s)\$8\.00 of \$5\.00.*\$8\.00 is the caps"):
+        play(study, run.folder, max_cost=5)
 
 
 def test_a_resume_plays_no_more_rounds_than_its_plan_showed(tmp_path, model):

@@ -98,6 +98,11 @@ def test_a_mistake_is_named_with_its_place(write, old, new, message):
     assert message in str(raised.value)
 
 
+def test_a_wrong_option_is_not_blamed_on_the_file(write):
+    with pytest.raises(BenchlibError, match=r"^--repeats: "):
+        make_plan(write(STUDY), repeats=0)
+
+
 def test_a_damaged_study_is_read_or_refused(write):
     lines = STUDY.splitlines(keepends=True)
 
