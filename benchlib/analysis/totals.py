@@ -38,8 +38,8 @@ class Spending(Struct):
 def spending_of(timeline: Timeline, prices: Prices) -> Spending:
     """The client's own totals where a stream has them, and the price table's for messages beyond those."""
     spending = Spending()
-    lasts = [process[-1] for process in _processes(timeline.logs)]
-    results = [result for result in lasts if not any(later.includes(result) for later in lasts)]
+    processes = _processes(timeline.logs)
+    results = [last for *_, last in processes if not any(_includes(other, last) for other in processes)]
     messages = _unreported(timeline) if results else timeline.messages
     parts = []
     for model in dict.fromkeys([message.model for message in messages]):
@@ -129,6 +129,16 @@ def _processes(logs: list[Log]) -> list[list[Result]]:
         # A second file may be a copy of the first.
         seen += log.results
     return processes
+
+
+def _includes(process: list[Result], earlier: Result) -> bool:
+    """Whether its totals began at `earlier`'s, as those of a resumed session do in recent clients."""
+    last, own = process[-1], sum(result.own_context for result in process)
+    # A client that is too old to number its results starts from zero.
+    if last.index is None or last.session != earlier.session or not own:
+        return False
+    total, before = Usage.total(last.usage.values()), Usage.total(earlier.usage.values())
+    return total.output >= before.output and total.context >= before.context + own
 
 
 def _unreported(timeline: Timeline) -> list[Message]:

@@ -74,17 +74,9 @@ class Result(Struct):
     usage: dict[str, Usage]
     # The models for which the client had no price, and made one up.
     guessed: list[str]
-    # The main thread's, since the prompt that this result answers.
-    own: Usage
-
-    def includes(self, earlier: "Result") -> bool:
-        """Whether its totals began at `earlier`'s, as those of a resumed session do in recent clients."""
-        # A client that is too old to number its results starts from zero.
-        if self.index is None or not self.own.context:
-            return False
-        total = Usage.total(self.usage.values())
-        least = Usage.total([self.own, *earlier.usage.values()])
-        return total.output >= least.output and total.context >= least.context
+    session: str | None
+    # The tokens that the models were sent since the result before, as far as the stream shows them.
+    own_context: int
 
 
 class Log(Struct):

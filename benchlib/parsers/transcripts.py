@@ -254,6 +254,7 @@ class _Parser:
         if not usage and _usage(record.usage) != Usage():
             usage = {"": _usage(record.usage)}
         text = value_of(record.result)
+        since = list(self.messages.values())[self.log.reported :]
         result = Result(
             subtype=record.subtype,
             is_error=bool(record.is_error),
@@ -263,7 +264,8 @@ class _Parser:
             cost_usd=record.total_cost_usd,
             usage=usage,
             guessed=[model for model, used in models.items() if used.cost_basis == "unknown"],
-            own=_usage(record.usage),
+            session=self.log.session,
+            own_context=max(_usage(record.usage).context, sum(message.usage.context for message in since)),
         )
         is_trailer = result.is_error and not usage and self.log.reported == len(self.messages)
         if not (is_trailer and self.log.results):

@@ -27,6 +27,15 @@ def test_an_old_clients_totals_are_added_however_much_its_subagents_used(tmp_pat
     assert totals(write_log(tmp_path / "both.jsonl", records), "cost_usd") == [(130, 520, 8, 1.5)]
 
 
+def test_an_invocation_that_started_from_zero_is_added(tmp_path):
+    subagent = streamed([reply("m4", "Found.", tokens=(95, 370), parent_tool_use_id="c9")])[1:]
+    last = ending(1, (100, 400), result_index=0, **OWN)
+    same_session = [*FIRST, *streamed(LATER), *subagent, last]
+    another_session = [*FIRST, *streamed(LATER, name="s2"), last | {"session_id": "s2"}]
+    for records in (same_session, another_session):
+        assert totals(write_log(tmp_path / "both.jsonl", records), "cost_usd") == [(130, 520, 8, 1.5)]
+
+
 @pytest.mark.parametrize("stream", [FIRST, SECOND, SECOND[-1:]], ids=["first", "second", "result only"])
 def test_the_sessions_own_log_stands_where_a_stream_shows_only_a_part(tmp_path, stream):
     write_log(tmp_path / "s1.jsonl", session() + LATER)
