@@ -54,7 +54,8 @@ def load_run(
         row["counted"] = counted.get(record.slot) == record.trial
         target, arm = run.study.targets.get(record.target), run.study.arms.get(record.arm)
         task = (tasks(record.target).get(record.task) if target else None) or Task(record.task, ())
-        if "calls" in row and (row["server_calls"] or (arm and arm.has_server)):
+        was_served = any(call.server and not call.is_error for call in timeline.calls)
+        if "calls" in row and (was_served or (arm and arm.has_server)):
             globs = (answer or task.answer, generated or (target.generated if target else ()))
             rows.add_envelope(row, timeline, file_lines(record.target), *globs)
             if record.runner != "replay":
@@ -165,6 +166,8 @@ def _turns(timeline: Timeline) -> list[Turn]:
 
 def _add_targets(rows: Rows, run: Run, targets: list[str]) -> None:
     for target in targets:
+        for doubt in run.unmatched_answers(target):
+            rows.problem(None, doubt)
         rows.extend(
             "questions",
             [

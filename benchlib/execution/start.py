@@ -133,6 +133,8 @@ def set_up(run: Run, plan: Plan, progress: Progress, here: bool = True) -> None:
         if run.find(TreeRecord, target) is None:
             progress.say(f"Fetching {target}")
         pin_target(run, target)
+        for doubt in run.unmatched_answers(target):
+            progress.say(f"Warning: {doubt}")
     pin_builds(run)
     for arm, preset in run.manifest.presets.items() if here else ():
         progress.say(f"Preparing arm {arm}: {preset.name} {run.study.arms[arm].version or ''}".strip())

@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from benchlib.study.errors import BenchlibError
 from benchlib.study.files import read_text, user_path, write_atomically
+from benchlib.study.globs import matches
 from benchlib.study.presets import Preset
 from benchlib.study.questions import Question, Task, tasks_of
 from benchlib.study.records import FileList, Record, Slot, TreeRecord, TrialRecord
@@ -120,6 +121,16 @@ class Run:
         tree = self.find(TreeRecord, target)
         listed = self.find(FileList, tree.digest) if tree and tree.digest else None
         return listed.lines if listed else {}
+
+    def unmatched_answers(self, target: str) -> list[str]:
+        """A sentence for each `answer` glob that no file of the tree matches."""
+        globs = {glob: question.id for question in self.questions(target) for glob in question.answer}
+        files = self.file_lines(target) if globs else {}
+        return [
+            f'the answer "{glob}" of {target}/{question} matches no file of the tree, so every arm misses it'
+            for glob, question in globs.items()
+            if files and glob not in files and not any(matches(path, [glob]) for path in files)
+        ]
 
     def planned(self) -> list[Slot]:
         return [

@@ -78,6 +78,16 @@ def test_a_server_that_delivers_nothing_misses_every_answer_and_no_server_misses
     ]
 
 
+def test_a_call_to_a_server_that_the_arm_lacks_makes_no_envelope(run):
+    add(run, [reply("m1", use("c1", EXPLORE)), result_of("c1", "No such tool", is_error=True)])
+    assert benchlib.load(run.folder).trials.select("server_calls", "answers_missed").rows() == [(1, None)]
+
+
+def test_an_answer_that_is_no_file_of_the_tree_is_a_problem(run):
+    (message,) = benchlib.load(run.folder).problems["message"]
+    assert message.startswith('the answer "lost.py" of app/q matches no file')
+
+
 def test_replay_has_calls_and_no_tokens(run):
     call = reply("m", use("c", EXPLORE), model="<replay>", question="q")
     record = add(run, [call, result_of("c", durationMs=250)], arm="server", runner="replay")

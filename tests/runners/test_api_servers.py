@@ -68,7 +68,7 @@ def test_with_real_codegraph_the_frames_equal_what_the_model_sent(model, tmp_pat
     assert counts == ["ok", 1, 1, 2, 1]
     assert results.sections.filter(path="lib/utils.js")["chars"].item() == 6380
     assert results.answers["text"].to_list() == ["In lib/utils.js."]
-    assert results.problems.is_empty()
+    assert results.problems["message"].item().startswith('the answer "lib/absent.js"')
     assert not any(KEY.encode() in path.read_bytes() for path in results.path.rglob("*") if path.is_file())
 
 
