@@ -26,8 +26,8 @@ if TYPE_CHECKING:
 
 GateVerdict = Literal["pass", "fail", "inconclusive"]
 EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
-# Someone may allow twice or three times as slow, but 5 is meant as 5%.
-_ABSURD_MARGIN = 5
+# Someone may allow twice or three times as slow, but 5 is likely meant as 5%.
+_DOUBTFUL_MARGIN = 5
 
 
 @dataclass(frozen=True)
@@ -98,6 +98,8 @@ class Gate:
 
 def gate(results: "Results", study: Study | str | Path | None = None) -> Gate:
     """Judge `results` by a study's bars: by default those of the run's own study."""
+    if isinstance(results, str | Path):
+        raise BenchlibError(f"gate needs loaded results: benchlib.gate(benchlib.load({str(results)!r}))")
     path = None
     if isinstance(study, str | Path):
         path, study = Path(study), load_study(study)
@@ -144,8 +146,8 @@ def _percent_for_fraction(bar: Bar, metric: Metric, results: "Results | None") -
     limit = max(each or 0 for each in (bar.at_most, bar.at_least, bar.above, bar.margin))
     advice = f"so write {limit:g}% as {limit / 100:g}"
     if bar.margin is not None and metric.scale == "ratio":
-        if limit >= (1 if metric.worse == "lower" else _ABSURD_MARGIN):
-            return f"a margin of {limit:g} would allow {limit:,.0%} worse; it is a fraction, {advice}"
+        if limit >= 1 and metric.worse == "lower":
+            return f"nothing can fall by {limit:,.0%}; a margin is a fraction, {advice}"
     elif results and metric.name in results.percentages:
         # Such a column can pass 100%, as CPU use does.
         if limit > 1 and (limit > 2 * results.trials[metric.name].abs()).all():
@@ -203,7 +205,7 @@ def _result(evidence: Evidence, study: Study, bar: Bar) -> BarResult:
         more_runs=more_runs,
         more_cost_usd=more_cost,
         miss_rate_at_most=ruling.miss_rate_at_most,
-        caveats=_caveats(ruling, sample) + (_strangers(evidence, study) if sample.missing else []),
+        caveats=_caveats(bar, ruling, sample) + (_strangers(evidence, study) if sample.missing else []),
     )
 
 
@@ -220,10 +222,14 @@ def _more_runs(ruling: Ruling, sample: Sample, arms: int) -> tuple[int | None, s
     return runs, f"About {ruling.needs.step} ({plural(runs, 'run')}) would {outcome}"
 
 
-def _caveats(ruling: Ruling, sample: Sample) -> list[str]:
+def _caveats(bar: Bar, ruling: Ruling, sample: Sample) -> list[str]:
     if ruling.verdict == "not measured":
         return []
     caveats = [ruling.caveat] if ruling.caveat else []
+    if sample.metric.scale == "ratio" and (margin := bar.margin or 0) >= _DOUBTFUL_MARGIN:
+        caveats.append(
+            f'The margin of "{bar.name}" allows {margin:,.0%} worse. For {margin:g}%, write {margin / 100:g}.'
+        )
     if capped := [run.trial for task in sample.tasks for run in (*task.baseline, *task.new) if run.capped]:
         caveats.append(
             f"Capped trials are counted, and their time and cost are lower bounds: {listing(capped)}."

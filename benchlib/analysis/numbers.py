@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 MISSING = "—"
 Format = Callable[[float | None], str]
+_AS_MULTIPLE = 3
 
 
 def number(value: float | None, digits: int = 3) -> str:
@@ -54,11 +55,17 @@ def signed(value: float | None, shown_as: Format = number) -> str:
     return f"+{shown_as(value)}" if value is not None and value > 0 else shown_as(value)
 
 
+def change_span(low: float, high: float) -> str:
+    """Two ratios as changes, both in one unit: −49% to +7.4%, or 1.6× to 4.2×."""
+    ends = [f"{number(end, 2)}×" if high >= _AS_MULTIPLE else change(end) for end in (low, high)]
+    return " to ".join(ends)
+
+
 def change(ratio: float | None) -> str:
     """A ratio as a change: 0.739 is −26%. From three times on, it is 4.7×."""
     if ratio is None or not math.isfinite(ratio):
         return number(ratio)
-    if ratio >= 3:
+    if ratio >= _AS_MULTIPLE:
         return f"{number(ratio, 2)}×"
     if 0.001 < ratio < 0.01:
         return f"−{percent(1 - ratio)}"

@@ -7,7 +7,7 @@ from statistics import median
 from typing import Literal
 
 from benchlib.analysis.metrics import Metric
-from benchlib.analysis.numbers import number, percent, plural
+from benchlib.analysis.numbers import change_span, number, percent, plural
 from benchlib.analysis.samples import Change, Measured, Sample, values
 from benchlib.analysis.sizing import Shortfall, shortfall
 from benchlib.analysis.statistics import ALPHA, TOLERANCE, holm, mean, upper_bound
@@ -204,7 +204,10 @@ def _show_interval(metric: Metric, change: Change, alpha: float) -> str:
         return f"{shown} (too few runs for an interval)"
     if metric.kind == "share" and abs(middle) <= 1:
         low, high = max(low, -1), min(high, 1)
-    ends = f"{metric.show_change(low, scale).removesuffix(' pts')} to {metric.show_change(high, scale)}"
+    if scale == "ratio":
+        ends = change_span(low, high)
+    else:
+        ends = f"{metric.show_change(low, scale).removesuffix(' pts')} to {metric.show_change(high, scale)}"
     return f"{shown} ({number(100 * (1 - alpha))}% interval {ends})"
 
 

@@ -6,6 +6,7 @@ from benchlib.analysis.numbers import (
     MISSING,
     Format,
     change,
+    change_span,
     dollars,
     fixed,
     number,
@@ -59,12 +60,9 @@ def ratio(value: float | None) -> str:
 
 def span(low: float | None, high: float | None, shown_as: Format = number) -> str:
     """An interval or a range: −49% to +7.4%."""
-    if is_missing(low) or is_missing(high):
+    if low is None or high is None or is_missing(low) or is_missing(high):
         return MISSING
-    if shown_as is change and change(high).endswith("×"):
-        # Both ends in one unit.
-        return " to ".join(f"{number(end, 2)}×" for end in (low, high))
-    return f"{shown_as(low)} to {shown_as(high)}"
+    return change_span(low, high) if shown_as is change else f"{shown_as(low)} to {shown_as(high)}"
 
 
 def p_value(p: float | None) -> str:

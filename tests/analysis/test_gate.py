@@ -223,7 +223,6 @@ def test_a_bar_chooses_its_arm_and_targets():
         ({"metric": "notional_cost"}, "which way"),
         ({"metric": "answer_share", "rule": "every", "at_most": 50}, "write 50% as 0.5"),
         ({"metric": "score", "margin": 5}, "write 5% as 0.05"),
-        (TIME | {"margin": 10}, "allow 1,000% worse.*write 10% as 0.1"),
         (TIME | {"margin": 2, "worse": "lower"}, "write 2% as 0.02"),
         (TIME | {"arm": "baseline"}, "needs another arm"),
     ],
@@ -231,6 +230,12 @@ def test_a_bar_chooses_its_arm_and_targets():
 def test_a_bar_that_nothing_could_decide_is_refused(bar, message):
     with pytest.raises(BenchlibError, match=message):
         check_bars(study_of(bar))
+
+
+def test_a_margin_that_looks_like_a_percentage_stands_with_a_note():
+    result = judged(TIME | {"margin": 10}, {"a": arms([33, 34, 39], [63, 70, 72])})
+    assert result.verdict == "pass"
+    assert result.caveats[0].endswith("allows 1,000% worse. For 10%, write 0.1.")
 
 
 def test_a_limit_on_a_tables_own_percentages_is_a_fraction(tmp_path):
