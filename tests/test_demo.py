@@ -13,6 +13,7 @@ def test_the_demo_reports_what_each_build_sends(tmp_path):
     assert done.returncode == 0, done.stderr
     page = tmp_path / "demo/reports/report.html"
     assert done.stdout.splitlines()[-1] == f"Report: {page}"
+    assert "new drops `lib/express.js`" in done.stdout
     assert benchlib.load(tmp_path / "demo").trials["status"].to_list() == ["ok"] * 12
 
     etag = page.with_suffix(".md").read_text().partition("**express · etag**")[2].partition("**express")[0]

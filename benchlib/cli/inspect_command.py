@@ -29,4 +29,4 @@ def command(
 
     from benchlib.reporting import breakdown
 
-    print(breakdown.as_json(results) if as_json else breakdown.summary(results))
+    typer.echo(breakdown.as_json(results) if as_json else breakdown.summary(results))

@@ -7,6 +7,7 @@ from pathlib import Path
 import nbformat
 from nbformat import NotebookNode
 
+from benchlib.analysis.gate import check_bars
 from benchlib.analysis.loading import load
 from benchlib.analysis.results import Results
 from benchlib.reporting import languages_pages, rendering
@@ -18,6 +19,7 @@ from benchlib.setup.kernels import Kernel
 from benchlib.study import resources
 from benchlib.study.errors import BenchlibError
 from benchlib.study.files import read_text, user_path, write_atomically
+from benchlib.study.loading import load_study
 
 # A user's own altair chart would otherwise ask for a script, and each page would load the run again.
 _PREAMBLE = """
@@ -66,7 +68,9 @@ def _usual_folder(results: Results, path: Path, public: bool) -> Path:
 
 def _pages(results: Results, study: Path | str | None) -> list[Page]:
     if study is not None:
-        return [Page("report_ab", parameters={"study": str(resources.named(str(study), "studies"))})]
+        file = resources.named(str(study), "studies")
+        check_bars(load_study(file), file, results)
+        return [Page("report_ab", parameters={"study": str(file)})]
     if results.run is None:
         return [Page("report_ab" if results.trials["arm"].drop_nulls().n_unique() > 1 else "report_sessions")]
     if results.run.study.kind == "languages":

@@ -9,6 +9,7 @@ from benchlib.analysis.gate import gate
 from benchlib.analysis.recall import answered_by_all
 from benchlib.analysis.results import Results
 from benchlib.analysis.slots import slots
+from benchlib.reporting.findings import losses
 from benchlib.reporting.numbers import format_of
 
 _TRIAL_HEADINGS = {
@@ -57,6 +58,9 @@ def print_summary(results: Results) -> None:
         *(pl.col(name).filter("averaged").mean() for name in headings if name in planned.columns),
     )
     console.print(_table(means, [*keys, "trials"], headings, f"{caption}; the report has intervals."))
+    if results.study and results.study.kind == "ab":
+        lost = losses(results, results.study.baseline_arm).markdown
+        console.print(f"\n{lost}\n" if lost else "", end="", soft_wrap=True)
     if results.study and results.study.bars:
         console.print(f"\n{gate(results)!r}\n", soft_wrap=True)
 
