@@ -195,6 +195,11 @@ def _headings(lines: list[_Line], questions: Sequence[str]) -> list[_Heading]:
             candidates.append(heading)
     if any(heading.style > _Style.PLAIN for heading in candidates):
         candidates = [heading for heading in candidates if heading.style > _Style.PLAIN]
+    else:
+        # Under "## 2. Title", "### 1. Step" is a part of the answer.
+        depths = [len(text := lines[each.index].text.strip()) - len(text.lstrip("#")) for each in candidates]
+        top = min(filter(None, depths), default=0)
+        candidates = [heading for heading, depth in zip(candidates, depths, strict=True) if depth <= top]
     surest: dict[str, _Style] = {}
     for heading in candidates:
         surest[heading.questions[0]] = max(heading.style, surest.get(heading.questions[0], _Style.PLAIN))

@@ -99,3 +99,10 @@ def test_a_rating_in_the_heading_and_a_heading_that_is_a_bold_number(block):
 def test_a_titles_own_words_and_a_hedge_are_no_rating(title):
     (answer,) = parse_scorecard(f"### Q1: {title}\n**Answer**: found").answers
     assert (answer.tag, answer.confidence) == (title, None)
+
+
+def test_numbered_subheadings_stay_in_their_answer():
+    text = "### 1. Routing\nrouter.go\n### 2. Views\nview.go"
+    card = parse_scorecard("".join(f"## {n}. Task\n{text}\n**Confidence**: LOW\n" for n in range(1, 13)))
+    assert [(each.text, each.confidence) for each in card.answers] == [(text, "LOW")] * 12
+    assert card.problems == []
