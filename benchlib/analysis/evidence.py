@@ -41,7 +41,7 @@ class Evidence:
     """The trials of a run or a table, under the names of a study, which may be other than the run's own."""
 
     def __init__(self, results: "Results", study: Study | None = None) -> None:
-        self.run = results.run
+        self.run, self.percentages = results.run, results.percentages
         self._calls, self._grades = results.calls, results.grades
         self._costs = results.trials.select("counted", "cost_usd").drop_nulls()
         self.study = study or results.study

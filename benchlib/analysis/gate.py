@@ -106,21 +106,21 @@ def gate(results: "Results", study: Study | str | Path | None = None) -> Gate:
     evidence = Evidence(results, study)
     if evidence.study is None:
         raise BenchlibError("these results have no study, and so no bars; name a study file (--study FILE)")
-    check_bars(evidence.study, path, results)
+    check_bars(evidence.study, path, evidence)
     _check_arms(evidence, evidence.study)
     bars = [_result(evidence, evidence.study, bar) for bar in evidence.study.bars]
     verdict = verdict_of([(bar.verdict, bar.hard) for bar in bars])
     return Gate(verdict, _reason(verdict, bars), bars)
 
 
-def check_bars(study: Study, path: Path | None = None, results: "Results | None" = None) -> None:
+def check_bars(study: Study, path: Path | None = None, evidence: Evidence | None = None) -> None:
     """Refuse a bar that no trials could decide: by default those of a run that is yet to be made."""
-    metrics = Evidence(results).metrics() if results else metric_columns(schema.dtypes("trials"))
+    metrics = evidence.metrics() if evidence else metric_columns(schema.dtypes("trials"))
     for place, bar in enumerate(study.bars):
         metric = metric_named(_column(bar, metrics), bar.worse)
         if metric.name not in metrics:
             problem = f'"{bar.metric}" is not a metric; {suggest(bar.metric, metrics)}'
-        elif mistake := _percent_for_fraction(bar, metric, results):
+        elif mistake := _percent_for_fraction(bar, metric, evidence):
             problem = mistake
         elif bar.rule != "every" and metric.worse is None:
             problem = f'say which way {bar.metric} is worse: worse = "higher" or worse = "lower"'
@@ -141,16 +141,16 @@ def verdict_of(bars: Sequence[tuple[Verdict, bool]]) -> GateVerdict:
     return "pass"
 
 
-def _percent_for_fraction(bar: Bar, metric: Metric, results: "Results | None") -> str | None:
+def _percent_for_fraction(bar: Bar, metric: Metric, evidence: Evidence | None) -> str | None:
     """A limit that was surely meant as a percentage, and as it stands would pass or fail anything."""
     limit = max(each or 0 for each in (bar.at_most, bar.at_least, bar.above, bar.margin))
     advice = f"so write {limit:g}% as {limit / 100:g}"
     if bar.margin is not None and metric.scale == "ratio":
         if limit >= 1 and metric.worse == "lower":
             return f"nothing can fall by {limit:,.0%}; a margin is a fraction, {advice}"
-    elif results and metric.name in results.percentages:
+    elif evidence and metric.name in evidence.percentages:
         # Such a column can pass 100%, as CPU use does.
-        if limit > 1 and (limit > 2 * results.trials[metric.name].abs()).all():
+        if limit > 1 and (limit > 2 * evidence.trials[metric.name].abs()).all():
             return f"the percentages in {bar.metric} are read as fractions, {advice}"
     elif metric.name in schema.dtypes("trials") and (metric.kind == "share" or metric.name.endswith("score")):
         return f"{bar.metric} is a fraction from 0 to 1, {advice}" if limit > 1 else None

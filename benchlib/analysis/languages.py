@@ -192,12 +192,12 @@ class LanguageTables:
         scores = applicable.group_by("target").agg(
             score=_mean_points()[0], first_score=_mean_points("first_")[0]
         )
-        retried = planned.filter(counted, is_retry)["target"].to_list()
+        retried = planned.filter(counted, is_retry)
         tried = self.results.trials.filter(pl.col("arm").eq_missing(arm), is_retry)
-        lost = tried.join(planned.filter(counted, is_retry), on=SLOT, how="anti")["target"].to_list()
+        lost = tried.join(retried, on=SLOT, how="anti")
         return totals.join(scores, on="target", how="left").with_columns(
-            retried=pl.col("target").is_in(retried),
-            retry_lost=pl.col("target").is_in(lost),
+            retried=pl.col("target").is_in(retried["target"].to_list()),
+            retry_lost=pl.col("target").is_in(lost["target"].to_list()),
             systemic_gap=pl.col("target").is_in(self._gaps(arm)),
         )
 

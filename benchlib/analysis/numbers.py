@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 MISSING = "—"
 Format = Callable[[float | None], str]
-_AS_MULTIPLE = 3
+# From this ratio on, a change is shown as a multiple.
+AS_MULTIPLE = 3
 
 
 def number(value: float | None, digits: int = 3) -> str:
@@ -57,7 +58,7 @@ def signed(value: float | None, shown_as: Format = number) -> str:
 
 def change_span(low: float, high: float) -> str:
     """Two ratios as changes, both in one unit: −49% to +7.4%, or 1.6× to 4.2×."""
-    ends = [f"{number(end, 2)}×" if high >= _AS_MULTIPLE else change(end) for end in (low, high)]
+    ends = [f"{number(end, 2)}×" if high >= AS_MULTIPLE else change(end) for end in (low, high)]
     return " to ".join(ends)
 
 
@@ -65,7 +66,7 @@ def change(ratio: float | None) -> str:
     """A ratio as a change: 0.739 is −26%. From three times on, it is 4.7×."""
     if ratio is None or not math.isfinite(ratio):
         return number(ratio)
-    if ratio >= _AS_MULTIPLE:
+    if ratio >= AS_MULTIPLE:
         return f"{number(ratio, 2)}×"
     if 0.001 < ratio < 0.01:
         return f"−{percent(1 - ratio)}"

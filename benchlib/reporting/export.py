@@ -7,6 +7,7 @@ from pathlib import Path
 import nbformat
 from nbformat import NotebookNode
 
+from benchlib.analysis.evidence import Evidence
 from benchlib.analysis.gate import check_bars
 from benchlib.analysis.loading import load
 from benchlib.analysis.results import Results
@@ -69,7 +70,7 @@ def _usual_folder(results: Results, path: Path, public: bool) -> Path:
 def _pages(results: Results, study: Path | str | None) -> list[Page]:
     if study is not None:
         file = resources.named(str(study), "studies")
-        check_bars(load_study(file), file, results)
+        check_bars(load_study(file), file, Evidence(results))
         return [Page("report_ab", parameters={"study": str(file)})]
     if results.run is None:
         return [Page("report_ab" if results.trials["arm"].drop_nulls().n_unique() > 1 else "report_sessions")]

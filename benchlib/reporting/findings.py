@@ -9,6 +9,7 @@ import polars as pl
 
 from benchlib.analysis.causes import lost_files
 from benchlib.analysis.gate import BarResult, Gate
+from benchlib.analysis.numbers import AS_MULTIPLE
 from benchlib.analysis.replays import replayed_trials
 from benchlib.analysis.results import Results
 from benchlib.reporting import numbers
@@ -194,12 +195,12 @@ def _median_and_range(row: Mapping[str, Any], prefix: str) -> Rich:
 def _change_and_interval(row: Mapping[str, Any]) -> dict[str, object]:
     """Under a change that is a ratio, the ratio itself."""
     shown, low, high = change_shown_as(row["metric"], row["scale"]), row["low"], row["high"]
-    is_ratio = row["scale"] == "ratio" and row["change"] < 3
+    is_ratio = row["scale"] == "ratio" and row["change"] < AS_MULTIPLE
     change = two_lines(shown(row["change"]), f"{numbers.number(row['change'])}×" if is_ratio else None)
     if row["method"] == "exact" or low is None:
         return {"Change": change, "Interval": "exact" if row["method"] == "exact" else "too few runs"}
     interval = two_lines(
-        numbers.span(low, high, shown), numbers.span(low, high) if is_ratio and high < 3 else None
+        numbers.span(low, high, shown), numbers.span(low, high) if is_ratio and high < AS_MULTIPLE else None
     )
     return {"Change": change, "Interval": interval}
 
