@@ -9,10 +9,10 @@ from typing import Any
 _HOMES = {
     "BenchlibError": "benchlib.study.errors",
     "Results": "benchlib.analysis.results",
-    "check_citations": "benchlib.grading.citations",
+    "check_citations": "benchlib.grading.citations.check",
     "compare": "benchlib.analysis.statistics",
     "gate": "benchlib.analysis.gate",
-    "load": "benchlib.analysis.loading",
+    "load": "benchlib.analysis.loading.load",
     "parse_envelope": "benchlib.analysis.sections",
     "run": "benchlib.execution.start",
 }

@@ -17,8 +17,8 @@ from pathlib import Path
 
 import jedi
 
-from benchlib.grading.mining import mine
 from benchlib.setup.trees import fetch_tree
+from benchlib.source.mining import mine
 from benchlib.study.questions import Mining, Question
 from benchlib.study.schema import Target
 from benchmarks.real_trees import ctags, trees

@@ -34,7 +34,7 @@ CALLS = {
 }
 LOAD = """
 import sys, time
-import benchlib, benchlib.analysis.loading, benchlib.analysis.runs
+import benchlib, benchlib.analysis.loading.load, benchlib.analysis.runs
 start = time.perf_counter()
 results = benchlib.load(sys.argv[1])
 print(time.perf_counter() - start, results.trials.height)

@@ -15,9 +15,9 @@ from pathlib import Path
 
 from tree_sitter import Parser
 
-from benchlib.grading.grammars import compiled, grammars
-from benchlib.grading.mining import mine
-from benchlib.grading.source_tree import SourceTree
+from benchlib.source.grammars import compiled, grammars
+from benchlib.source.mining import mine
+from benchlib.source.tree import SourceTree
 from benchlib.study.globs import matches
 from benchlib.study.questions import Mining
 from benchmarks.real_trees import trees

@@ -14,7 +14,7 @@ from collections import Counter, defaultdict
 from functools import cache
 from pathlib import Path, PurePosixPath
 
-from benchlib.grading.citations import CitationChecker
+from benchlib.grading.citations.check import CitationChecker
 from benchmarks.real_trees import ctags, trees
 
 TAGS_PER_TREE = 300

@@ -14,7 +14,7 @@ from pydantic import BaseModel
 import benchlib
 from benchlib.analysis.schema import FRAMES
 from benchlib.cli.app import app
-from benchlib.grading import grammars, mining
+from benchlib.source import grammars, mining
 from benchlib.study import bars, presets, probing, questions, schema
 
 FOLDER = Path(__file__).parent / "reference"

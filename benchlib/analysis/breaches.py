@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Iterator
 
-from benchlib.analysis.timeline import Timeline
-from benchlib.parsers.shell import programs_run
-from benchlib.parsers.tools import SHELL, as_in_tools
+from benchlib.parsers.transcripts.shell import programs_run
+from benchlib.parsers.transcripts.timeline import Timeline
+from benchlib.parsers.transcripts.tools import SHELL, as_in_tools
 
 
 def servers_of(timeline: Timeline) -> set[str]:

@@ -8,8 +8,8 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from benchlib.analysis.sections import render_of
-from benchlib.analysis.timeline import Timeline
-from benchlib.parsers.log_events import Call
+from benchlib.parsers.transcripts.events import Call
+from benchlib.parsers.transcripts.timeline import Timeline
 
 MOVED_ON, ASKED_AGAIN, SEARCHED = "moved on", "asked again", "searched"
 READ_PART, READ_UNSENT, READ_WHOLE = "read partly sent", "read unsent", "read sent whole"

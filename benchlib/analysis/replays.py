@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import polars as pl
 
 from benchlib.analysis.sections import render_of
-from benchlib.analysis.timeline import Timeline
 from benchlib.parsers.allocations import Allocation, read_allocations
 from benchlib.parsers.envelope import read_sections
-from benchlib.parsers.tools import split_tool
+from benchlib.parsers.transcripts.timeline import Timeline
+from benchlib.parsers.transcripts.tools import split_tool
 from benchlib.study.errors import BenchlibError
 from benchlib.study.files import read_text
 from benchlib.study.replays import DIAGNOSTIC, ReplayedCall, ReplayRecord

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 import polars as pl
 
 from benchlib.analysis import schema
-from benchlib.analysis.timeline import Timeline, read_timeline, trial_timeline
+from benchlib.parsers.transcripts.timeline import Timeline, read_timeline, trial_timeline
 from benchlib.study.errors import BenchlibError
 from benchlib.study.files import user_path, write_atomically
 

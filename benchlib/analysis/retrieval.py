@@ -9,13 +9,13 @@ import polars as pl
 from msgspec.structs import replace
 
 from benchlib.analysis import schema
-from benchlib.analysis.matching import mark
-from benchlib.analysis.timeline import Timeline, trial_timeline
 from benchlib.parsers.answers import answers_in
 from benchlib.parsers.envelope import read_answer
 from benchlib.parsers.listed_places import listed_places
 from benchlib.parsers.responses import Hit
-from benchlib.parsers.tools import split_tool
+from benchlib.parsers.transcripts.timeline import Timeline, trial_timeline
+from benchlib.parsers.transcripts.tools import split_tool
+from benchlib.source.marking import mark
 from benchlib.study.probing import Probing, mined_kind, probing_of
 from benchlib.study.questions import MinedKind, Question
 from benchlib.study.records import COUNTED_STATUSES, IndexRecord, TrialRecord

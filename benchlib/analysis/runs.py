@@ -6,19 +6,19 @@ from datetime import UTC, datetime
 from functools import cache, lru_cache
 from typing import Any
 
-from benchlib.analysis import frames
 from benchlib.analysis.breaches import suspected_breaches
 from benchlib.analysis.failures import failures_frame
 from benchlib.analysis.fallbacks import fallback_columns, steps_after_responses
 from benchlib.analysis.grades import add_grades
-from benchlib.analysis.prices import Prices, load_prices
+from benchlib.analysis.loading import frames
+from benchlib.analysis.loading.rows import Row, Rows
 from benchlib.analysis.results import Results
 from benchlib.analysis.retrieval import add_retrieval
-from benchlib.analysis.rows import Row, Rows
-from benchlib.analysis.timeline import Timeline, trial_timeline
 from benchlib.parsers.answers import answers_in, tally
 from benchlib.parsers.scorecards import answer_row
-from benchlib.parsers.window import Turn, answering_window
+from benchlib.parsers.transcripts.prices import Prices, load_prices
+from benchlib.parsers.transcripts.timeline import Timeline, trial_timeline
+from benchlib.parsers.transcripts.window import Turn, answering_window
 from benchlib.study.errors import BenchlibError
 from benchlib.study.questions import Task
 from benchlib.study.records import COUNTED_STATUSES, IndexRecord, TrialRecord

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from benchlib.analysis.timeline import Timeline
-from benchlib.parsers.log_events import Delivery
-from benchlib.parsers.transcripts import deliveries
+from benchlib.parsers.transcripts.claude_code import deliveries
+from benchlib.parsers.transcripts.events import Delivery
+from benchlib.parsers.transcripts.timeline import Timeline
 from benchlib.study.globs import matches
 
 if TYPE_CHECKING:

@@ -31,11 +31,11 @@ def command(
 
     With AGENT_EVAL_OUT set, the run goes in that folder, beside itrun-<label>.txt and run-<label>.jsonl.
     """
-    from benchlib.analysis.loading import load
+    from benchlib.analysis.loading.load import load
     from benchlib.cli.running import run_plan
     from benchlib.execution.opening import default_folder
     from benchlib.execution.plan import make_plan
-    from benchlib.reporting.sweep import leave_files, sweep_text
+    from benchlib.reporting.terminal.sweep import leave_files, sweep_text
     from benchlib.study.errors import BenchlibError
     from benchlib.study.files import user_path
     from benchlib.study.loading import server_origin

@@ -20,7 +20,7 @@ def command(
     from dataclasses import replace
 
     from benchlib.analysis.gate import gate
-    from benchlib.analysis.loading import load
+    from benchlib.analysis.loading.load import load
     from benchlib.reporting.gate_files import junit_xml, markdown_summary, write_output
     from benchlib.reporting.text import printable
     from benchlib.study.errors import BenchlibError

@@ -7,8 +7,8 @@ from typer import Argument, Exit, Option, confirm
 from benchlib.study.errors import BenchlibError
 
 if TYPE_CHECKING:
-    from benchlib.grading.failures import FailureAnalysis
-    from benchlib.grading.judge_model import Inquiry, JudgeModel
+    from benchlib.diagnosis.failures import FailureAnalysis
+    from benchlib.grading.judge.model import Inquiry, JudgeModel
 
 
 def command(
@@ -47,10 +47,10 @@ def command(
 ) -> None:
     """Grade a run's answers, find why those of a server's arm failed, and write its reports again."""
     from benchlib.analysis.grades import grades_frame, score_basis
-    from benchlib.grading.failures import FailureAnalysis
+    from benchlib.diagnosis.failures import FailureAnalysis
     from benchlib.grading.grade_sheet import read_sheet, write_sheet
     from benchlib.grading.graders import Grading, grading_alone
-    from benchlib.grading.judge_model import JudgeModel
+    from benchlib.grading.judge.model import JudgeModel
     from benchlib.reporting.export import write_reports
     from benchlib.study.grades import GradeRecord
     from benchlib.study.run import Run

@@ -27,7 +27,7 @@ def command(
 
     from benchlib.analysis.runs import load_run
     from benchlib.execution.importing import import_transcripts
-    from benchlib.reporting.breakdown import overview_by_arm
+    from benchlib.reporting.terminal.breakdown import overview_by_arm
 
     run = import_transcripts(folder, layout, out, baseline, study)
     print(overview_by_arm(load_run(run)))

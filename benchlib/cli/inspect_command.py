@@ -23,10 +23,10 @@ def command(
     ] = False,
 ) -> None:
     """Show the tools, tokens and cost in Claude Code logs."""
-    from benchlib.analysis.repositories import load_logs_or_repository
+    from benchlib.analysis.loading.repositories import load_logs_or_repository
 
     results = load_logs_or_repository(path, answer or (), generated or ())
 
-    from benchlib.reporting import breakdown
+    from benchlib.reporting.terminal import breakdown
 
     typer.echo(breakdown.as_json(results) if as_json else breakdown.summary(results))

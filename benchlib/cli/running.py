@@ -48,8 +48,8 @@ def run_plan(
         print(f"\nInterrupted. Finished trials are kept in {out}; the same command resumes.", file=sys.stderr)
         raise typer.Exit(130) from None
     if summary:
-        from benchlib.analysis.loading import load
-        from benchlib.reporting.terminal import print_summary
+        from benchlib.analysis.loading.load import load
+        from benchlib.reporting.terminal.summary import print_summary
 
         print_summary(load(run.folder))
         print(f"Report: {page}")

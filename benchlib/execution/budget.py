@@ -1,6 +1,6 @@
 """Keeping a run within `--max-cost`, across workers and resumes."""
 
-from benchlib.analysis.spending import trial_cost
+from benchlib.analysis.loading.spending import trial_cost
 from benchlib.execution.blocks import block_spending
 from benchlib.execution.plan import Block
 from benchlib.execution.trials import charge

@@ -144,7 +144,7 @@ class Coordinator:
     def _needs_another_round(self) -> bool:
         if self.plan.index_only or self.run.manifest.rounds >= self.plan.most_rounds:
             return False
-        from benchlib.analysis.loading import load
+        from benchlib.analysis.loading.load import load
         from benchlib.analysis.sequential import needs_another_round
 
         return needs_another_round(load(self.run.folder))

@@ -3,8 +3,8 @@
 import shutil
 import tempfile
 
-from benchlib.runners.claude_doctor import Finding, findings
-from benchlib.runners.messages_api import check_access, endpoint
+from benchlib.runners.api.messages_api import check_access, endpoint
+from benchlib.runners.claude_code.doctor import Finding, findings
 from benchlib.setup.cache import SPARE_BYTES, cache_root
 from benchlib.setup.commands import run_command
 from benchlib.setup.environment import user_environment

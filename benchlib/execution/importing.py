@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from benchlib.analysis.breaches import servers_of
-from benchlib.analysis.log_files import find_logs
-from benchlib.analysis.prices import PRICES, load_prices
-from benchlib.analysis.timeline import SESSION_FOLDER, read_timeline
-from benchlib.analysis.totals import ending_of, main_model, times_of
 from benchlib.execution.layout import find_transcripts
 from benchlib.execution.opening import is_unused
 from benchlib.execution.pins import pin_target
+from benchlib.parsers.transcripts.files import find_logs
+from benchlib.parsers.transcripts.prices import PRICES, load_prices
+from benchlib.parsers.transcripts.timeline import SESSION_FOLDER, read_timeline
+from benchlib.parsers.transcripts.totals import ending_of, main_model, times_of
 from benchlib.study import resources
 from benchlib.study.errors import BenchlibError, suggest
 from benchlib.study.files import user_path, write_atomically

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from benchlib.analysis.timeline import trial_timeline
 from benchlib.execution.trials import SETTLED, pending_tasks
 from benchlib.parsers.answers import answers_in, tally
+from benchlib.parsers.transcripts.timeline import trial_timeline
 from benchlib.setup.trees import pinned_tree
 from benchlib.setup.workspace import IndexFailure, prepare
 from benchlib.study.errors import BenchlibError, suggest

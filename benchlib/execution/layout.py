@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
-from benchlib.analysis.log_files import SUBAGENTS
+from benchlib.parsers.transcripts.files import SUBAGENTS
 from benchlib.study.errors import BenchlibError, suggest
 from benchlib.study.questions import ALL_QUESTIONS
 from benchlib.study.records import Slot

@@ -11,10 +11,10 @@ import tomli_w
 from filelock import FileLock, Timeout
 from platformdirs import user_data_path
 
-from benchlib.analysis.prices import PRICES, load_prices
 from benchlib.execution.changes import changed_settings
 from benchlib.execution.pins import changed_sources
 from benchlib.execution.plan import Plan, bars_within
+from benchlib.parsers.transcripts.prices import PRICES, load_prices
 from benchlib.setup import cache
 from benchlib.setup.environment import scrub_folder
 from benchlib.setup.processes import end_orphans

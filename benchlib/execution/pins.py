@@ -83,7 +83,7 @@ def _pin(run: Run, name: str) -> TreeRecord:
 
 
 def _mine(run: Run, record: TreeRecord, tree: Tree) -> None:
-    from benchlib.grading.mining import mine
+    from benchlib.source.mining import mine
 
     target = run.study.targets[record.target]
     record.mined = mine(tree.path, target.mining, run.study.seed, target.generated)

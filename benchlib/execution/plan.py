@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from benchlib.analysis.gate import check_bars
-from benchlib.analysis.prices import load_prices
+from benchlib.parsers.transcripts.prices import load_prices
 from benchlib.runners import replay
 from benchlib.study import resources
 from benchlib.study.bars import Bar

@@ -4,7 +4,7 @@ from collections import Counter
 from pathlib import Path
 from statistics import mean
 
-from benchlib.analysis.spending import trial_cost
+from benchlib.analysis.loading.spending import trial_cost
 from benchlib.execution.plan import Plan, agents_at_once, task_count
 from benchlib.study.errors import BenchlibError
 from benchlib.study.records import COUNTED_STATUSES
@@ -69,7 +69,7 @@ def _destinations(plan: Plan, on_cluster: bool) -> list[str]:
     if not plan.uses_model:
         return []
     # Imported late: it brings the SDK, which a replay does without.
-    from benchlib.runners.messages_api import endpoint
+    from benchlib.runners.api.messages_api import endpoint
 
     hosts = {
         "each worker's ANTHROPIC_BASE_URL, or Anthropic"

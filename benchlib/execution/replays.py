@@ -5,9 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from benchlib.analysis.fallbacks import fallback_columns, steps_after_responses
-from benchlib.analysis.timeline import trial_timeline
-from benchlib.parsers.log_events import Call
-from benchlib.parsers.tools import split_tool
+from benchlib.parsers.transcripts.events import Call
+from benchlib.parsers.transcripts.timeline import trial_timeline
+from benchlib.parsers.transcripts.tools import split_tool
 from benchlib.runners.lookups import lookup_tools, moved
 from benchlib.setup import cache
 from benchlib.setup.environment import fill, scrub

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from benchlib.analysis.retrieval import mark_trial
-from benchlib.analysis.timeline import trial_timeline
+from benchlib.parsers.transcripts.timeline import trial_timeline
 from benchlib.reporting.text import printable
 from benchlib.runners import replay
 from benchlib.runners.protocol import Assignment

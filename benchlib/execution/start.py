@@ -6,7 +6,6 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from benchlib.analysis.prices import no_price
 from benchlib.execution.budget import Budget
 from benchlib.execution.coordinator import Coordinator
 from benchlib.execution.opening import default_folder, mark_ended, opened
@@ -15,6 +14,7 @@ from benchlib.execution.plan import Block, Plan, make_plan
 from benchlib.execution.progress import Progress
 from benchlib.execution.trials import runner_of
 from benchlib.execution.workers import LocalWorkers, Workers
+from benchlib.parsers.transcripts.prices import no_price
 from benchlib.runners.prompts import check_prompts
 from benchlib.setup.builds import build_for
 from benchlib.setup.environment import expand
@@ -46,7 +46,7 @@ def run(
 
     The options are those of `benchlib run`. A study that costs money needs `max_cost`, in dollars.
     """
-    from benchlib.analysis.loading import load
+    from benchlib.analysis.loading.load import load
     from benchlib.execution.preview import preview
 
     only = only.split(",") if isinstance(only, str) else only

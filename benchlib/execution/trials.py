@@ -11,7 +11,7 @@ from typing import Self, cast
 
 from filelock import FileLock, Timeout
 
-from benchlib.analysis.spending import trial_cost
+from benchlib.analysis.loading.spending import trial_cost
 from benchlib.execution.journal import Journal
 from benchlib.execution.plan import agents_at_once
 from benchlib.runners.prompts import build_prompt
@@ -28,10 +28,16 @@ from benchlib.study.run import Run
 
 # The others, `error` and `incomplete`, say nothing of the arm, so a resumed run attempts them again.
 SETTLED = ("ok", "capped", "invalid")
+_MODULES = {
+    "replay": "replay",
+    "api": "api.runner",
+    "headless": "claude_code.headless",
+    "interactive": "claude_code.interactive",
+}
 
 
 def runner_of(run: Run) -> Runner:
-    return cast(Runner, import_module(f"benchlib.runners.{run.study.runner}"))
+    return cast(Runner, import_module(f"benchlib.runners.{_MODULES[run.study.runner]}"))
 
 
 def pending_tasks(run: Run, target: str, arm: str, repeat: int) -> list[Task]:

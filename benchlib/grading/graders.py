@@ -6,9 +6,9 @@ from itertools import groupby
 
 from filelock import FileLock, Timeout
 
-from benchlib.grading.citations import CitationChecker
-from benchlib.grading.judge import Panel, judge_grades, panels_of
-from benchlib.grading.judge_model import JudgeModel
+from benchlib.grading.citations.check import CitationChecker
+from benchlib.grading.judge.grades import Panel, judge_grades, panels_of
+from benchlib.grading.judge.model import JudgeModel
 from benchlib.grading.source_grades import source_grade
 from benchlib.grading.submissions import submissions
 from benchlib.setup.trees import pinned_tree

@@ -4,10 +4,10 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from benchlib.grading.citations import Citation, CitationChecker
-from benchlib.grading.evidence import own_name
-from benchlib.grading.source_tree import SourceTree
+from benchlib.grading.citations.check import Citation, CitationChecker
+from benchlib.grading.citations.evidence import own_name
 from benchlib.grading.submissions import Submission
+from benchlib.source.tree import SourceTree
 from benchlib.study.grades import GradeRecord, grade_of
 
 _MAX_LISTED, _MAX_LISTED_CHARS = 15, 200

@@ -8,7 +8,7 @@ import polars as pl
 
 from benchlib.analysis.replays import query_text
 from benchlib.analysis.results import Results
-from benchlib.parsers.tools import split_tool
+from benchlib.parsers.transcripts.tools import split_tool
 from benchlib.reporting import numbers
 from benchlib.reporting.charts import INK, Figure, by_arm, figure
 from benchlib.reporting.tables import table

@@ -9,7 +9,7 @@ from nbformat import NotebookNode
 
 from benchlib.analysis.evidence import Evidence
 from benchlib.analysis.gate import check_bars
-from benchlib.analysis.loading import load
+from benchlib.analysis.loading.load import load
 from benchlib.analysis.results import Results
 from benchlib.reporting import languages_pages, rendering
 from benchlib.reporting.cells import shown_cells

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 import nbformat
 
-from benchlib.analysis.loading import is_run
+from benchlib.analysis.loading.load import is_run
 from benchlib.study import resources
 from benchlib.study.errors import BenchlibError
 from benchlib.study.files import read_text, user_path, write_atomically

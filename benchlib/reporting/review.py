@@ -6,7 +6,7 @@ from functools import lru_cache, partial
 import ipywidgets as widgets
 import polars as pl
 
-from benchlib.grading.citations import Citation, CitationChecker
+from benchlib.grading.citations.check import Citation, CitationChecker
 from benchlib.grading.person import NOT_APPLICABLE, person_grade, withdraw
 from benchlib.reporting.text import Rich, badge, code, code_block, note, say, stack
 from benchlib.setup.trees import pinned_tree

@@ -3,8 +3,8 @@
 from collections import Counter
 
 from benchlib.analysis.languages import explorer_arm, repository
-from benchlib.analysis.timeline import trial_timeline
 from benchlib.parsers.answers import Answer, answers_in, self_contained, tally
+from benchlib.parsers.transcripts.timeline import trial_timeline
 from benchlib.reporting.text import escape_markdown, printable
 from benchlib.study.questions import Question
 from benchlib.study.records import COUNTED_STATUSES, IndexRecord

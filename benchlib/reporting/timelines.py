@@ -7,8 +7,8 @@ from typing import Any
 import polars as pl
 
 from benchlib.analysis.results import Results
-from benchlib.analysis.timeline import Timeline
-from benchlib.parsers.log_events import MAIN, Call, Message
+from benchlib.parsers.transcripts.events import MAIN, Call, Message
+from benchlib.parsers.transcripts.timeline import Timeline
 from benchlib.reporting import numbers
 from benchlib.reporting.pages import TEMPLATES
 from benchlib.reporting.text import Rich, badge, code, escape_html, trial_anchor

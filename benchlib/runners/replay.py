@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from benchlib.runners.file_tools import FileTools
 from benchlib.runners.probing import ask
 from benchlib.runners.protocol import Assignment
-from benchlib.runners.tools import Tool, ToolError
+from benchlib.runners.tools.file_tools import FileTools
+from benchlib.runners.tools.tool import Tool, ToolError
 from benchlib.runners.transcript import REPLAY_MODEL, Transcript
 from benchlib.setup.connection import Connection, ServerFailure, ToolResult
 from benchlib.setup.environment import fill

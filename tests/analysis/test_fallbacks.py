@@ -1,9 +1,9 @@
 import pytest
 
 from benchlib.analysis.fallbacks import cited_share, steps_after_responses
-from benchlib.analysis.timeline import Timeline
-from benchlib.parsers.log_events import Call, Delivery, Message
-from benchlib.parsers.usage import Usage
+from benchlib.parsers.transcripts.events import Call, Delivery, Message
+from benchlib.parsers.transcripts.timeline import Timeline
+from benchlib.parsers.transcripts.usage import Usage
 
 FILE_LINES = {"lib/whole.js": 10, "lib/part.js": 200}
 SENT = (Delivery("lib/whole.js", 300, 280, 10, None), Delivery("lib/part.js", 100, 80, 60, "clusters"))

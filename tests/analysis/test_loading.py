@@ -11,9 +11,11 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 import benchlib
-from benchlib.analysis import log_files, log_workers, schema
-from benchlib.parsers import log_records
-from benchlib.reporting import breakdown
+from benchlib.analysis import schema
+from benchlib.analysis.loading import log_workers
+from benchlib.parsers.transcripts import claude_records as log_records
+from benchlib.parsers.transcripts import files as log_files
+from benchlib.reporting.terminal import breakdown
 from benchlib.study.errors import BenchlibError
 from tests.support.damage import places_in
 from tests.support.logs import (

@@ -3,10 +3,10 @@
 import pytest
 
 import benchlib
+from benchlib.analysis.loading.spending import trial_cost
 from benchlib.analysis.runs import load_run
 from benchlib.analysis.sections import render_of
 from benchlib.analysis.slots import slots
-from benchlib.analysis.spending import trial_cost
 from benchlib.study.presets import Preset
 from benchlib.study.records import FileList, IndexRecord, TreeRecord, TrialRecord
 from benchlib.study.run import TRANSCRIPT, Manifest, Run

@@ -5,8 +5,8 @@ import pytest
 
 import benchlib
 from benchlib.execution.plan import make_plan
-from benchlib.reporting.sweep import sweep_text
-from benchlib.runners.claude_doctor import findings
+from benchlib.reporting.terminal.sweep import sweep_text
+from benchlib.runners.claude_code.doctor import findings
 from tests.support.claude_code import VERSION, claude_program
 from tests.support.claude_trials import EXPLORE, FILES, LOOKUP, READ
 from tests.support.real import require

@@ -10,10 +10,10 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import benchlib
-from benchlib.analysis.prices import load_prices
 from benchlib.execution.plan import make_plan
 from benchlib.execution.start import carry_out
-from benchlib.parsers.usage import Usage
+from benchlib.parsers.transcripts.prices import load_prices
+from benchlib.parsers.transcripts.usage import Usage
 from benchlib.study.errors import BenchlibError, RunStopped
 from benchlib.study.records import Reservation, TrialRecord
 from benchlib.study.run import TRANSCRIPT, Run

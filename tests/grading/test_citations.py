@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchlib.grading.citations import (
+from benchlib.grading.citations.check import (
     MAX_ANSWER_CHARS,
     MAX_SEARCHED_FILES,
     SCHEMA,

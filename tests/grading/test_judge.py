@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import benchlib
-from benchlib.grading.blinding import Blindfold
 from benchlib.grading.graders import Grading
-from benchlib.grading.verdicts import MalformedVerdict, read_verdict
+from benchlib.grading.judge.blinding import Blindfold
+from benchlib.grading.judge.verdicts import MalformedVerdict, read_verdict
 from benchlib.setup.trees import pinned_tree
 from benchlib.study.errors import BenchlibError, RunStopped
 from benchlib.study.grades import GradeRecord

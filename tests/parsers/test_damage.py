@@ -16,9 +16,9 @@ from benchlib import BenchlibError
 from benchlib.parsers.allocations import read_allocations
 from benchlib.parsers.envelope import read_answer, read_sections
 from benchlib.parsers.listed_places import listed_places
-from benchlib.parsers.shell import files_read, programs_run, shell_kind
 from benchlib.parsers.table_numbers import NotANumber, read_number
-from benchlib.parsers.window import answering_window
+from benchlib.parsers.transcripts.shell import files_read, programs_run, shell_kind
+from benchlib.parsers.transcripts.window import answering_window
 from tests.parsers.test_allocations import LINE
 from tests.parsers.test_envelope import RESPONSE
 from tests.parsers.test_responses import GROUPED, NESTED, PRESETS

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchlib.parsers.shell import files_read, programs_run, shell_kind
+from benchlib.parsers.transcripts.shell import files_read, programs_run, shell_kind
 
 
 @pytest.mark.parametrize(

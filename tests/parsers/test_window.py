@@ -1,6 +1,6 @@
 from datetime import UTC, datetime, timedelta
 
-from benchlib.parsers.window import Turn, Window, answering_window
+from benchlib.parsers.transcripts.window import Turn, Window, answering_window
 
 START, END = "<!-- BENCH_START -->", "<!-- BENCH_END -->"
 

@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from benchlib.runners import agent_loop, api
+from benchlib.runners.api import agent_loop
+from benchlib.runners.api import runner as api
 from benchlib.runners.protocol import Assignment
 from benchlib.runners.throttle import Throttle
 from benchlib.setup.workspace import Workspace

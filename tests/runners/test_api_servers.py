@@ -3,7 +3,7 @@
 import pytest
 
 import benchlib
-from benchlib.analysis.prices import load_prices
+from benchlib.parsers.transcripts.prices import load_prices
 from tests.support.real import require
 from tests.support.scripted_model import KEY, Call, Reply, ScriptedModel, turns
 from tests.support.studies import ETAG_QUERY, EXPRESS, run_in_process, write_files

@@ -1,6 +1,6 @@
 import pytest
 
-from benchlib.runners.claude_doors import Doors
+from benchlib.runners.claude_code.bypass_guard import Doors
 
 
 @pytest.fixture

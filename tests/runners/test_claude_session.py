@@ -7,7 +7,7 @@ from collections import Counter
 
 import pytest
 
-from benchlib.analysis.prices import load_prices
+from benchlib.parsers.transcripts.prices import load_prices
 from benchlib.study.errors import RunStopped
 from tests.support import toy_server
 from tests.support.claude_trials import EXPLORE, FILES, LOOKUP, READ, RUNNERS, play

@@ -8,12 +8,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchlib.runners import search
-from benchlib.runners.builtin_search import BuiltinSearch
-from benchlib.runners.file_inputs import Grep
-from benchlib.runners.file_tools import FileTools
-from benchlib.runners.ripgrep import Ripgrep
-from benchlib.runners.tools import ToolError
+from benchlib.runners.tools import search
+from benchlib.runners.tools.builtin_search import BuiltinSearch
+from benchlib.runners.tools.file_inputs import Grep
+from benchlib.runners.tools.file_tools import FileTools
+from benchlib.runners.tools.ripgrep import Ripgrep
+from benchlib.runners.tools.tool import ToolError
 from benchlib.setup.environment import child_environment
 from tests.support.claude_code import claude_program
 from tests.support.real import require

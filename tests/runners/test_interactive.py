@@ -9,7 +9,7 @@ import time
 import psutil
 import pytest
 
-from benchlib.runners import interactive
+from benchlib.runners.claude_code import interactive
 from benchlib.study.errors import RunStopped
 from tests.conftest import ROOT
 from tests.support.claude_trials import READ, claude_study, play, wrapped_client
@@ -43,7 +43,7 @@ def test_a_slow_final_answer_is_not_cut_short(tmp_path, monkeypatch):
 
 def test_without_a_stop_hook_an_idle_screen_is_the_end(tmp_path, monkeypatch):
     monkeypatch.setattr(interactive, "QUIET_S", 1)
-    monkeypatch.setattr("benchlib.runners.claude_setup.HOOK_EVENTS", ("UserPromptSubmit",))
+    monkeypatch.setattr("benchlib.runners.claude_code.setup.HOOK_EVENTS", ("UserPromptSubmit",))
     played = play(tmp_path, "Done.", runner="interactive")
     assert (played.record.status, played.results.answers["text"].item()) == ("ok", "Done.")
 

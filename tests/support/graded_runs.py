@@ -6,7 +6,7 @@ import re
 import pytest
 
 from benchlib.grading.graders import Grading
-from benchlib.grading.judge_model import JudgeModel
+from benchlib.grading.judge.model import JudgeModel
 from benchlib.study.schema import Judge
 from tests.support.scripted_model import Call, Reply, ScriptedModel
 from tests.support.studies import run_in_process, write_files

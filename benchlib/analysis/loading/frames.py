@@ -1,0 +1,40 @@
+"""From gathered rows to polars frames."""
+
+from collections.abc import Sequence
+from itertools import chain
+
+import polars as pl
+
+from benchlib.analysis import schema
+from benchlib.analysis.loading.rows import SHORT_KEYS, Events, Rows
+
+
+def build(parts: Sequence[Rows]) -> dict[str, pl.DataFrame]:
+    """Every frame, by name."""
+    frames = {
+        name: schema.frame(name, chain.from_iterable(part.by_frame.get(name, ()) for part in parts))
+        for name in schema.FRAMES
+    }
+    context = pl.col("input_tokens") + pl.col("cache_read_tokens") + pl.col("cache_write_tokens")
+    messages = _events("messages", [part.messages for part in parts])
+    calls = _events("calls", [part.calls for part in parts])
+    return frames | {
+        "messages": messages.with_columns(context_tokens=context),
+        "calls": calls.with_columns(pl.col("duration_s").round(6)),
+    }
+
+
+def _events(name: str, parts: list[Events]) -> pl.DataFrame:
+    counts = [count for part in parts for count in part.counts]
+    if not counts:
+        return schema.frame(name)
+    dtypes = schema.dtypes(name)
+    written = dtypes | {"started_at": pl.Float64()}
+    columns = {key: column for column, key in SHORT_KEYS.items() if column in dtypes}
+    keys = {key: written[column] for key, column in columns.items()}
+    table = pl.read_ndjson(b"".join(part.lines for part in parts), schema=keys).rename(columns)
+    trials = pl.DataFrame(counts, ["trial", "count"], orient="row")
+    places = trials.select("trial", seq=pl.int_ranges(1, pl.col("count") + 1)).explode("seq")
+    microseconds = (pl.col("started_at") * 1e6).round().cast(pl.Int64)
+    table = places.hstack(table).with_columns(microseconds.cast(dtypes["started_at"]))
+    return table[[column for column in dtypes if column in table]]

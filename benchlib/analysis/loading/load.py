@@ -1,0 +1,95 @@
+"""`benchlib.load`: tells what a path holds, and reads it.
+
+Imports are late on purpose. Logs are read without pydantic, and polars loads while workers read them.
+"""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from benchlib.analysis.loading.log_workers import read_all
+from benchlib.analysis.loading.logs import Request, why_no_log
+from benchlib.parsers.transcripts.files import find_logs, read_log
+from benchlib.parsers.transcripts.prices import PRICES, load_prices
+from benchlib.study.errors import BenchlibError
+from benchlib.study.files import user_path
+from benchlib.study.tuning import collector_paused
+
+if TYPE_CHECKING:
+    from benchlib.analysis.results import Results
+
+
+class NothingToLoad(BenchlibError):
+    """A path that exists, and holds nothing that `load` reads."""
+
+
+def load(
+    path: str | os.PathLike[str], answer: str | Iterable[str] = (), generated: str | Iterable[str] = ()
+) -> "Results":
+    """The frames of a run, a Claude Code log, a folder of logs or scorecards, or a metrics table.
+
+    `answer` and `generated` are globs of files, for the envelope's shares; in a run they replace the study's.
+    """
+    path = Path(os.path.abspath(user_path(path)))  # noqa: PTH100 (a link keeps its own name)
+    answer, generated = ([globs] if isinstance(globs, str) else list(globs) for globs in (answer, generated))
+    if not path.exists():
+        raise BenchlibError(f"{path}: no such file or folder")
+    if not (path.is_file() or path.is_dir()):
+        raise BenchlibError(f"{path} is a pipe or a device, which cannot be read twice; save it to a file")
+    folder = path.parent if path.name == "run.json" else path
+    if is_run(folder):
+        from benchlib.analysis.runs import load_run
+        from benchlib.study.run import Run
+
+        return load_run(Run.open(folder), answer=answer, generated=generated)
+
+    if results := _logs(path, answer, generated) or _scorecards(path) or _table(path):
+        return results
+    if path.is_dir():
+        raise NothingToLoad(f"{path} is no run, and holds no Claude Code log or scorecard")
+    raise NothingToLoad(f"{path} is no Claude Code log: {why_no_log(read_log(str(path))) or 'it is empty'}")
+
+
+def is_run(folder: Path) -> bool:
+    """Someone else's folder of logs may have a `run.json` too. One that is damaged still marks a run."""
+    manifest = folder / "run.json"
+    if not manifest.is_file():
+        return False
+    with manifest.open("rb") as opened:
+        return (
+            b'"benchlib"' in opened.read(4096) or (folder / PRICES).is_file() or (folder / "trials").is_dir()
+        )
+
+
+def _logs(path: Path, answer: list[str], generated: list[str]) -> "Results | None":
+    with collector_paused():
+        root = path if path.is_dir() else path.parent
+        parts = read_all(find_logs(path), Request(str(root), answer, generated, load_prices()))
+        files = {trial: its_files for part in parts for trial, its_files in part.files.items()}
+        if not files:
+            return None
+
+        from benchlib.analysis.loading import frames
+        from benchlib.analysis.results import Results
+
+        built = frames.build([part.rows for part in parts])
+        built["trials"] = built["trials"].sort("started_at", maintain_order=True)
+        return Results.of(path, built | {"files": files})
+
+
+def _scorecards(path: Path) -> "Results | None":
+    from benchlib.analysis import schema
+    from benchlib.analysis.results import Results
+    from benchlib.parsers.scorecards import find_scorecards, scorecard_rows
+
+    files = find_scorecards(path)
+    if not files:
+        return None
+    return Results.of(path, {name: schema.frame(name, rows) for name, rows in scorecard_rows(files).items()})
+
+
+def _table(path: Path) -> "Results | None":
+    from benchlib.analysis.loading.table_results import table_results
+
+    return table_results(path)

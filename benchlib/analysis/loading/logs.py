@@ -1,0 +1,83 @@
+"""The rows of logs that benchlib did not make: one trial for each session."""
+
+import re
+from datetime import UTC, datetime
+from pathlib import Path
+
+from msgspec import Struct
+
+from benchlib.analysis.loading.rows import Row, Rows
+from benchlib.parsers.transcripts.events import Log
+from benchlib.parsers.transcripts.files import SUBAGENTS, read_log
+from benchlib.parsers.transcripts.prices import Prices
+from benchlib.parsers.transcripts.sessions import identity, sessions_in
+from benchlib.parsers.transcripts.timeline import Timeline
+from benchlib.parsers.transcripts.totals import ending_of, times_of
+
+
+class Request(Struct):
+    """What `load` was asked for."""
+
+    root: str
+    answer: list[str]
+    generated: list[str]
+    prices: Prices
+
+
+class Part(Struct):
+    """The rows of a group of files that were read together."""
+
+    rows: Rows
+    # By trial.
+    files: dict[str, list[str]]
+    # Of its sessions and messages. Two parts that share one must be read again, as one group.
+    identities: list[str]
+
+
+def read_groups(groups: list[list[str]], request: Request) -> list[Part]:
+    parts = []
+    for files in groups:
+        logs = [read_log(file) for file in files]
+        part = Part(Rows(), {}, [])
+        for trial, timeline in sessions_in(logs, request.root).items():
+            part.files[trial] = [log.file for log in timeline.logs]
+            part.identities += [trial, *map(identity, timeline.messages)]
+            row = part.rows.add(
+                trial, timeline, request.prices, replayed=bool(timeline.calls and not timeline.messages)
+            )
+            row |= _outcome(timeline)
+            if row["server_calls"]:
+                part.rows.add_envelope(row, timeline, {}, request.answer, request.generated)
+        for log in logs:
+            if not log.recognised and (why := why_no_log(log)):
+                part.rows.problem(log.file, f"skipped: {why}")
+        parts.append(part)
+    return parts
+
+
+def why_no_log(log: Log) -> str | None:
+    """None for a file that the client routinely leaves: an empty session, a workflow's journal."""
+    if log.problems and log.problems[0].line is None:
+        return log.problems[0].message
+    is_routine = not log.has_content or SUBAGENTS in Path(log.file).parts
+    return None if is_routine else "it has no message of a Claude Code stream or session"
+
+
+def _outcome(timeline: Timeline) -> Row:
+    """The columns that a run would take from its record of the trial."""
+    status, reason = ending_of(timeline)
+    start, seconds, waited = times_of(timeline)
+    streams = [log for log in timeline.logs if log.is_stream]
+    return {
+        "target": timeline.tree and re.split(r"[/\\]", timeline.tree.rstrip("/\\"))[-1],
+        "repeat": 1,
+        "attempt": 1,
+        "counted": status in ("ok", "capped"),
+        "status": status,
+        "reason": reason,
+        "runner": "headless" if streams else "session",
+        "started_at": None if start is None else datetime.fromtimestamp(start, UTC),
+        "duration_s": seconds,
+        "waited_s": waited,
+        "notional_cost": streams[0].subscription if streams else None,
+    }

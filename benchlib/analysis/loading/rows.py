@@ -1,0 +1,179 @@
+"""From timelines to the rows of the frames. Plain data, so that a worker can make it without polars."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from string import ascii_lowercase
+from typing import Any
+
+import msgspec
+from msgspec import Struct, field
+
+from benchlib.analysis.sections import envelope_columns, section_rows
+from benchlib.parsers.transcripts.events import MAIN, Call, Log, Message
+from benchlib.parsers.transcripts.prices import PRICES, Prices
+from benchlib.parsers.transcripts.timeline import Timeline
+from benchlib.parsers.transcripts.tools import LOOKUPS, SHELL, as_in_tools
+from benchlib.parsers.transcripts.totals import main_model, spending_of
+
+Row = dict[str, Any]
+_ENCODER = msgspec.json.Encoder()
+_EVENT_COLUMNS = (
+    "thread", "message_id", "started_at", "model", "input_tokens", "output_tokens",
+    "cache_read_tokens", "cache_write_tokens", "call_id", "tool", "server", "kind", "duration_s", "is_error",
+    "result_chars", "question",
+)  # fmt: skip
+# Spelt out, the keys would be a third of each line's size, and of the time to write and read it.
+SHORT_KEYS = dict(zip(_EVENT_COLUMNS, ascii_lowercase, strict=False))
+
+
+class _MessageRow(Struct, gc=False, rename=SHORT_KEYS):
+    thread: str
+    message_id: str
+    model: str | None
+    started_at: float | None
+    input_tokens: int
+    output_tokens: int | None
+    cache_read_tokens: int
+    cache_write_tokens: int
+
+
+class _CallRow(Struct, gc=False, rename=SHORT_KEYS, omit_defaults=True):
+    thread: str
+    call_id: str
+    message_id: str
+    tool: str
+    kind: str
+    started_at: float | None
+    duration_s: float | None
+    is_error: bool | None
+    result_chars: int | None
+    server: str | None = None
+    question: str | None = None
+
+
+class Events(Struct):
+    """Messages or calls. They are many, so they wait as lines of JSON, which polars reads at once."""
+
+    lines: bytearray = bytearray()
+    # How many of the lines, in order, are each trial's.
+    counts: list[tuple[str, int]] = []
+
+    def add(self, trial: str, rows: list[_MessageRow] | list[_CallRow]) -> None:
+        if rows:
+            self.lines += _ENCODER.encode_lines(rows)
+            self.counts.append((trial, len(rows)))
+
+
+class Rows(Struct):
+    """Gathered trial by trial, and made into frames by `frames.build`. It keeps no timeline."""
+
+    by_frame: dict[str, list[Row]] = {}
+    messages: Events = field(default_factory=Events)
+    calls: Events = field(default_factory=Events)
+
+    def extend(self, frame: str, rows: Iterable[Row]) -> None:
+        self.by_frame.setdefault(frame, []).extend(rows)
+
+    def problem(self, file: str | None, message: str, line: int | None = None) -> None:
+        self.extend("problems", [{"file": file, "line": line, "message": message}])
+
+    def add(self, trial: str, timeline: Timeline, prices: Prices, replayed: bool = False) -> Row:
+        """Adds its messages, calls and problems. Returns its row of `trials`, for the caller to complete."""
+        row: Row = {"trial": trial}
+        self.extend("trials", [row])
+        self.messages.add(trial, _message_rows(timeline.messages))
+        self.calls.add(trial, _call_rows(timeline.calls))
+        for log in timeline.logs:
+            for line, message in log.problems:
+                self.problem(log.file, message, line)
+            self._doubt_servers(log, timeline)
+        if any(log.recognised for log in timeline.logs):
+            row |= _call_columns(timeline.calls, replayed)
+            if not replayed:
+                row |= self._token_columns(timeline, prices)
+        return row
+
+    def add_envelope(
+        self,
+        row: Row,
+        timeline: Timeline,
+        file_lines: Mapping[str, int | None],
+        answer: Sequence[str],
+        generated: Sequence[str],
+    ) -> None:
+        sections = section_rows(timeline, file_lines, answer, generated)
+        self.extend("sections", ({"trial": row["trial"], **section} for section in sections))
+        row |= envelope_columns(sections, answer)
+
+    def _token_columns(self, timeline: Timeline, prices: Prices) -> Row:
+        spending = spending_of(timeline, prices)
+        usage, file = spending.usage, timeline.logs[0].file
+        for model in sorted(spending.unpriced):
+            self.problem(
+                file, f'the model "{model}" has no price, so the cost is unknown; add it to {PRICES}'
+            )
+        if spending.is_lower_bound and spending.output_known:
+            self.problem(file, "some output counts are placeholders: output tokens and cost are lower bounds")
+        last = next((message for message in reversed(timeline.messages) if message.thread == MAIN), None)
+        return {
+            "model": main_model(timeline),
+            "client": next((log.client for log in timeline.logs if log.client), None),
+            "input_tokens": usage.input,
+            "output_tokens": usage.output if spending.output_known else None,
+            "cache_read_tokens": usage.cache_read,
+            "cache_write_tokens": usage.cache_write,
+            "tokens": usage.context + usage.output if spending.output_known else None,
+            "output_is_lower_bound": spending.is_lower_bound,
+            "context_tokens": last and last.usage.context + (last.usage.output if last.output_known else 0),
+            "cost_usd": spending.cost_usd,
+            "turns": len(timeline.messages),
+        }
+
+    def _doubt_servers(self, log: Log, timeline: Timeline) -> None:
+        for server in log.servers:
+            # A server that is pending at the start may connect later.
+            if server.status in ("failed", "pending") and as_in_tools(server.name) not in (
+                call.server for call in timeline.calls
+            ):
+                self.problem(
+                    log.file, f'the server "{server.name}" was {server.status}, and was never called'
+                )
+
+
+def _message_rows(messages: list[Message]) -> list[_MessageRow]:
+    return [
+        _MessageRow(
+            message.thread, message.id, message.model, message.at,
+            message.usage.input, message.usage.output if message.output_known else None,
+            message.usage.cache_read, message.usage.cache_write,
+        )
+        for message in messages
+    ]  # fmt: skip
+
+
+def _call_rows(calls: list[Call]) -> list[_CallRow]:
+    return [
+        _CallRow(
+            call.thread, call.id, call.message_id, call.tool, call.kind,
+            call.at, call.duration_s, call.is_error, call.result_chars, call.server, call.question,
+        )
+        for call in calls
+    ]  # fmt: skip
+
+
+def _call_columns(calls: list[Call], replayed: bool) -> Row:
+    kinds = Counter([call.kind for call in calls])
+    columns: Row = {"calls": len(calls), "server_calls": kinds["server"]}
+    if replayed:
+        return columns
+    through_shell = [call.kind for call in calls if call.tool == SHELL]
+    first = next((call for call in calls if call.kind in LOOKUPS), None)
+    return columns | {
+        "subagent_calls": sum([call.thread != MAIN for call in calls]),
+        "reads": kinds["read"],
+        "searches": kinds["search"],
+        "bash_reads": through_shell.count("read"),
+        "bash_searches": through_shell.count("search"),
+        "first_tool": first and first.tool,
+        "led_with_server": first and first.kind == "server",
+    }

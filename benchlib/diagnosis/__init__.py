@@ -1,0 +1,1 @@
+"""Why an arm with a server failed a question."""

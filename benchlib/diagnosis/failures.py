@@ -1,0 +1,272 @@
+"""Failure analysis of a whole run: a record for each question that an arm with a server failed."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from itertools import groupby
+from pathlib import Path
+from typing import NamedTuple
+
+import polars as pl
+from filelock import FileLock, Timeout
+
+from benchlib.analysis.grades import scored
+from benchlib.analysis.results import Results
+from benchlib.analysis.runs import load_run
+from benchlib.diagnosis.experiments import Experiments
+from benchlib.diagnosis.opinions import checked_opinion, inquiry_about
+from benchlib.grading.citations.check import CitationChecker
+from benchlib.grading.citations.evidence import own_name
+from benchlib.grading.judge.model import Inquiry, JudgeModel
+from benchlib.grading.submissions import Submission, submissions
+from benchlib.parsers.transcripts.timeline import Timeline
+from benchlib.parsers.transcripts.tools import split_tool
+from benchlib.setup import cache
+from benchlib.setup.environment import scrub
+from benchlib.setup.trees import fetch_tree, pinned_tree
+from benchlib.setup.workspace import borrowed, release
+from benchlib.source.missed import has_word, sample_of, verified_places
+from benchlib.source.tree import SourceTree
+from benchlib.study.errors import BenchlibError
+from benchlib.study.failures import FailureRecord, Finding, Origin, Returned
+from benchlib.study.grades import GradeRecord
+from benchlib.study.questions import Place
+from benchlib.study.records import IndexRecord
+from benchlib.study.run import Run
+from benchlib.study.schema import Target
+
+MAX_RETURNED, MAX_RETURNED_CHARS = 12, 1500
+
+
+class _Case(NamedTuple):
+    answer: Submission
+    record: FailureRecord
+    tree: Path
+
+
+class FailureAnalysis:
+    """From the grades that the run has. Experiments are kept, and made again only for other places."""
+
+    def __init__(self, run: Run, judge: JudgeModel | None = None, probe: bool = True) -> None:
+        self._run, self._judge, self._may_probe = run, judge, probe
+        self._arms = [name for name, arm in run.study.arms.items() if arm.has_server]
+        self._cases: list[_Case] = []
+        # What could not be done, and for which targets.
+        self._notices: dict[str, list[str]] = {}
+
+    def preview(self, is_graded: bool) -> list[str]:
+        """Stores and starts nothing. Until the judge's grades are stored, any answer may fail."""
+        if not self._arms:
+            return []
+        how = "the server is built, indexed and asked again" if self._may_probe else "no server is started"
+        lines = [f"Failure analysis, free: where an arm with a server failed, {how}."]
+        if (judge := self._judge) is None:
+            return lines
+        if is_graded:
+            cases = [case for _, cases in self._by_target(load_run(self._run)) for case in cases]
+            most = sum(
+                bool(case.record.not_probed and self._may_probe)
+                or len(judge.unanswered(list(self._inquiries([case]).values())))
+                for case in cases
+            )
+        else:
+            most = sum(answer.arm in self._arms for answer in submissions(self._run))
+        return [*lines, f"The judge's opinions on failed answers: {judge.ceiling(most)}"] if most else lines
+
+    def experiment(self) -> None:
+        """Stores a record for each failure, and drops those of answers that no longer fail."""
+        results = load_run(self._run)
+        failed = set(results.failures.select("trial", "question").iter_rows())
+        for stale in self._run.all(FailureRecord):
+            if stale.key() not in failed:
+                self._run.forget(stale)
+        self._cases = []
+        for tree, cases in self._by_target(results):
+            for arm in self._arms if self._may_probe else ():
+                if due := [case for case in cases if case.answer.arm == arm and case.record.not_probed]:
+                    self._probe(results, due, tree)
+            for case in cases:
+                self._save(case.record)
+            self._cases += cases
+
+    def inquiries(self) -> list[Inquiry]:
+        """What the judge is asked after `experiment`."""
+        return list(dict.fromkeys(self._inquiries(self._cases).values()))
+
+    def store_opinions(self) -> None:
+        inquiries = self._inquiries(self._cases)
+        for case in self._cases:
+            inquiry = inquiries.get(case.record.key())
+            if self._judge and inquiry and (reply := self._judge.reply(inquiry)) is not None:
+                case.record.opinion = checked_opinion(reply, self._server_source)
+                self._save(case.record)
+
+    def account(self) -> list[str]:
+        lines = [f"{', '.join(targets)}: {notice}" for notice, targets in self._notices.items()]
+        if bases := [case.record.basis for case in self._cases]:
+            lines.append(
+                f"Failed answers of arms with a server: {len(bases):,}. Cause by experiment: "
+                f"{bases.count('experiment'):,}; by the judge's opinion: {bases.count('judge'):,}; "
+                f"undetermined: {bases.count(None):,}."
+            )
+        return lines
+
+    def _by_target(self, results: Results) -> Iterator[tuple[SourceTree, list[_Case]]]:
+        failed = set(results.failures.select("trial", "question").iter_rows())
+        for target, grouped in groupby(
+            submissions(self._run) if failed else (), key=lambda each: each.target
+        ):
+            answers = list(grouped)
+            if not (own := [each for each in answers if (each.trial, each.question.id) in failed]):
+                continue
+            try:
+                checker = CitationChecker(pinned_tree(self._run, target))
+            except BenchlibError as error:
+                self._note(target, f"failures cannot be analysed: {error}")
+                continue
+            root = checker.tree.root
+            yield (
+                checker.tree,
+                [_Case(each, self._record(results, each, answers, checker), root) for each in own],
+            )
+
+    def _inquiries(self, cases: list[_Case]) -> dict[tuple[str, ...], Inquiry]:
+        """A failure whose cause is proven needs the judge only for a fix."""
+        return {
+            record.key(): inquiry_about(self._run, answer, record, tree, self._server_source)
+            for answer, record, tree in cases
+            if self._judge and (self._server_source or record.proven_cause is None)
+        }
+
+    def _record(
+        self, results: Results, answer: Submission, answers: list[Submission], checker: CitationChecker
+    ) -> FailureRecord:
+        """The earlier record if it is about the same places, and else one that awaits its experiments."""
+        origin, missed = None, []
+        for source, claimed in _claimed_places(self._run, results, answer, answers, checker):
+            if missed := verified_places(checker.tree, claimed):
+                origin = source
+                break
+        earlier = self._run.find(FailureRecord, answer.trial, answer.question.id)
+        if earlier and (earlier.origin, earlier.missed) == (origin, missed):
+            return earlier
+        timeline = results.timeline(answer.trial)
+        return FailureRecord(
+            trial=answer.trial,
+            question=answer.question.id,
+            server_calls=sum(call.server is not None for call in timeline.calls),
+            returned=_returned(timeline),
+            missed=missed,
+            origin=origin,
+            findings=[Finding(evidence="", sample=sample_of(checker.tree, place)) for place in missed],
+            not_probed="--no-probe was given." if missed else None,
+        )
+
+    def _probe(self, results: Results, cases: list[_Case], tree: SourceTree) -> None:
+        target, arm = cases[0].answer.target, cases[0].answer.arm
+        try:
+            with self._experiments(target, arm, tree) as experiments:
+                for answer, record, _ in cases:
+                    timeline = results.timeline(answer.trial)
+                    record.findings = [
+                        experiments.finding(place, answer, timeline) for place in record.missed
+                    ]
+                    # An opinion from before the experiments was given without their evidence.
+                    record.not_probed = record.opinion = None
+        except (BenchlibError, OSError) as error:
+            reason = scrub(str(error)).encode(errors="replace").decode()
+            self._note(target, f"arm {arm}'s server was not asked: {reason}")
+            for _, record, _ in cases:
+                record.not_probed = record.not_probed and reason
+
+    @contextmanager
+    def _experiments(self, target: str, arm: str, tree: SourceTree) -> Iterator[Experiments]:
+        run = self._run
+        preset, index = run.manifest.presets.get(arm), run.find(IndexRecord, target, arm)
+        if run.manifest.imported or preset is None or index is None:
+            raise BenchlibError("benchlib did not make the index that these agents used.")
+        if "definition" not in preset.probe:
+            raise BenchlibError("its preset has no probe for definitions.")
+        offered = set(run.study.arms[arm].server_tools or (tool["name"] for tool in index.tools))
+        with _no_trials_running(run), cache.in_use():
+            try:
+                with borrowed(run, target, arm) as workspace:
+                    assert workspace.server is not None
+                    with workspace.server.connect() as connection:
+                        yield Experiments(workspace.server, connection, index, tree, offered)
+            finally:
+                release(run, target)
+
+    @cached_property
+    def _server_source(self) -> Path | None:
+        if self._judge is None or (source := self._judge.settings.server_source) is None:
+            return None
+        try:
+            return fetch_tree(Target(source=source)).path.resolve()
+        except BenchlibError as error:
+            self._note("server_source", f"it cannot be had, so no fixes are suggested: {error}")
+            return None
+
+    def _note(self, about: str, notice: str) -> None:
+        if about not in self._notices.setdefault(notice, []):
+            self._notices[notice].append(about)
+
+    def _save(self, record: FailureRecord) -> None:
+        if self._run.find(FailureRecord, *record.key()) != record:
+            self._run.save(record)
+
+
+def _claimed_places(
+    run: Run, results: Results, answer: Submission, answers: list[Submission], checker: CitationChecker
+) -> Iterator[tuple[Origin, list[Place]]]:
+    """Each account of what was missed, the most trustworthy first."""
+    question, own = answer.question, {"trial": answer.trial, "question": answer.question.id}
+    unfound = results.expected.filter(~pl.col("found"), **own).select("path", "line", "symbol")
+    # A known caller is given by the line of its call, where the name is the subject's.
+    called = question.subject.symbol if question.subject and question.kind == "callers" else None
+    yield (
+        "known answer",
+        [Place(path=path, line=line, symbol=called or symbol) for path, line, symbol in unfound.iter_rows()],
+    )
+    judged = run.find(GradeRecord, "judge", answer.trial, question.id)
+    yield "judge", judged.missed if judged else []
+    better = set(results.grades.filter(scored, pl.col("grade") != "FAIL", question=question.id)["trial"])
+    yield (
+        "other arm",
+        [
+            Place(path=cited.path, line=cited.line, symbol=cited.symbol)
+            for other in answers
+            if other.question.id == question.id and other.arm != answer.arm and other.trial in better
+            for cited in checker.citations(other.text)
+            if cited.verdict == "confirmed" and cited.path and cited.symbol
+            if not has_word(answer.text, own_name(cited.symbol))
+        ],
+    )
+
+
+def _returned(timeline: Timeline) -> list[Returned]:
+    return [
+        Returned(
+            tool=split_tool(call.tool)[1],
+            arguments=call.input,
+            text=(call.result or "")[:MAX_RETURNED_CHARS].encode(errors="replace").decode(),
+            chars=call.result_chars,
+            is_error=bool(call.is_error),
+        )
+        for call in [call for call in timeline.calls if call.server][:MAX_RETURNED]
+    ]
+
+
+@contextmanager
+def _no_trials_running(run: Run) -> Iterator[None]:
+    """Indexing would disturb their timings, and clearing up would take their indexes away."""
+    run.scratch.mkdir(exist_ok=True)
+    lock = FileLock(run.scratch / "run.lock")
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise BenchlibError("the run is still going; grade it again when it has ended.") from None
+    try:
+        yield
+    finally:
+        lock.release()

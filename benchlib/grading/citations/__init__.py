@@ -1,0 +1,1 @@
+"""The source check of an answer's citations."""

@@ -1,0 +1,235 @@
+"""The source check: is each citation in an answer true of the tree?"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import islice
+from pathlib import Path, PurePosixPath
+from typing import Literal, NamedTuple
+
+import polars as pl
+
+from benchlib.grading.citations.answer_claims import claims_of
+from benchlib.grading.citations.claims import Claim
+from benchlib.grading.citations.evidence import Finding, check_code, check_symbol, name_parts, own_name
+from benchlib.source.tree import SourceTree
+from benchlib.study.errors import BenchlibError
+
+MAX_ANSWER_CHARS = 2_000_000
+MAX_CANDIDATE_FILES = 40
+# How many files, besides those that the answer cites, are parsed to find a symbol that has no place.
+MAX_SEARCHED_FILES = 5
+
+SCHEMA = {
+    "text": pl.String,
+    "path": pl.String,
+    "line": pl.Int64,
+    "symbol": pl.String,
+    "verdict": pl.String,
+    "method": pl.String,
+    "reason": pl.String,
+}
+_INSTALLED = re.compile(
+    r"(^|/)(node_modules|site-packages|vendor|dist|build|target|out|\.\w+)/|^[~$]|^[\w-]+\.\w+/"
+)
+# A JSON key such as `helpers_in_shapes.py`.
+_LABEL = re.compile(r"\w+?_(?:in|of|from)_([^/]+)")
+
+
+class Citation(NamedTuple):
+    """One row of `check_citations`."""
+
+    text: str
+    path: str | None
+    line: int | None
+    symbol: str | None
+    verdict: Literal["confirmed", "wrong", "unchecked"]
+    method: Literal["syntax", "text", "path"]
+    reason: str
+
+
+def check_citations(text: str, tree: Path | str) -> pl.DataFrame:
+    """Checks the paths, lines, symbols and quoted code in an answer against a folder of source.
+
+    One row per distinct citation: `text`, `path`, `line`, `symbol`, `verdict` (`confirmed`, `wrong`, or
+    `unchecked` for what cannot be decided), `method` (`syntax`; `text` where no parse was used; `path` where
+    only a file or line was cited) and `reason`. It says whether citations are true, not whether the answer
+    is complete.
+    """
+    return CitationChecker(tree).check(text)
+
+
+class CitationChecker:
+    """Checks many answers against one tree, parsing each file at most once and only when it is cited."""
+
+    def __init__(self, tree: Path | str | SourceTree) -> None:
+        self.tree = tree if isinstance(tree, SourceTree) else SourceTree(tree)
+
+    def check(self, text: str) -> pl.DataFrame:
+        return pl.DataFrame(self.citations(text), schema=SCHEMA, orient="row")
+
+    def citations(self, text: str) -> list[Citation]:
+        if len(text) > MAX_ANSWER_CHARS:
+            raise BenchlibError(f"the answer has {len(text):,} characters; the limit is {MAX_ANSWER_CHARS:,}")
+        claims = claims_of(text.encode(errors="replace").decode())
+        candidates = {claim.path: self.files_for(claim.path) for claim in claims if claim.path}
+        cited = list(dict.fromkeys(files[0] for files in candidates.values() if len(files) == 1))
+        placed = {own_name(claim.symbol) for claim in claims if claim.path and claim.symbol}
+        proposed = {claim.path for claim in claims if claim.hedged and claim.line is None}
+        rows: dict[tuple[object, ...], Citation] = {}
+        path: str | None
+        for claim in claims:
+            if claim.path and claim.path.endswith("/"):
+                path, finding = claim.path, self._check_folder(claim.path, claim.hedged)
+            elif claim.path and not candidates[claim.path]:
+                path, finding = claim.path, self._missing(claim, claim.hedged or claim.path in proposed)
+            elif claim.path:
+                path, finding = self._check_place(claim, candidates[claim.path])
+            elif claim.symbol and own_name(claim.symbol) in placed:
+                continue
+            else:
+                path, finding = None, self._check_unplaced(claim, cited)
+            row = Citation(claim.text[:500], path, claim.line, claim.symbol, *finding)
+            rows.setdefault((path, claim.line, claim.symbol, claim.code, finding.verdict), row)
+        return list(rows.values())
+
+    def files_for(self, cited: str) -> list[str]:
+        """The files that a path may mean: answers drop leading folders, or add those of their own copy."""
+        path = re.sub(r"^.*(\.\.\.|…)/|^(\.\.?/)+", "", cited)
+        named = self._by_name.get(re.split("[/ ]", path)[-1], [])
+        if "/" in cited and path in named:
+            return [path]
+        if shortened := [file for file in named if file == path or file.endswith((f"/{path}", f" {path}"))]:
+            return sorted(shortened, key=len)
+        for file in sorted(named, key=len, reverse=True):
+            outer = path.removesuffix(f"/{file}")
+            foreign = outer.split("/")[-1] not in self._folders and "/" in file
+            if outer != path and (
+                _is_absolute(path) or foreign or outer.split("/")[-1] == self.tree.root.name
+            ):
+                return [] if _INSTALLED.search(f"{outer.split('/')[-1]}/") else [file]
+        # A path through a linked folder is not among the tree's paths.
+        return [path] if not _is_absolute(path) and self.tree.source(path) is not None else []
+
+    def _check_place(self, claim: Claim, files: list[str]) -> tuple[str | None, Finding]:
+        """Of several files that a short path may mean, the one that suits the claim best."""
+        findings = []
+        for file in files[:MAX_CANDIDATE_FILES]:
+            finding = self._check_in(claim, file)
+            if finding.verdict == "confirmed":
+                return (file if len(files) == 1 or claim.symbol or claim.code else claim.path), finding
+            findings.append(finding)
+        finding = next((finding for finding in findings if finding.verdict == "unchecked"), findings[0])
+        if finding.verdict == "wrong" and len(files) > 1:
+            finding = finding._replace(reason=f"it is true of none of the {len(files)} files with that name")
+        if finding.verdict == "wrong" and len(files) > MAX_CANDIDATE_FILES:
+            finding = Finding("unchecked", "path", f"{len(files)} files have that name")
+        elif finding.verdict == "wrong" and (
+            claim.hedged or (not claim.firm and (claim.symbol or claim.code))
+        ):
+            why = (
+                "the answer may be proposing or denying it"
+                if claim.hedged
+                else "the answer may not mean this place"
+            )
+            finding = Finding("unchecked", finding.method, f"{finding.reason}, but {why}")
+        return (files[0] if len(files) == 1 else claim.path), finding
+
+    def _check_in(self, claim: Claim, file: str) -> Finding:
+        source = self.tree.source(file)
+        if source is None and (claim.line or claim.symbol or claim.code):
+            return Finding("unchecked", "path", "the file exists, but cannot be read as text")
+        if claim.line is not None:
+            length = (source or b"").count(b"\n") + (not (source or b"").endswith(b"\n"))
+            if claim.line > length + 1 or (claim.end_line or 0) > length + 10:
+                return Finding("wrong", "path", f"the file has {length:,} lines")
+        if claim.symbol:
+            return check_symbol(self.tree, file, claim)
+        if claim.code:
+            return check_code(self.tree, file, claim)
+        return Finding("confirmed", "path", "the file exists" + (" and has that line" if claim.line else ""))
+
+    def _check_folder(self, folder: str, hedged: bool) -> Finding:
+        """A name with a slash may be a route or build output, so it is wrong only inside a real folder."""
+        parent = folder.removesuffix("/").rpartition("/")[0]
+        if f"/{folder}" in self._folder_paths:
+            return Finding("confirmed", "path", "the folder exists")
+        if parent and f"/{parent}/" in self._folder_paths and not (hedged or _INSTALLED.search(folder)):
+            return Finding("wrong", "path", "no such folder")
+        return Finding("unchecked", "path", "no such folder, but it may not be meant as one of the tree's")
+
+    def _missing(self, claim: Claim, hedged: bool) -> Finding:
+        path = claim.path or ""
+        file = PurePosixPath(path)
+        if hedged:
+            doubt = "the answer may be proposing or denying it"
+        elif path.removeprefix("./") in self._folders or file.name in self._folders:
+            doubt = "a folder has that name"
+        elif not file.is_relative_to(self.tree.root) and self._may_be_outside(path):
+            doubt = "it may lie outside the tree"
+        elif claim.line is None and file.suffix not in self._suffixes:
+            doubt = "the tree has no file of that kind"
+        elif claim.line is None and "/" not in path and (not claim.firm or path.startswith(("_", "non-"))):
+            doubt = "a name alone may be an example"
+        elif claim.line is None and (label := _LABEL.fullmatch(path)) and label[1] in self._by_name:
+            doubt = f"it may be a label for part of {label[1]}"
+        else:
+            return Finding("wrong", "path", "no such file")
+        return Finding("unchecked", "path", f"no such file, but {doubt}")
+
+    def _may_be_outside(self, path: str) -> bool:
+        """Whether a path leads through installed or built files, or starts with an imported library."""
+        installed = _INSTALLED.search(path)
+        if _is_absolute(path) or (installed and installed[0].strip("/") not in self._folders):
+            return True
+        folder = path.split("/")[0]
+        # A package may be named like a file, as `highlight.js` is.
+        if folder in self._folders or "." in folder.removesuffix(".js"):
+            return False
+        users = filter(None, map(self.tree.facts, self._likely_files(folder, [])))
+        modules = (item.module for facts in users for item in facts.imports)
+        return any(re.match(rf"{re.escape(folder)}([./:]|$)", module) for module in modules)
+
+    def _check_unplaced(self, claim: Claim, cited: list[str]) -> Finding:
+        """With no place, what the tree lacks may be a library's, so nothing is wrong."""
+        if claim.symbol is None:
+            for file in cited:
+                if check_code(self.tree, file, claim).verdict == "confirmed":
+                    return Finding("confirmed", "text", f"the code is in {file}")
+            return Finding("unchecked", "text", "no place is given, and the code is not in a cited file")
+        name, owner = own_name(claim.symbol), name_parts(claim.symbol)[-2:-1]
+        for facts in filter(None, map(self.tree.facts, self._likely_files(name, cited))):
+            for definition in facts.definitions:
+                if definition.name.strip("$?!") == name and owner in ([], [definition.owner]):
+                    return Finding("confirmed", "syntax", f"defined at {facts.path}:{definition.line}")
+        return Finding("unchecked", "syntax", "no place is given, and no definition was found")
+
+    def _likely_files(self, word: str, cited: list[str]) -> Iterator[str]:
+        yield from (file for file in cited if self.tree.mentions(file, word))
+        yield from islice(filter(self.tree.is_code, self.tree.files_mentioning(word)), MAX_SEARCHED_FILES)
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[str]]:
+        """By the last word of the file's name, since a space ends a path in prose."""
+        files = defaultdict(list)
+        for path in self.tree.paths:
+            files[re.split("[/ ]", path)[-1]].append(path)
+        return files
+
+    @cached_property
+    def _folder_paths(self) -> str:
+        """One on each line, between slashes, so that any stretch of a path can be searched for."""
+        return "\n".join({f"/{path.rpartition('/')[0]}/" for path in self.tree.paths})
+
+    @cached_property
+    def _folders(self) -> set[str]:
+        return {folder for path in self.tree.paths for folder in path.split("/")[:-1]}
+
+    @cached_property
+    def _suffixes(self) -> set[str]:
+        return {PurePosixPath(name).suffix for name in self._by_name}
+
+
+def _is_absolute(path: str) -> bool:
+    return bool(re.match(r"/|[A-Z]:/", path))

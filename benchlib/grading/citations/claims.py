@@ -1,0 +1,306 @@
+"""Finding citations in one line of prose: places, and the symbol or code that stands beside each."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache
+
+from benchlib.source.grammars import grammars
+
+
+@dataclass(frozen=True)
+class Claim:
+    """What an answer says about the source. It is `firm` if the wording shows what goes with what."""
+
+    text: str
+    path: str | None = None
+    line: int | None = None
+    end_line: int | None = None
+    symbol: str | None = None
+    code: str | None = None
+    firm: bool = True
+    hedged: bool = False
+    """The answer proposes or denies this, so even its file need not exist."""
+
+
+_SEGMENT = r"(?:[\w@+$.~…-]|\[{1,2}[\w.]+\]{1,2}|\(\w+\)(?=/)){1,255}+"
+# Not within a word, a glob or Kotlin's `Shape::class.java`.
+_PATH_START = r"(?<![\w@+$.~…/\\}-])(?<![/_]\*)(?<!/\*\*)(?<!::)"
+_PATH = rf"{_PATH_START}(?:[A-Z]:)?[/\\]?{_SEGMENT}(?:[/\\]{_SEGMENT}){{0,40}}+"
+_RANGE = r"(?P<line>\d{1,9})(?!\w|\.\d)(?: ?[-–] ?L?(?P<end>\d{1,9})(?!\w))?"
+_LINE_WORD = r"(?:(?i:lines?):? ~?|L)"
+_LINE_AFTER_PATH = re.compile(rf"(?:`?[:#]~?L?|[`*]*,? \(?(?:(?:at|on) )?{_LINE_WORD}){_RANGE}")
+# The rest of "a.py:3, 9 and 20", but not of "a.py:3, 9 times".
+_FURTHER_LINE = re.compile(rf"(?:, ?|,? and ){_RANGE}(?=[,;.`)*]| and | *$)")
+_FOLDER = re.compile(r"(?<![\w./:~$}>-])(?:[\w.@-]{2,}+/)++(?=[`*\s,;:)]|\.(?!\S)|$)")
+_LINE_BEFORE_PATH = re.compile(rf"\b{_LINE_WORD}{_RANGE}\)? (?:of|in) [`*]*$")
+_LONE_LINE = re.compile(rf"(?:\b(?P<word>{_LINE_WORD})|(?<=[ `(]):|(?<=\bat )|(?<= \()){_RANGE}")
+
+_NAME = r"[@$]?[^\W\d][\w$]*+"
+_QUALIFIED = rf"{_NAME}(?:(?:\.|::|#|->){_NAME})*+[?!]?"
+_DECORATION = r"(?:<[^<>]*>)?(?:\([^`]*\))?"
+_SYMBOL = re.compile(
+    rf"(?:(?:def|class|func|fn|function|struct) )?(?:\(\*?\w+\)\.|[*&.#])?({_QUALIFIED}){_DECORATION}"
+)
+_DASHED_SYMBOL = re.compile(r"[*$]?\w+(?:-\w+)+[?!*]?")
+_MARKED = r"`(?P<quoted>[^`]+)`|\*\*(?P<bold>[\w.:#()]+)\*\*"
+_PLAIN = rf"(?P<plain>(?<![\w.$/-]){_QUALIFIED}(?:\([^()]*\))?)"
+_TERM = re.compile(f"{_MARKED}|{_PLAIN}")
+_LOOKS_LIKE_CODE = re.compile(r"_|[a-z][A-Z]|\w\w\.\w\w|::|\w#|\(")
+
+_NOUN = r"(?:function|method|class|struct|type|trait|interface|constant|macro|variable|field|enum|module)"
+_VERB = r"(?:defined|declared|implemented|located|found|lives|starts|appears|used|called|invoked)"
+_TIES_TO_PLACE = re.compile(
+    rf"\**(?: {_NOUN})?"
+    rf"(?:[ ,(—–-]*(?:which )?(?:is |can be )?(?:an? {_NOUN} )?(?:{_VERB} )?"
+    r"(?:in|at|on):? (?:the )?(?:file )?"
+    r"| *[(\[—–@:-]? *)"
+    r"(?:[`*]*|`[\w/. -]+ )"
+)
+_POINTS_TO_PLACE = re.compile(r"\** *(?:→|->|=>|//|,) *[`*]*")
+_TIES_TO_SYMBOL = re.compile(
+    r"[`*)]*(?:(?P<stated>::|,? (?:defines|declares|contains|has|calls|in) )|[:#] ?| \(| [—–-] | )"
+    rf"(?:the |an? )?(?:{_NOUN} )?\**"
+)
+_LISTED = re.compile(r"\** ?(?:/|→|->|,|,? and|,? or|vs\.?) ?\**")
+_NAMED_AFTER = re.compile(rf"(?:\.\w+(?:::|[:#])|\b{_NOUN} (?=\w+ is de))(?!that|which|itself)")
+_PROPOSALS = r"add|adding|introduce|rename|would|should|could|suggest\w*|propose\w*|hypothetical|not"
+# A line number shows that existing code is meant, so fewer words cast doubt on a claim that has one.
+_HEDGES_OF_A_LINE = re.compile(rf"(?i)\b(?:{_PROPOSALS})\b")
+HEDGES = re.compile(
+    rf"(?i)\b(?:{_PROPOSALS}|create|new|move|example|no|never|neither|nor|missing|absent|removed)\b"
+)
+_DENIAL = re.compile(
+    r"(?i)[`*)]* (?:[(—–-] ?new\b|(?:does|do|did|is|was|could) ?(?:not|n't) (?:exist|found|be found))"
+)
+# Files that no grammar reads and answers cite. An ending that is also an attribute's name is given whole.
+_OTHER_FILES = (
+    ".mli .fsi .lhs .lsp .bats .mdx .rst .edn .tesc .tese .csproj .fsproj .cabal .podspec go.mod Cargo.lock "
+    "Gemfile.lock requirements.txt rebar.config dune-project configure.ac application.properties"
+)
+_PRODUCT = re.compile(r"[A-Z][a-z]+\.js")
+
+
+@dataclass(frozen=True)
+class _Span:
+    start: int
+    end: int
+    claim: Claim
+    has_path: bool = True
+
+
+def symbol_in(text: str) -> str | None:
+    """The symbol that is all of `text`, without its arguments."""
+    text = text.strip()
+    if len(text) > 300 or _is_path(text):
+        return None
+    if found := _SYMBOL.fullmatch(text):
+        return found[1]
+    return text if _DASHED_SYMBOL.fullmatch(text) else None
+
+
+def looks_like_code(symbol: str) -> bool:
+    return bool(_LOOKS_LIKE_CODE.search(symbol))
+
+
+def place_in(text: str) -> Claim | None:
+    """The place that is all of `text`."""
+    text = text.strip("`* ")
+    places = list(_places(text))
+    whole = len(places) == 1 and places[0].start == 0 and not text[places[0].end :].strip(")+")
+    return places[0].claim if whole else None
+
+
+def paths_in(text: str) -> list[str]:
+    return [span.claim.path for span in _places(text) if span.claim.path]
+
+
+def folders_in(text: str) -> list[Claim]:
+    """Only a closing slash tells a folder from a module's name."""
+    return [
+        Claim(found[0], found[0], hedged=is_hedged(text, *found.span())) for found in _FOLDER.finditer(text)
+    ]
+
+
+def without_links(text: str) -> str:
+    """Web addresses are dropped, and a markdown link into the tree becomes a plain place."""
+
+    def plain(link: re.Match[str]) -> str:
+        label, target = link[1], place_in(link[2])
+        shown = place_in(label)
+        if target is None or (shown and shown.line and not target.line):
+            return label
+        return link[2] if shown else f"`{label.strip('`')}` ({link[2]})"
+
+    text = re.sub(r"\[([^\[\]\n]{1,300})\]\(([^()\s]{1,500})\)", plain, text)
+    return re.sub(r"\b(?:https?://|www\.)[^\s\"|`]+", "", text.replace("file://", ""))
+
+
+def prose_claims(text: str, context: str | None = None, sure_of_context: bool = False) -> Iterator[Claim]:
+    """The claims of one line. A line number with no path means the last path before it, or else `context`."""
+    places = list(_places(text))
+    sure_of_context = (
+        len({place.claim.path for place in places} | ({context} if sure_of_context else set())) == 1
+    )
+    places = sorted([*places, *_lone_lines(text, places, context)], key=lambda span: span.start)
+    terms = [term for term in _terms(text) if not any(_overlap(term, place) for place in places)]
+    ties = _ties(text, places, terms)
+    for place in places:
+        claim, start, end = place.claim, place.start, place.end
+        if place in ties:
+            term, firm = ties[place]
+            start, end = min(start, term.start), max(end, term.end)
+            firm = firm and claim.firm and (place.has_path or sure_of_context)
+            firm = firm and (term.claim.firm or bool(claim.line))
+            claim = replace(claim, symbol=term.claim.symbol, code=term.claim.code, firm=firm)
+        elif place.has_path:
+            claim = replace(
+                claim, firm=bool(re.search(r"(`|\b[Ii]n |\b[Ss]ee )$", text[max(start - 4, 0) : start]))
+            )
+        else:
+            continue
+        claim = replace(claim, text=text[start:end], hedged=is_hedged(text, start, end, bool(claim.line)))
+        yield claim
+        end = place.end
+        while claim.line and (further := _FURTHER_LINE.match(text, end)):
+            (line, end_line), end = _numbers(further), further.end()
+            yield replace(claim, text=text[start:end], line=line, end_line=end_line)
+    tied = {term for term, _ in ties.values()}
+    for term in terms:
+        if term not in tied and term.claim.symbol and term.claim.text.startswith("`"):
+            yield replace(term.claim, firm=False)
+
+
+def is_hedged(text: str, start: int, end: int, has_line: bool = False) -> bool:
+    """Whether the words around `text[start:end]` propose or deny it."""
+    lead = text[max(start - 80, 0) : start].replace("e.g.", "example").replace("n't", " not")
+    words = re.sub(r"`[^`]*`|\w*[_(]\w*|\w+\.\w+", "", re.split(r"[.;] ", lead)[-1])
+    return bool((_HEDGES_OF_A_LINE if has_line else HEDGES).search(words) or _DENIAL.match(text, end))
+
+
+@cache
+def _known_endings() -> frozenset[str]:
+    languages = grammars().languages.values()
+    parsed = (ending for language in languages for ending in (*language.suffixes, *language.names))
+    return frozenset((*parsed, *_OTHER_FILES.split()))
+
+
+def _is_path(text: str) -> bool:
+    name = re.split(r"[/\\]", text)[-1]
+    stem, _, suffix = name.rpartition(".")
+    if name in _known_endings() and not name.startswith("."):
+        return True
+    if not stem or _PRODUCT.fullmatch(text):
+        return False
+    # `ctx.json` and `point.r` are more often code than files.
+    in_doubt = name == text and (
+        len(suffix) == 1 or suffix in ("json", "html", "xml", "sql", "css", "form", "cfg")
+    )
+    if in_doubt:
+        return False
+    return f".{suffix}" in _known_endings() or (
+        name != text and re.fullmatch(r"[a-z][a-z\d]{0,6}|R", suffix) is not None
+    )
+
+
+def _places(text: str) -> Iterator[_Span]:
+    for found in re.finditer(_PATH, text):
+        path = found[0].rstrip(".…")
+        start, end = found.start(), found.start() + len(path)
+        if "." not in path and path.split("/")[-1] not in _known_endings():
+            continue
+        lines = _LINE_AFTER_PATH.match(text, end)
+        has_ending = f".{path.rpartition('.')[2].lower()}" in _known_endings()
+        if text[end : end + 1] == "(" or not (_is_path(path) or (has_ending and _names_a_file(path, lines))):
+            continue
+        if lines:
+            end = lines.end()
+        elif lines := _LINE_BEFORE_PATH.search(text, max(start - 40, 0), start):
+            start = lines.start()
+        yield _Span(start, end, Claim(text[start:end], path.replace("\\", "/"), *_numbers(lines)))
+
+
+def _names_a_file(path: str, lines: re.Match[str] | None) -> bool:
+    """For a bare name whose ending could also be an attribute."""
+    return lines is not None or path.endswith((".c", ".h", ".R", "package.json", "config.json", "pom.xml"))
+
+
+def _numbers(lines: re.Match[str] | None) -> tuple[int | None, int | None]:
+    if lines is None:
+        return None, None
+    first = int(lines["line"])
+    return first, max(first, int(lines["end"] or 0))
+
+
+def _lone_lines(text: str, places: list[_Span], context: str | None) -> Iterator[_Span]:
+    for found in _LONE_LINE.finditer(text):
+        earlier = [place.claim.path for place in places if place.start < found.start()]
+        if path := earlier[-1] if earlier else context:
+            claim = Claim(found[0], path, *_numbers(found), firm=bool(found["word"]))
+            span = _Span(*found.span(), claim, has_path=False)
+            if not any(_overlap(span, place) for place in places):
+                yield span
+
+
+def _terms(text: str) -> Iterator[_Span]:
+    """Symbols and quoted code. Those that could be ordinary words are not firm."""
+    named = {found.end() for found in _NAMED_AFTER.finditer(text)}
+    for found in _TERM.finditer(text):
+        written = found["quoted"] or found["bold"] or found["plain"]
+        if found["quoted"] and paths_in(written):
+            # As in `lib/a.js:send` or `send (lib/a.js)`.
+            yield from _terms(" " * found.start("quoted") + written)
+        elif (symbol := symbol_in(written)) and (found["quoted"] or looks_like_code(written)):
+            firm = not _DASHED_SYMBOL.fullmatch(symbol) and bool(
+                found["quoted"] or re.search(r"_|\(", written)
+            )
+            yield _Span(*found.span(), Claim(found[0], symbol=symbol, firm=firm))
+        elif symbol and (found["bold"] or found.start() in named):
+            yield _Span(*found.span(), Claim(found[0], symbol=symbol, firm=not found["bold"]))
+        elif found["quoted"] and re.search(r"[(=]", written):
+            yield _Span(*found.span(), Claim(found[0], code=written))
+
+
+def _ties(text: str, places: list[_Span], terms: list[_Span]) -> dict[_Span, tuple[_Span, bool]]:
+    """The term that each place is given for, and whether the wording leaves no doubt of that."""
+    ties: dict[_Span, tuple[_Span, bool]] = {}
+    free = list(terms)
+    for rule in (_term_before, _term_after, _term_pointing):
+        for place in places:
+            if place not in ties and (tie := rule(text, place, free)):
+                ties[place] = tie
+                free.remove(tie[0])
+    return ties
+
+
+def _term_before(text: str, place: _Span, terms: list[_Span]) -> tuple[_Span, bool] | None:
+    """As in "`run` is defined in a.py:3".
+
+    In "`start` / `run` (a.py:3, :9)" and "builds a `Runner` (a.py:3)", the place may be something else's.
+    """
+    earlier = [term for term in terms if term.end <= place.start]
+    if not earlier or not _TIES_TO_PLACE.fullmatch(text, earlier[-1].end, place.start):
+        return None
+    listed = len(earlier) > 1 and _LISTED.fullmatch(text, earlier[-2].end, earlier[-1].start)
+    any_one = re.search(r"\ban? `?$", text[max(earlier[-1].start - 5, 0) : earlier[-1].start])
+    return earlier[-1], not listed and not any_one
+
+
+def _term_after(text: str, place: _Span, terms: list[_Span]) -> tuple[_Span, bool] | None:
+    """As in "a.py:3 — `run`". In "a.py:3 — `run` is skipped here", the place is only described."""
+    term = next((term for term in terms if term.start >= place.end), None)
+    if not (term and place.has_path and (tie := _TIES_TO_SYMBOL.fullmatch(text, place.end, term.start))):
+        return None
+    return term, bool(tie["stated"]) or not re.match(r"\** ?[\w(=→/+]", text[term.end :])
+
+
+def _term_pointing(text: str, place: _Span, terms: list[_Span]) -> tuple[_Span, bool] | None:
+    """As in "`run` → a.py:3", which is sure only when the line holds nothing else."""
+    term = next((term for term in reversed(terms) if term.end <= place.start), None)
+    if not (term and _POINTS_TO_PLACE.fullmatch(text, term.end, place.start)):
+        return None
+    return term, not re.search(r"[^\W\d]", text[: term.start] + text[place.end :])
+
+
+def _overlap(one: _Span, other: _Span) -> bool:
+    return one.start < other.end and other.start < one.end

@@ -1,0 +1,1 @@
+"""A model that grades answers."""

@@ -1,0 +1,206 @@
+"""Asking the judge's model about a tree: within a budget, and never twice for the same request."""
+
+import hashlib
+import json
+import threading
+import uuid
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import fmean
+
+from benchlib.grading.judge.headless import check_client, converse
+from benchlib.grading.judge.verdicts import MalformedVerdict
+from benchlib.parsers.transcripts.prices import load_prices, no_price
+from benchlib.runners.api.agent_loop import AgentLoop, Ending
+from benchlib.runners.api.messages_api import check_access, endpoint
+from benchlib.runners.throttle import Throttle
+from benchlib.runners.tools.file_tools import FileTools
+from benchlib.runners.transcript import Transcript
+from benchlib.setup.environment import scrub
+from benchlib.study.errors import BenchlibError, RunStopped
+from benchlib.study.grades import VerdictRecord
+from benchlib.study.run import Run
+from benchlib.study.schema import FILE_TOOLS, Arm, Judge
+
+DEFAULT_WORKERS = 4
+MAX_ERRORS_IN_A_ROW = 4
+
+
+@dataclass(frozen=True)
+class Inquiry:
+    system: str
+    prompt: str
+    # A pinned tree, whose folder is named by its digest.
+    tree: Path
+    # Raises `MalformedVerdict` for a reply that is not worth keeping.
+    check: Callable[[str], object] = field(compare=False)
+
+
+class JudgeModel:
+    """`ask_all` fills the cache, and `reply` reads it. What went wrong is in `failures`."""
+
+    def __init__(self, run: Run, settings: Judge, max_cost_usd: float | None = None) -> None:
+        self.run = run
+        self.settings = settings
+        self.spent_usd = self._spent_before_usd = 0.0
+        self.has_replied = False
+        self.failures: dict[Inquiry, str] = {}
+        self._prices = load_prices(run.folder)
+        self.model = self._prices.resolve(settings.model)
+        self._is_priced = self._prices.price(self.model) is not None
+        self._max_cost_usd = max_cost_usd
+        self._reserved = self._errors_in_a_row = 0
+        self._stopped = False
+        self._change = threading.Condition()
+
+    def reply(self, inquiry: Inquiry) -> str | None:
+        kept = self.run.find(VerdictRecord, self._digest(inquiry))
+        return kept.text if kept else None
+
+    def unanswered(self, inquiries: Sequence[Inquiry]) -> list[Inquiry]:
+        return [inquiry for inquiry in dict.fromkeys(inquiries) if self.reply(inquiry) is None]
+
+    def preview(self, inquiries: Sequence[Inquiry]) -> str:
+        """What a user needs to know before agreeing to pay for these."""
+        waiting = len(self.unanswered(inquiries))
+        kept = len(set(inquiries)) - waiting
+        lines = [
+            f"Judge: {self.model} ({self.settings.runner}); verdicts kept: {kept:,}, to ask for: {waiting:,}."
+        ]
+        if not waiting:
+            return lines[0]
+        lines.append(
+            f"Answers, and source that the judge reads, are sent to: {endpoint(self.settings.base_url)}"
+        )
+        if not self._is_priced:
+            return "\n".join([*lines, f"Most it can cost: unknown, because {self.model} has no price"])
+        most = waiting * self.settings.max_cost_usd
+        most = most if self._max_cost_usd is None else min(most, max(self._max_cost_usd - self.spent_usd, 0))
+        lines.append(f"Most it can cost: ${most:,.2f} (each running verdict can pass its cap by one request)")
+        earlier = [each.cost_usd for each in self.run.all(VerdictRecord) if each.model == self.model]
+        if costs := [cost for cost in earlier if cost is not None]:
+            lines.append(f"Estimate: ${waiting * fmean(costs):,.2f}, from {len(costs):,} earlier verdicts")
+        return "\n".join(lines)
+
+    def ceiling(self, count: int) -> str:
+        """The most that `count` further verdicts, which cannot be listed yet, can cost."""
+        if not self._is_priced:
+            return f"at most {count:,} more verdicts, at an unknown cost."
+        within = "" if self._max_cost_usd is None else ", and within --max-cost"
+        most = count * self.settings.max_cost_usd
+        return f"at most {count:,} more verdicts, for at most ${most:,.2f}{within}."
+
+    def account(self, asked: Sequence[Inquiry]) -> str:
+        """What came of the last `ask_all`."""
+        missing = len(self.unanswered(asked))
+        cost = f"${self.spent_usd - self._spent_before_usd:,.2f}" if self._is_priced else "an unknown cost"
+        lines = [f"The judge gave {len(asked) - missing:,} of {len(asked):,} verdicts, for {cost}."]
+        failures = Counter(self.failures[inquiry] for inquiry in asked if inquiry in self.failures)
+        lines += [f"{count:,} × {failure}" for failure, count in failures.most_common(5)]
+        if missing > failures.total():
+            lines.append(f"--max-cost was reached before {missing - failures.total():,} of them.")
+        if missing:
+            lines.append("The same command asks for the missing ones again.")
+        return "\n".join(lines)
+
+    def check(self) -> None:
+        """Raises if the judge cannot be reached, or the budget cannot hold. Spends nothing."""
+        if self._max_cost_usd is not None and not self._is_priced:
+            raise BenchlibError(no_price(self.model))
+        if self.settings.runner == "api":
+            check_access(self.settings.base_url)
+        else:
+            check_client(self.run, self.settings.base_url)
+
+    def ask_all(self, inquiries: Sequence[Inquiry], on_done: Callable[[], object] = lambda: None) -> None:
+        """Those that the budget does not reach get neither a reply nor a failure."""
+        waiting = self.unanswered(inquiries)
+        self._spent_before_usd = self.spent_usd
+        if waiting:
+            self.check()
+        with ThreadPoolExecutor(self.run.study.workers or DEFAULT_WORKERS) as pool:
+            try:
+                for _ in pool.map(self._ask, waiting):
+                    on_done()
+            finally:
+                self._stopped = True
+        self._stopped = False
+
+    def _ask(self, inquiry: Inquiry) -> None:
+        with self._allowance() as allowance_usd:
+            if self._stopped or (allowance_usd is not None and allowance_usd <= 0):
+                return
+            try:
+                ending = self._converse(inquiry, allowance_usd)
+                with self._change:
+                    self._keep(inquiry, ending)
+            except BaseException:
+                self._stopped = True
+                raise
+
+    def _keep(self, inquiry: Inquiry, ending: Ending) -> None:
+        outcome = ending.outcome
+        self.spent_usd += self.settings.max_cost_usd if ending.cost_usd is None else ending.cost_usd
+        if outcome.status == "incomplete":
+            return
+        self._errors_in_a_row = self._errors_in_a_row + 1 if outcome.status == "error" else 0
+        if self._errors_in_a_row >= MAX_ERRORS_IN_A_ROW:
+            raise RunStopped(f"the judge failed {MAX_ERRORS_IN_A_ROW} times in a row: {outcome.reason}")
+        if outcome.status not in ("ok", "capped"):
+            self.failures[inquiry] = f"The judge failed: {outcome.reason}"
+            return
+        self.has_replied = True
+        try:
+            inquiry.check(ending.text)
+        except MalformedVerdict as error:
+            limit = f" ({outcome.reason})" if outcome.reason else ""
+            self.failures[inquiry] = f"The judge's verdict is malformed: {error}{limit}"
+            return
+        digest, text = self._digest(inquiry), scrub(ending.text)
+        self.run.save(VerdictRecord(digest=digest, model=self.model, text=text, cost_usd=ending.cost_usd))
+
+    def _converse(self, inquiry: Inquiry, allowance_usd: float | None) -> Ending:
+        folder = self.run.folder / "judge" / self._digest(inquiry) / uuid.uuid4().hex[:8]
+        folder.mkdir(parents=True)
+        shared = self.settings.model_dump(include={"effort", "max_turns", "max_cost_usd", "base_url"})
+        agent = Arm(**shared, model=self.model, tools=list(FILE_TOOLS), instructions=inquiry.system)
+        if self.settings.runner == "headless":
+            return converse(self.run, agent, inquiry.prompt, inquiry.tree, folder, allowance_usd)
+        loop = AgentLoop(
+            agent,
+            inquiry.system,
+            FileTools(inquiry.tree).tools(),
+            Transcript(folder, inquiry.tree),
+            Throttle(self.run.scratch),
+            self._prices,
+            allowance_usd=allowance_usd,
+        )
+        return loop.run(inquiry.prompt)
+
+    @contextmanager
+    def _allowance(self) -> Iterator[float | None]:
+        """Sets a verdict's cost cap aside. With less than that left, verdicts run one at a time."""
+        if self._max_cost_usd is None:
+            yield None
+            return
+        budget, cap = self._max_cost_usd, self.settings.max_cost_usd
+        with self._change:
+            self._change.wait_for(
+                lambda: not self._reserved or self.spent_usd + (self._reserved + 1) * cap <= budget
+            )
+            left = budget - self.spent_usd - self._reserved * cap
+            self._reserved += 1
+        try:
+            yield left
+        finally:
+            with self._change:
+                self._reserved -= 1
+                self._change.notify_all()
+
+    def _digest(self, inquiry: Inquiry) -> str:
+        request = [self.model, self.settings.effort, inquiry.system, inquiry.prompt, inquiry.tree.parent.name]
+        return hashlib.sha256(json.dumps(request).encode()).hexdigest()[:24]

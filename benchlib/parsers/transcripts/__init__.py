@@ -1,0 +1,1 @@
+"""Reading agents' logs. Workers import this, so it needs neither polars nor pydantic."""

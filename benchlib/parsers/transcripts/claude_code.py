@@ -1,0 +1,307 @@
+"""Reads one Claude Code log, a stream or a session, from client 1.0 on. Every runner writes one."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from benchlib.parsers.envelope import read_sections
+from benchlib.parsers.transcripts.claude_records import (
+    ApiUsage,
+    Block,
+    Body,
+    Problem,
+    Record,
+    decode_records,
+    texts_in,
+    value_of,
+)
+from benchlib.parsers.transcripts.events import MAIN, Call, Delivery, Log, Message, Result
+from benchlib.parsers.transcripts.tools import kind_of, split_tool
+from benchlib.parsers.transcripts.usage import Usage
+
+if TYPE_CHECKING:
+    from benchlib.study.probing import Reader
+
+MAX_PROBLEMS = 1000
+# A file that shows no record by here is given up, so that a large one of another kind is refused quickly.
+MAX_PREAMBLE_BYTES = 8 * 2**20
+
+_ANSWERED: tuple[str, str | None] = ("ok", None)
+_WORKING = ("incomplete", "the log ends before the answer")
+_FAR_FUTURE = 1e11
+_NOTIFICATION = "<task-notification>"
+# How a command for the client or the shell, and its output, are logged.
+_COMMAND = ("<command-", "<local-command-", "<bash-")
+_TOO_LARGE = "exceeds maximum allowed tokens"
+
+
+def parse_log(
+    file: str, blocks: Iterable[bytes], keep_text: bool = False, reader: "Reader | None" = None
+) -> Log:
+    """`blocks` are whole lines of UTF-8. `reader` is the preset's way to find source in responses."""
+    parser = _Parser(Log(file), keep_text, reader)
+    log = parser.log
+    first_line, size, previous = 1, 0, b""
+    for block in blocks:
+        if size > MAX_PREAMBLE_BYTES and not log.recognised:
+            break
+        first_line += previous.count(b"\n")
+        parser.take(decode_records(block, first_line, log.problems))
+        log.has_content = log.has_content or bool(block and not block.isspace())
+        size, previous = size + len(block), block
+        if len(log.problems) > MAX_PROBLEMS:
+            log.problems[MAX_PROBLEMS:] = [
+                Problem(None, f"only the first {MAX_PROBLEMS} skipped lines are listed")
+            ]
+    return parser.finish()
+
+
+class _Parser:
+    def __init__(self, log: Log, keep_text: bool, reader: "Reader | None") -> None:
+        self.log = log
+        self.keep_text = keep_text
+        self.reader = reader
+        self.messages: dict[str, Message] = {}
+        self.calls: dict[str | None, Call] = {}
+        self.early_results: list[tuple[Block, Record, float | None]] = []
+        # Most lines repeat the usage of the line before.
+        self.last_message: Message | None = None
+        self.last_usage: ApiUsage | None = None
+        # A subagent's thread: by its records' uuids (client 1.0), or by the call that started it (streams).
+        self.threads: dict[str | None, str] = {}
+        self.prompted_at: float | None = None
+
+    def take(self, records: list[Record]) -> None:
+        log, spans = self.log, self.log.spans
+        for record in records:
+            kind, body = record.type, record.message
+            if (kind == "assistant" or kind == "user") and isinstance(body, Body):
+                if record.session != log.session or log.client is None or not log.recognised:
+                    self._identify(record)
+                thread = self._thread(record) if record.is_sidechain or record.parent_tool_use_id else MAIN
+                at = record.timestamp.timestamp() if record.timestamp else None
+                if at is not None and not 0 < at < _FAR_FUTURE:
+                    at = None
+                if kind == "assistant":
+                    is_work = self._assistant(record, body, thread, at)
+                else:
+                    is_work = self._user(record, body, thread, at)
+                if not is_work or thread != MAIN or at is None:
+                    continue
+                # A prompt begins a stretch of work, and anything later lengthens it.
+                if self.prompted_at is not None or not spans:
+                    spans.append([min(at, self.prompted_at or at), at])
+                    self.prompted_at = None
+                elif at > spans[-1][1]:
+                    spans[-1][1] = at
+            else:
+                self._other(record)
+
+    def finish(self) -> Log:
+        for block, record, at in self.early_results:
+            if call := self.calls.get(block.tool_use_id):
+                self._answer(call, block, record, at)
+        self.log.messages = list(self.messages.values())
+        self.log.calls = list(self.calls.values())
+        return self.log
+
+    def _identify(self, record: Record) -> None:
+        log = self.log
+        log.recognised = True
+        # The last id is the file's own: a resumed session begins with another's records.
+        log.session = record.session or record.stream_session or log.session
+        log.cwd = log.cwd or record.cwd
+        log.client = log.client or record.version or record.claude_code_version
+        if record.stream_session and not record.session:
+            log.is_stream = True
+
+    def _thread(self, record: Record) -> str:
+        if record.parent_tool_use_id:
+            thread = self.threads.get(record.parent_tool_use_id, record.parent_tool_use_id)
+            self.log.parents[thread] = record.parent_tool_use_id
+            return thread
+        if not record.is_sidechain:
+            return MAIN
+        if record.agent:
+            return record.agent
+        thread = self.threads.get(record.parent) or record.uuid or "subagent"
+        if record.uuid:
+            self.threads[record.uuid] = thread
+        return thread
+
+    def _assistant(self, record: Record, body: Body, thread: str, at: float | None) -> bool:
+        """Like `_user`, it returns whether the record is part of the agent's work."""
+        if body.model == "<synthetic>":
+            if record.is_api_error and thread == MAIN:
+                self.log.ending = ("error", _text_of(body)[:300] or "the API failed")
+            return bool(record.is_api_error)
+        message_id = body.id or record.uuid or f"{self.log.file}:{len(self.messages)}"
+        ending, written = _ANSWERED, 0
+        for block in body.content if isinstance(body.content, list) else ():
+            written += len(block.text) + len(block.input)
+            if block.type == "tool_use":
+                self._call(block, record, thread, message_id, at)
+                ending = _WORKING
+        if thread == MAIN:
+            self.log.ending = ending
+        if body.model == "<replay>":
+            return True
+        message = self.messages.get(message_id)
+        if message is None:
+            known = body.usage is not None and not self.log.is_stream
+            message = Message(message_id, thread, body.model, at, _usage(body.usage), known)
+            self.messages[message_id] = message
+            if body.usage and (body.usage.input_tokens is None or body.usage.output_tokens is None):
+                doubt = f"message {message_id} lacks a token count, so tokens and cost may be too low"
+                self.log.problems.append(Problem(None, doubt))
+        elif message is not self.last_message or body.usage != self.last_usage:
+            message.usage.raise_to(_usage(body.usage))
+        self.last_message, self.last_usage = message, body.usage
+        message.written_bytes += written
+        if self.keep_text and (text := _text_of(body)) not in message.text:
+            message.text = f"{message.text}\n\n{text}" if message.text else text
+        return True
+
+    def _call(self, block: Block, record: Record, thread: str, message_id: str, at: float | None) -> None:
+        call_id = block.id or f"{message_id}:{len(self.calls)}"
+        if call_id in self.calls:
+            return
+        tool = block.name or ""
+        kind = kind_of(tool, block.input)
+        server = split_tool(tool)[0] if kind == "server" else None
+        call = Call(call_id, thread, message_id, tool, server, kind, at, record.question)
+        self.calls[call_id] = call
+        if self.keep_text and isinstance(arguments := value_of(block.input), dict):
+            call.input = arguments
+
+    def _user(self, record: Record, body: Body, thread: str, at: float | None) -> bool:
+        has_results = False
+        for block in body.content if isinstance(body.content, list) else ():
+            if block.type == "tool_result":
+                has_results = True
+                if call := self.calls.get(block.tool_use_id):
+                    self._answer(call, block, record, at)
+                else:
+                    self.early_results.append((block, record, at))
+        if not has_results and not record.is_meta:
+            if self.keep_text and self._awaits_prompt(thread):
+                self.log.prompts[thread] = _text_of(body)
+            if thread == MAIN and not (
+                isinstance(body.content, str) and body.content.startswith(_NOTIFICATION)
+            ):
+                self.prompted_at = at
+        return has_results
+
+    def _awaits_prompt(self, thread: str) -> bool:
+        """A command such as `/clear` is the prompt only if the model replies to it."""
+        first = self.log.prompts.get(thread)
+        return first is None or (not self.messages and first.startswith(_COMMAND))
+
+    def _answer(self, call: Call, block: Block, record: Record, at: float | None) -> None:
+        if isinstance(block.content, str):
+            text, call.result_chars = block.content, len(block.content)
+        else:
+            texts = list(texts_in(block.content))
+            text, call.result_chars = "\n".join(texts), sum(map(len, texts))
+        call.is_error = block.is_error or False
+        if record.call_ms is not None:
+            call.duration_s = record.call_ms / 1000
+        elif at is not None and call.at is not None and at >= call.at:
+            call.duration_s = at - call.at
+        if call.server is not None and not call.is_error:
+            call.sections = deliveries(text, self.reader)
+            if not call.sections and _TOO_LARGE in text[:300]:
+                doubt = f"the response to {call.id} was too large for the client, so the model never saw it"
+                self.log.problems.append(Problem(None, doubt))
+        if self.keep_text:
+            call.result = text
+            details = value_of(record.result_details) if call.kind == "subagent" else None
+            if isinstance(details, dict) and isinstance(details.get("agentId"), str):
+                self.log.parents[details["agentId"]] = call.id
+
+    def _other(self, record: Record) -> None:
+        log = self.log
+        # Any record may be a link in the chain by which client 1.0 tells its subagents apart.
+        is_main = not (record.is_sidechain or record.parent_tool_use_id) or self._thread(record) == MAIN
+        if record.attachment:
+            if record.attachment.type == "max_turns_reached" and is_main:
+                log.ending = ("capped", "ran out of turns")
+        elif record.type == "result" and (record.stream_session or record.model_usage or record.usage):
+            self._result(record)
+        elif record.type != "system":
+            return
+        elif record.subtype == "init":
+            self._identify(record)
+            log.is_stream = True
+            log.servers = record.mcp_servers or []
+            log.subscription = record.key_source == "none" if record.key_source else None
+        elif record.subtype == "task_started" and record.task_id and record.tool_use_id:
+            self.threads[record.tool_use_id] = record.task_id
+        elif is_main:
+            log.waited_s += (record.retry_delay_ms or record.retry_in_ms or 0) / 1000
+
+    def _result(self, record: Record) -> None:
+        self._identify(record)
+        models = record.model_usage or {}
+        usage = {
+            model: Usage(
+                used.input_tokens,
+                used.output_tokens,
+                used.cache_read_input_tokens,
+                used.cache_creation_input_tokens,
+            )
+            for model, used in models.items()
+        }
+        if not usage and _usage(record.usage) != Usage():
+            usage = {"": _usage(record.usage)}
+        text = value_of(record.result)
+        since = list(self.messages.values())[self.log.reported :]
+        result = Result(
+            subtype=record.subtype,
+            is_error=bool(record.is_error),
+            text=text if isinstance(text, str) else None,
+            index=record.result_index,
+            duration_s=None if record.duration_ms is None else record.duration_ms / 1000,
+            cost_usd=record.total_cost_usd,
+            usage=usage,
+            guessed=[model for model, used in models.items() if used.cost_basis == "unknown"],
+            session=self.log.session,
+            own_context=max(_usage(record.usage).context, sum(message.usage.context for message in since)),
+        )
+        is_trailer = result.is_error and not usage and self.log.reported == len(self.messages)
+        if not (is_trailer and self.log.results):
+            self.log.results.append(result)
+        self.log.is_stream = True
+        self.log.reported = len(self.messages)
+
+
+def _usage(given: ApiUsage | None) -> Usage:
+    if given is None:
+        return Usage()
+    for_an_hour = (given.cache_creation and given.cache_creation.ephemeral_1h_input_tokens) or 0
+    return Usage(
+        given.input_tokens or 0,
+        given.output_tokens or 0,
+        given.cache_read_input_tokens or 0,
+        given.cache_creation_input_tokens or for_an_hour,
+        for_an_hour,
+    )
+
+
+def _text_of(body: Body) -> str:
+    if not isinstance(body.content, list):
+        return body.content or ""
+    texts = (value_of(block.text) for block in body.content if block.type == "text")
+    return "\n\n".join(text for text in texts if isinstance(text, str))
+
+
+def deliveries(text: str, reader: "Reader | None" = None) -> tuple[Delivery, ...]:
+    return tuple(
+        Delivery(
+            found.path,
+            found.chars,
+            found.code_chars,
+            len(found.lines) or found.code.count("\n") + 1,
+            found.render,
+        )
+        for found in read_sections(text, reader)
+    )

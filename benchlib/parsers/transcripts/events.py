@@ -1,0 +1,108 @@
+"""What one log file says happened."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from benchlib.parsers.transcripts.claude_records import Problem, ServerState
+from benchlib.parsers.transcripts.usage import Usage
+
+MAIN = "main"
+
+
+class Message(Struct, gc=False):
+    """One API message, from all the lines that it spans."""
+
+    id: str
+    thread: str
+    model: str | None
+    # Times are seconds since 1970.
+    at: float | None
+    usage: Usage
+    # False in a stream, whose output counts are placeholders.
+    output_known: bool = True
+    # The size of its text and its calls' inputs, against which the output count is checked.
+    written_bytes: int = 0
+    # Only where texts are kept.
+    text: str = ""
+
+
+class Delivery(Struct, gc=False):
+    """A section of a server's response, without its source."""
+
+    path: str
+    chars: int
+    code_chars: int
+    lines: int
+    # What the text alone shows: `clusters`, `stub` or None.
+    render: str | None
+
+
+class Call(Struct, gc=False):
+    """One tool call and its result."""
+
+    id: str
+    thread: str
+    message_id: str
+    tool: str
+    server: str | None
+    kind: str
+    at: float | None
+    question: str | None = None
+    # None while no result is logged.
+    duration_s: float | None = None
+    is_error: bool | None = None
+    result_chars: int | None = None
+    sections: tuple[Delivery, ...] = ()
+    # Only where texts are kept. `subagent` is the thread that the call started.
+    input: dict[str, Any] = {}
+    result: str | None = None
+    subagent: str | None = None
+
+
+class Result(Struct):
+    """A stream's `result` line."""
+
+    subtype: str | None
+    is_error: bool
+    text: str | None
+    # It rises within one process, whose figures are then cumulative.
+    index: int | None
+    duration_s: float | None
+    cost_usd: float | None
+    # By model. Old clients give only the main thread's, under the name "".
+    usage: dict[str, Usage]
+    # The models for which the client had no price, and made one up.
+    guessed: list[str]
+    session: str | None
+    # The tokens that the models were sent since the result before, as far as the stream shows them.
+    own_context: int
+
+
+class Log(Struct):
+    """One file: a stream, a session, or a subagent of one."""
+
+    file: str
+    session: str | None = None
+    is_stream: bool = False
+    has_content: bool = False
+    # Whether it has any record of a kind that only a Claude Code log has.
+    recognised: bool = False
+    cwd: str | None = None
+    client: str | None = None
+    subscription: bool | None = None
+    messages: list[Message] = []
+    calls: list[Call] = []
+    results: list[Result] = []
+    # How many of `messages` came before the last result, which therefore covers them.
+    reported: int = 0
+    # The main thread's stretches of work, as [start, end]. Between them the client waited for a person.
+    spans: list[list[float]] = []
+    waited_s: float = 0
+    # The status and reason of a session that ended here; None if the main thread is absent.
+    ending: tuple[str, str | None] | None = None
+    servers: list[ServerState] = []
+    # By thread, and only where texts are kept: its first prompt, and the call that started it.
+    prompts: dict[str, str] = {}
+    parents: dict[str, str] = {}
+    problems: list[Problem] = []

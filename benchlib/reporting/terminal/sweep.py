@@ -1,0 +1,86 @@
+"""What `benchlib ask` prints, and the files that it leaves beside its run."""
+
+from itertools import count
+from pathlib import Path
+
+import polars as pl
+
+from benchlib.analysis.results import Results
+from benchlib.analysis.runs import load_run
+from benchlib.reporting.numbers import format_of, plural, span
+from benchlib.reporting.terminal.breakdown import trial_breakdown
+from benchlib.reporting.text import printable
+from benchlib.runners.claude_code.interactive import PANE
+from benchlib.study.run import MANIFEST, TRANSCRIPT, Run
+
+_FIGURES = {
+    "calls": "Tool calls",
+    "server_calls": "Server calls",
+    "reads": "Reads",
+    "searches": "Searches",
+    "context_tokens": "Context",
+    "tokens": "Tokens",
+    "cost_usd": "Cost",
+    "duration_s": "Time",
+}
+
+
+def sweep_text(results: Results) -> str:
+    """One trial's answer and breakdown; or each of several trials' breakdowns, then medians and ranges."""
+    trials = results.trials["trial"].to_list()
+    if len(trials) == 1:
+        return _answer_and_breakdown(results, trials[0])
+    breakdowns = [f"== {trial} ==\n{trial_breakdown(results, trial)}" for trial in trials]
+    return "\n\n".join([*breakdowns, _medians(results.trials)])
+
+
+def leave_files(run_folder: Path, folder: Path, label: str) -> None:
+    """Each trial's pane as `itrun-<label>.txt` and its log as `run-<label>.jsonl`. Nothing is overwritten."""
+    if not (run_folder / MANIFEST).is_file():
+        return
+    run = Run.open(run_folder)
+    results = load_run(run)
+    folder.mkdir(parents=True, exist_ok=True)
+    for trial in results.trials["trial"]:
+        kept = run.trial_folder(trial)
+        logs = [kept / TRANSCRIPT] if (kept / TRANSCRIPT).is_file() else _session_logs(kept)
+        log = b"".join(path.read_bytes() for path in logs)
+        has_pane = (kept / PANE).is_file()
+        text = (
+            (kept / PANE).read_bytes() if has_pane else f"{_answer_and_breakdown(results, trial)}\n".encode()
+        )
+        for name in (label if number == 1 else f"{label}.{number}" for number in count(1)):
+            files = {folder / f"itrun-{name}.txt": text, folder / f"run-{name}.jsonl": log}
+            # A resumed run finds its own earlier files.
+            if all(not path.exists() or path.read_bytes() == content for path, content in files.items()):
+                break
+        for path, content in files.items():
+            path.write_bytes(content)
+
+
+def _session_logs(trial_folder: Path) -> list[Path]:
+    """The main thread's first."""
+    return sorted(trial_folder.glob("session/**/*.jsonl"), key=lambda path: (len(path.parts), path))
+
+
+def _answer_and_breakdown(results: Results, trial: str) -> str:
+    answer = printable(results.timeline(trial).final_text)
+    return "\n\n".join(filter(None, (answer, trial_breakdown(results, trial))))
+
+
+def _medians(trials: pl.DataFrame) -> str:
+    counted = trials.filter("counted")
+    left_out = f", {trials.height - counted.height} left out" if counted.height < trials.height else ""
+    lines = [f"Median and range of {plural(counted.height, 'trial')}{left_out}"]
+    for column, title in _FIGURES.items():
+        values, shown = pl.col(column), format_of(column)
+        median, low, high = counted.select(median=values.median(), low=values.min(), high=values.max()).row(0)
+        if median is not None:
+            lines.append(f"  {title:<13}{shown(median):>10}   {span(low, high, shown)}")
+    if led := counted["led_with_server"].drop_nulls().to_list():
+        lines.append(f"Led with the server in {sum(led)} of the {len(led)} that looked anything up")
+    if capped := counted.filter(status="capped").height:
+        lines.append(f"A limit ended {plural(capped, 'trial')}, whose figures are lower bounds")
+    if counted["notional_cost"].any():
+        lines.append("The cost is notional: a subscription paid")
+    return "\n".join(lines)

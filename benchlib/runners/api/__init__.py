@@ -1,0 +1,1 @@
+"""benchlib's own agent, on the Messages API."""

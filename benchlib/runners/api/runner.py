@@ -1,0 +1,115 @@
+"""The `api` runner: benchlib's own agent, on the Messages API."""
+
+import re
+from collections.abc import Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from benchlib.parsers.transcripts.prices import load_prices
+from benchlib.runners.api.agent_loop import AgentLoop
+from benchlib.runners.api.messages_api import check_access
+from benchlib.runners.prompts import render
+from benchlib.runners.protocol import Assignment
+from benchlib.runners.throttle import Throttle
+from benchlib.runners.tools.file_tools import FileTools
+from benchlib.runners.tools.tool import Tool, ToolError
+from benchlib.runners.transcript import Transcript
+from benchlib.setup.environment import scrub
+from benchlib.study.errors import BenchlibError, suggest
+from benchlib.study.files import read_text, write_atomically
+from benchlib.study.records import Outcome
+from benchlib.study.run import Run
+from benchlib.study.schema import FILE_TOOLS
+
+if TYPE_CHECKING:
+    from benchlib.setup.connection import Connection
+
+# Claude Code's limit of 25,000 tokens, at four characters to a token.
+MAX_SERVER_RESULT_CHARS = 100_000
+MAX_CLAUDE_MD_BYTES = 2**20
+
+
+def check(run: Run) -> None:
+    for name, arm in run.study.arms.items():
+        check_access(arm.base_url)
+        for tool in arm.tools or ():
+            # A study that was written for Claude Code runs here without subagents.
+            if tool not in (*FILE_TOOLS, "Agent"):
+                raise BenchlibError(
+                    f"arm {name}: the api runner has no tool {tool}; {suggest(tool, FILE_TOOLS)}"
+                )
+
+
+def play(assignment: Assignment) -> Outcome:
+    run, arm, folder = assignment.run, assignment.arm, assignment.folder
+    tree, server = assignment.workspace.tree, assignment.workspace.server
+    given = arm.tools or ()
+    file_tools = FileTools(tree, server.private_paths if server else ())
+    tools = [tool for tool in file_tools.tools() if tool.name in given]
+
+    with server.connect(folder / "server.log") if server else nullcontext() as connection:
+        if server and connection:
+            tools += _server_tools(server.name, connection, arm.server_tools)
+        system = render(
+            "api-system",
+            run.folder,
+            tree=tree,
+            has_tools=bool(tools),
+            server=server.name if server else None,
+            server_instructions=connection.instructions if connection else None,
+            claude_md=_claude_md(tree) if arm.keep_claude_md else {},
+            instructions=arm.instructions,
+        )
+        write_atomically(folder / "system.txt", scrub(system))
+        loop = AgentLoop(
+            arm,
+            system,
+            tools,
+            Transcript(folder, tree),
+            Throttle(run.scratch),
+            load_prices(run.folder),
+            forbidden=[name for name in FILE_TOOLS if name not in given],
+            allowance_usd=assignment.allowance_usd,
+        )
+        outcome = loop.run(assignment.prompt).outcome
+    outcome.client = f"{outcome.client} with {file_tools.engine.name}"
+    return outcome
+
+
+def _server_tools(server: str, connection: "Connection", chosen: Sequence[str] | None) -> list[Tool]:
+    listed = [tool for tool in connection.tools if chosen is None or tool["name"] in chosen]
+    return [_server_tool(server, connection, tool) for tool in listed]
+
+
+def _server_tool(server: str, connection: "Connection", listed: dict[str, Any]) -> Tool:
+    def call(arguments: dict[str, Any]) -> str:
+        result = connection.call(listed["name"], arguments)
+        text = result.text
+        if len(text) > MAX_SERVER_RESULT_CHARS:
+            text = f"{text[:MAX_SERVER_RESULT_CHARS]}\n\n[Cut here. The result has {len(text):,} characters.]"
+        if result.is_error:
+            raise ToolError(text)
+        return text
+
+    # MCP allows dots and slashes in a name, and the API does not.
+    name = re.sub(r"[^A-Za-z0-9_-]", "_", listed["name"])
+    return Tool(f"mcp__{server}__{name}", listed.get("description", ""), listed["inputSchema"], call)
+
+
+def _claude_md(tree: Path) -> dict[str, str]:
+    """CLAUDE.md and the files that it imports with `@path`, as far as they lie in the tree."""
+    root = tree.resolve()
+    texts: dict[str, str] = {}
+    waiting = [root / "CLAUDE.md", root / ".claude" / "CLAUDE.md"]
+    while waiting:
+        path = waiting.pop(0)
+        if not (path.is_file() and path.resolve().is_relative_to(root)):
+            continue
+        name = path.resolve().relative_to(root).as_posix()
+        if name not in texts:
+            texts[name] = read_text(path, MAX_CLAUDE_MD_BYTES).strip()
+            waiting += [
+                path.parent / found for found in re.findall(r"(?<!\S)@([\w./-]{0,200}\w)", texts[name])
+            ]
+    return texts

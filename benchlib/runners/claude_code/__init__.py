@@ -1,0 +1,1 @@
+"""Claude Code, headless or in its terminal UI."""

@@ -1,0 +1,58 @@
+"""What `benchlib doctor` says about the Claude Code runners. Nothing here reaches a model."""
+
+import os
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from benchlib.runners.claude_code.login import GET_A_KEY, find_program, program_version
+from benchlib.runners.claude_code.tmux import tmux_version
+from benchlib.setup.environment import MODEL_KEYS
+from benchlib.study.errors import BenchlibError
+from benchlib.study.schema import ClaudeCode
+
+TESTED_VERSION = "2.1.358"
+
+
+class Finding(NamedTuple):
+    name: str
+    ok: bool
+    text: str
+
+
+def findings(client: ClaudeCode | None = None) -> list[Finding]:
+    return [
+        _finding("Claude Code", lambda: _program(client or ClaudeCode())),
+        _finding("tmux", lambda: f"{tmux_version()}, for the interactive runner"),
+        _finding("Claude Code's key", _key),
+    ]
+
+
+def _finding(name: str, look: Callable[[], str]) -> Finding:
+    try:
+        return Finding(name, True, look())
+    except BenchlibError as error:
+        return Finding(name, False, str(error))
+
+
+def _program(client: ClaudeCode) -> str:
+    version = program_version(client)
+    found = f"{version} at {find_program(client)}"
+    if _numbers(version) < _numbers(TESTED_VERSION):
+        return f"{found}; benchlib is tested with {TESTED_VERSION}, so update it if trials fail to start"
+    return found
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)]
+
+
+def _key() -> str:
+    name = next((name for name in MODEL_KEYS if os.environ.get(name, "").strip()), None)
+    if name is None:
+        raise BenchlibError(GET_A_KEY)
+    if name == "CLAUDE_CODE_OAUTH_TOKEN":
+        return f"{name} is set: a subscription pays, and the dollars in reports are notional"
+    return (
+        f"{name} is set; to use a subscription, set only CLAUDE_CODE_OAUTH_TOKEN, from `claude setup-token`"
+    )

@@ -1,0 +1,127 @@
+"""The `headless` runner: `claude -p`, whose stream is the transcript."""
+
+import json
+import subprocess
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+from benchlib.runners.claude_code.job import Job
+from benchlib.runners.claude_code.logs import read_record, scrubbed
+from benchlib.runners.claude_code.session import POLL_S, START_TIMEOUT_S, Session, check_study, open_session
+from benchlib.runners.protocol import Assignment
+from benchlib.setup.commands import last_lines
+from benchlib.study.errors import BenchlibError
+from benchlib.study.records import Outcome
+from benchlib.study.run import TRANSCRIPT, Run
+
+# With a stream for input, the question can wait until the client has started and connected.
+_FLAGS = ("--print", "--verbose", "--input-format", "stream-json", "--output-format", "stream-json")
+# If benchlib is killed, this input ends. The client would work on, unlimited and with nobody counting.
+_WATCHDOG = 'read -r line; kill -s TERM -- "-$0"'
+
+
+def check(run: Run) -> None:
+    check_study(run)
+
+
+def play(assignment: Assignment) -> Outcome:
+    with open_session(Job.of_trial(assignment)) as session:
+        client = _Client(session)
+        try:
+            client.ask()
+            client.wait_for_end()
+        finally:
+            session.children.stop()
+            client.close()
+        return session.outcome()
+
+
+class _Client:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._stderr = session.private / "stderr.txt"
+        self._is_connecting = True
+        self._write_error: OSError | None = None
+        with self._stderr.open("wb") as stderr:
+            self._process = session.children.spawn(
+                [*session.command, *_FLAGS],
+                cwd=session.job.tree,
+                env=session.env,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=stderr,
+            )
+        self._watchdog = session.children.spawn(
+            ["/bin/sh", "-c", _WATCHDOG, str(self._process.pid)], stdin=subprocess.PIPE, env={}
+        )
+        assert self._process.stdin and self._process.stdout
+        self._input: IO[bytes] = self._process.stdin
+        self._reader = threading.Thread(
+            target=self._keep_stream,
+            args=(self._process.stdout, session.job.folder / TRANSCRIPT),
+            daemon=True,
+        )
+        self._reader.start()
+
+    def ask(self) -> None:
+        session, deadline = self._session, time.monotonic() + START_TIMEOUT_S
+        while self._is_connecting or not session.has_tools:
+            self._require_start(deadline, "connected to its servers")
+            self._send(
+                {"type": "control_request", "request_id": "ready", "request": {"subtype": "mcp_status"}}
+            )
+            time.sleep(POLL_S * 2)
+        self._send({"type": "user", "message": {"role": "user", "content": session.job.prompt}})
+        self._close_input()
+        while session.referee.started_at is None and not session.must_stop():
+            self._require_start(deadline, "began to work")
+            time.sleep(POLL_S)
+
+    def wait_for_end(self) -> None:
+        session = self._session
+        while self._process.poll() is None and not session.must_stop():
+            if self._write_error:
+                raise self._write_error
+            time.sleep(POLL_S)
+        if not session.must_stop() and session.referee.ended_at is None:
+            session.referee.halt("error", f"Claude Code ended without an answer{self._last_words()}")
+
+    def close(self) -> None:
+        self._close_input()
+        self._process.wait()
+        self._watchdog.communicate()
+        self._reader.join(timeout=10)
+
+    def _require_start(self, deadline: float, what: str) -> None:
+        if self._process.poll() is not None and self._session.referee.started_at is None:
+            raise BenchlibError(f"Claude Code exited before it {what}{self._last_words()}")
+        if time.monotonic() > deadline:
+            raise BenchlibError(f"Claude Code never {what} in {START_TIMEOUT_S:g} s{self._last_words()}")
+
+    def _last_words(self) -> str:
+        return last_lines(self._stderr.read_text(errors="replace"))
+
+    def _send(self, message: object) -> None:
+        with suppress(BrokenPipeError):  # The client's exit is reported, with its last words.
+            self._input.write(json.dumps(message).encode() + b"\n")
+            self._input.flush()
+
+    def _close_input(self) -> None:
+        with suppress(BrokenPipeError):
+            self._input.close()
+
+    def _keep_stream(self, stream: IO[bytes], transcript: Path) -> None:
+        try:
+            with stream, transcript.open("ab", buffering=0) as file:
+                for line in stream:
+                    record = read_record(line)
+                    if record.get("type") == "control_response":
+                        servers = record["response"].get("response", {}).get("mcpServers", [])
+                        self._is_connecting = any(server["status"] == "pending" for server in servers)
+                    else:
+                        file.write(scrubbed(line))
+        except OSError as error:
+            self._write_error = error

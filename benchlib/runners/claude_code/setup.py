@@ -1,0 +1,158 @@
+"""A private configuration of Claude Code that holds what a job gives the agent, and nothing else."""
+
+import json
+import re
+import shlex
+from pathlib import Path
+from typing import Any
+
+from benchlib.runners.claude_code.job import Job, tool_name
+from benchlib.runners.claude_code.login import QUIET, Login, find_program
+from benchlib.setup.environment import MODEL_KEYS, child_environment
+from benchlib.study.schema import FILE_TOOLS
+
+HOOK_EVENTS = (
+    "UserPromptSubmit", "PreToolUse", "PostToolBatch", "SubagentStart", "SubagentStop", "Stop", "StopFailure",
+)  # fmt: skip
+# A hook's answer is what holds an agent back, for as long as the run is paused.
+_HOOK_TIMEOUT_S = 7 * 24 * 3600
+
+_NOTHING_AMBIENT = {
+    "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",
+    "CLAUDE_CODE_DISABLE_GIT_INSTRUCTIONS": "1",
+    "CLAUDE_CODE_AUTO_CONNECT_IDE": "false",
+    "ENABLE_CLAUDEAI_MCP_SERVERS": "false",
+}
+# These ask the model on the side, and what they cost is in no log.
+_NO_SIDE_REQUESTS = {
+    "CLAUDE_CODE_DISABLE_TERMINAL_TITLE": "1",
+    "CLAUDE_CODE_DISABLE_AGENT_PROGRESS_SUMMARIES": "1",
+    "CLAUDE_CODE_ENABLE_PROMPT_SUGGESTION": "false",
+    "CLAUDE_CODE_ENABLE_AWAY_SUMMARY": "false",
+}
+
+Json = dict[str, Any]
+
+
+class Setup:
+    """`private` is a temporary folder that only this user can read."""
+
+    def __init__(self, job: Job, login: Login, private: Path) -> None:
+        self._job = job
+        self._login = login
+        self.private = private
+        self.config = private / "config"
+
+    def write(self, hook_url: str, server_url: str | None) -> list[str]:
+        """Writes the configuration, and returns the command that starts the client with it."""
+        job = self._job
+        for name in ("config", "home", "tmp", "shut"):
+            (self.private / name).mkdir()
+        servers = self._servers(server_url)
+        (self.config / ".claude.json").write_text(json.dumps(self._answered_dialogs()))
+        (self.config / "settings.json").write_text(json.dumps(self._settings(hook_url, list(servers))))
+        (self.private / "servers.json").write_text(json.dumps({"mcpServers": servers}))
+        self._write_shell_profile()
+        command = [
+            find_program(job.client),
+            *("--model", job.prices.resolve(job.agent.model)),
+            *("--tools", ",".join(job.tools)),
+            *("--mcp-config", str(self.private / "servers.json"), "--strict-mcp-config"),
+            # The "user" is the private configuration; the tree's settings and hooks are not read.
+            *("--setting-sources", "user", "--disable-slash-commands", "--permission-mode", "dontAsk"),
+        ]
+        if self._users_servers:
+            command += ["--debug-file", str(self.private / "debug.log")]
+        if job.agent.effort:
+            command += ["--effort", job.agent.effort]
+        if job.agent.instructions:
+            (self.private / "instructions.txt").write_text(job.agent.instructions, encoding="utf-8")
+            command += ["--append-system-prompt-file", str(self.private / "instructions.txt")]
+        if job.agent.keep_claude_md:
+            # Imported, because reading it as the project's would bring the parent folders' too.
+            places = (job.tree / "CLAUDE.md", job.tree / ".claude" / "CLAUDE.md")
+            imports = [f"@{path}\n".replace(" ", r"\ ") for path in places if path.is_file()]
+            (self.config / "CLAUDE.md").write_text("".join(imports), encoding="utf-8")
+        return command
+
+    @property
+    def env(self) -> dict[str, str]:
+        agent, client = self._job.agent, self._job.client
+        env = child_environment(self.private / "home") | self._login.env
+        env |= QUIET | _NOTHING_AMBIENT | _NO_SIDE_REQUESTS
+        no_proxy = ",".join(filter(None, (env.get("NO_PROXY"), env.get("no_proxy"), "127.0.0.1")))
+        env |= {
+            "CLAUDE_CONFIG_DIR": str(self.config),
+            "CLAUDE_ENV_FILE": str(self.private / "profile.sh"),
+            "TMPDIR": str(self.private / "tmp"),
+            "NO_PROXY": no_proxy,
+            "no_proxy": no_proxy,
+            "GIT_CEILING_DIRECTORIES": str(self._job.tree.parent),
+            "CLAUDE_CODE_MAX_RETRIES": str(agent.retries),
+            "CLAUDE_CODE_PRINT_BG_WAIT_CEILING_MS": "0",
+            "ENABLE_TOOL_SEARCH": "true" if client.tool_search else "false",
+        }
+        switches = {
+            "CLAUDE_CODE_DISABLE_CLAUDE_MDS": not agent.keep_claude_md,
+            "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": not client.background_subagents,
+            "DISABLE_PROMPT_CACHING": not agent.caching,
+        }
+        return env | {name: "1" for name, is_on in switches.items() if is_on}
+
+    def is_connecting(self) -> bool:
+        """Whether one of the user's own servers has yet to connect or fail. Only the debug log tells."""
+        log = self.private / "debug.log"
+        text = log.read_text(errors="replace") if log.exists() else ""
+        outcome = "(Connection established|Connection failed)"
+        return not all(re.search(f'"{re.escape(name)}":? {outcome}', text) for name in self._users_servers)
+
+    @property
+    def _users_servers(self) -> Json:
+        # The user's own copy of a server under test would reach the arms that are to go without it.
+        under_test = self._job.doors.programs
+        return {name: entry for name, entry in self._login.servers.items() if name not in under_test}
+
+    def _servers(self, server_url: str | None) -> Json:
+        job, servers = self._job, self._users_servers
+        if job.server:
+            servers[job.server.name] = {
+                "type": "http",
+                "url": server_url,
+                "alwaysLoad": not job.client.tool_search,
+                # Longer than the preset's limit, so that a hung server is reported as that.
+                "timeout": round((job.server.preset.serve.call_timeout_s + 30) * 1000),
+            }
+        return servers
+
+    def _answered_dialogs(self) -> Json:
+        key = self._login.env.get("ANTHROPIC_API_KEY") or self._login.state.get("primaryApiKey")
+        return self._login.state | {
+            "hasCompletedOnboarding": True,
+            "projects": {str(self._job.tree.resolve()): {"hasTrustDialogAccepted": True}},
+            "customApiKeyResponses": {"approved": [key[-20:]] if key else []},
+        }
+
+    def _settings(self, hook_url: str, servers: list[str]) -> Json:
+        hooks = dict(self._login.hooks)
+        ours = {"hooks": [{"type": "http", "url": hook_url, "timeout": _HOOK_TIMEOUT_S}]}
+        for event in HOOK_EVENTS:
+            hooks[event] = [ours, *hooks.get(event, [])]
+        # With no rule of their own, the file tools work in the tree and nowhere else.
+        allowed = [rule for rule in self._job.tool_rules if tool_name(rule) not in FILE_TOOLS]
+        allowed = [_kept_in_tree(rule) for rule in allowed] + [f"mcp__{name}" for name in servers]
+        index = [path.relative_to(self._job.doors.tree) for path in self._job.doors.index_files]
+        denied = [f"Read(./{path}{below})" for path in index for below in ("", "/**")]
+        return self._login.settings | {"hooks": hooks, "permissions": {"allow": allowed, "deny": denied}}
+
+    def _write_shell_profile(self) -> None:
+        """The agent's shell has no key, and a script that calls a server's program meets a refusal."""
+        shut = self.private / "shut"
+        for program in self._job.doors.programs:
+            (shut / program).write_text('#!/bin/sh\necho "${0##*/} is not available here" >&2\nexit 127\n')
+            (shut / program).chmod(0o700)
+        profile = f'unset {" ".join(MODEL_KEYS)}\nexport PATH={shlex.quote(str(shut))}:"$PATH"\n'
+        (self.private / "profile.sh").write_text(profile)
+
+
+def _kept_in_tree(rule: str) -> str:
+    return "Edit(./**)" if rule in ("Edit", "Write", "NotebookEdit") else rule

@@ -1,0 +1,1 @@
+"""What a source tree holds, and the questions that it can answer."""
