@@ -8,7 +8,7 @@ from benchlib.study.errors import BenchlibError
 
 if TYPE_CHECKING:
     from benchlib.diagnosis.failures import FailureAnalysis
-    from benchlib.grading.judge.model import Inquiry, JudgeModel
+    from benchlib.grading.judge.model import JudgeModel, JudgeRequest
 
 
 def command(
@@ -102,7 +102,7 @@ def _analyse(analysis: "FailureAnalysis", judge: "JudgeModel | None", has_budget
         print(line)
 
 
-def _ask_judge(inquiries: "list[Inquiry]", judge: "JudgeModel", has_budget: bool) -> None:
+def _ask_judge(inquiries: "list[JudgeRequest]", judge: "JudgeModel", has_budget: bool) -> None:
     from rich.console import Console
     from rich.progress import Progress
 

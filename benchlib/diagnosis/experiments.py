@@ -17,7 +17,7 @@ from benchlib.source.call_graph import CallGraph
 from benchlib.source.facts import Definition
 from benchlib.source.missed import call_at, definition_at, has_word
 from benchlib.source.tree import SourceTree
-from benchlib.study.failures import Cause, Finding
+from benchlib.study.failures import Cause, LookupResult
 from benchlib.study.questions import Place
 from benchlib.study.records import IndexRecord
 
@@ -78,7 +78,7 @@ class Experiments:
         self._probes = IndexProbes(server, connection, index, tree)
         self._lookups = lookup_tools(server.preset, index)
 
-    def finding(self, place: Place, answer: Submission, timeline: Timeline) -> Finding:
+    def finding(self, place: Place, answer: Submission, timeline: Timeline) -> LookupResult:
         definition, name = definition_at(self._tree, place), place.symbol or ""
         if definition and (finding := self._probes.why_no_definition(definition)):
             return finding
@@ -152,7 +152,7 @@ class Experiments:
         files = self._tree.files_mentioning(name)
         return files if len(files) <= MAX_FILES_WITH_A_NAME else []
 
-    def _agents_part(self, place: Place, wanted: _Wanted, timeline: Timeline) -> Finding:
+    def _agents_part(self, place: Place, wanted: _Wanted, timeline: Timeline) -> LookupResult:
         cause, why = self._why_not_retrieved(wanted, timeline)
         has = f"the call between {wanted.other} and {wanted.name}" if wanted.other else wanted.name
         return self._probes.finding(place, cause, f"The index has {has}. {why}", is_indexed=True)

@@ -17,7 +17,7 @@ from benchlib.diagnosis.experiments import Experiments
 from benchlib.diagnosis.opinions import checked_opinion, inquiry_about
 from benchlib.grading.citations.check import CitationChecker
 from benchlib.grading.citations.evidence import own_name
-from benchlib.grading.judge.model import Inquiry, JudgeModel
+from benchlib.grading.judge.model import JudgeModel, JudgeRequest
 from benchlib.grading.submissions import Submission, submissions
 from benchlib.parsers.transcripts.timeline import Timeline
 from benchlib.parsers.transcripts.tools import split_tool
@@ -28,7 +28,7 @@ from benchlib.setup.workspace import borrowed, release
 from benchlib.source.missed import has_word, sample_of, verified_places
 from benchlib.source.tree import SourceTree
 from benchlib.study.errors import BenchlibError
-from benchlib.study.failures import FailureRecord, Finding, Origin, Returned
+from benchlib.study.failures import FailureRecord, LookupResult, Origin, Returned
 from benchlib.study.grades import GradeRecord
 from benchlib.study.questions import Place
 from benchlib.study.records import IndexRecord
@@ -89,7 +89,7 @@ class FailureAnalysis:
                 self._save(case.record)
             self._cases += cases
 
-    def inquiries(self) -> list[Inquiry]:
+    def inquiries(self) -> list[JudgeRequest]:
         """What the judge is asked after `experiment`."""
         return list(dict.fromkeys(self._inquiries(self._cases).values()))
 
@@ -130,7 +130,7 @@ class FailureAnalysis:
                 [_Case(each, self._record(results, each, answers, checker), root) for each in own],
             )
 
-    def _inquiries(self, cases: list[_Case]) -> dict[tuple[str, ...], Inquiry]:
+    def _inquiries(self, cases: list[_Case]) -> dict[tuple[str, ...], JudgeRequest]:
         """A failure whose cause is proven needs the judge only for a fix."""
         return {
             record.key(): inquiry_about(self._run, answer, record, tree, self._server_source)
@@ -158,7 +158,7 @@ class FailureAnalysis:
             returned=_returned(timeline),
             missed=missed,
             origin=origin,
-            findings=[Finding(evidence="", sample=sample_of(checker.tree, place)) for place in missed],
+            findings=[LookupResult(evidence="", sample=sample_of(checker.tree, place)) for place in missed],
             not_probed="--no-probe was given." if missed else None,
         )
 

@@ -12,7 +12,7 @@ from benchlib.source.facts import Call, Definition
 from benchlib.source.marking import mark
 from benchlib.source.missed import has_word, place_of, sample_of
 from benchlib.source.tree import SourceTree
-from benchlib.study.failures import Cause, Finding
+from benchlib.study.failures import Cause, LookupResult
 from benchlib.study.questions import MinedKind, Place, Question, ToolCall
 from benchlib.study.records import IndexRecord
 
@@ -58,7 +58,7 @@ class IndexProbes:
             for listed in self._unparsed
         )
 
-    def why_no_definition(self, definition: Definition) -> Finding | None:
+    def why_no_definition(self, definition: Definition) -> LookupResult | None:
         place, name = place_of(definition), definition.name
         if "definition" not in self._server.preset.probe:
             return self.finding(place, None, "The server's preset has no probe for definitions.")
@@ -76,7 +76,7 @@ class IndexProbes:
         absent = f"Asked for {name}, a {definition.node_type} node, the server does not give it."
         return self.finding(place, cause, f"{absent} {why}", is_indexed=False if cause else None)
 
-    def why_no_edge(self, edge: Edge) -> Finding | None:
+    def why_no_edge(self, edge: Edge) -> LookupResult | None:
         caller, callee = edge.call.caller, edge.callee
         site = Place(path=edge.path, line=edge.call.line, symbol=callee.name)
         for end in filter(None, (callee, caller)):
@@ -105,8 +105,8 @@ class IndexProbes:
 
     def finding(
         self, place: Place, cause: Cause | None, evidence: str, is_indexed: bool | None = None
-    ) -> Finding:
-        return Finding(
+    ) -> LookupResult:
+        return LookupResult(
             cause=cause, evidence=evidence, is_indexed=is_indexed, sample=sample_of(self._tree, place)
         )
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from benchlib.grading.judge.model import Inquiry
+from benchlib.grading.judge.model import JudgeRequest
 from benchlib.grading.judge.verdicts import MalformedVerdict, fingerprint, last_json_object, malformed
 from benchlib.grading.submissions import Submission
 from benchlib.runners.prompts import render
@@ -15,7 +15,7 @@ from benchlib.study.run import Run
 
 def inquiry_about(
     run: Run, answer: Submission, failure: FailureRecord, tree: Path, server_source: Path | None
-) -> Inquiry:
+) -> JudgeRequest:
     """The judge's tools read the server's source if there is one, and else the repository."""
     system = render("failure-system", run.folder, has_server_source=server_source is not None)
     preset = run.manifest.presets.get(answer.arm)
@@ -29,7 +29,7 @@ def inquiry_about(
         # No text can hold its own hash, so none can close the tag.
         mark=fingerprint((answer.text, failure.returned, failure.findings)),
     )
-    return Inquiry(system, prompt, server_source or tree, read_opinion)
+    return JudgeRequest(system, prompt, server_source or tree, read_opinion)
 
 
 def read_opinion(text: str) -> Opinion:

@@ -20,7 +20,7 @@ Say = Callable[[str], None]
 
 
 @dataclass(frozen=True)
-class Finding:
+class BisectResult:
     last_good: Candidate
     first_bad: Candidate
     # Those between the two, which could not be judged: any of them may be the first.
@@ -35,7 +35,7 @@ def bisect(
     bad: str | None = None,
     out: Path | None = None,
     say: Say = print,
-) -> Finding:
+) -> BisectResult:
     """From the baseline's build to the judged arm's, unless `good` or `bad` names another.
 
     Each step is a replay run of its own, in a folder under `out`.
@@ -74,7 +74,7 @@ def bisect(
     return search(candidates, fails)
 
 
-def search(candidates: Sequence[Candidate], fails: Callable[[Candidate], bool | None]) -> Finding:
+def search(candidates: Sequence[Candidate], fails: Callable[[Candidate], bool | None]) -> BisectResult:
     """The first passes and the last fails. `fails` gives None for one that cannot be judged."""
     good, bad = 0, len(candidates) - 1
     untried = list(range(1, bad))
@@ -83,7 +83,7 @@ def search(candidates: Sequence[Candidate], fails: Callable[[Candidate], bool | 
         verdict = fails(candidates[place])
         if verdict is not None:
             good, bad = (good, place) if verdict else (place, bad)
-    return Finding(candidates[good], candidates[bad], candidates[good + 1 : bad])
+    return BisectResult(candidates[good], candidates[bad], candidates[good + 1 : bad])
 
 
 @dataclass

@@ -4,7 +4,7 @@ import shutil
 import tempfile
 
 from benchlib.runners.api.messages_api import check_access, endpoint
-from benchlib.runners.claude_code.doctor import Finding, findings
+from benchlib.runners.claude_code.doctor import Check, findings
 from benchlib.setup.cache import SPARE_BYTES, cache_root
 from benchlib.setup.commands import run_command
 from benchlib.setup.environment import user_environment
@@ -19,47 +19,47 @@ _PROGRAMS = {
 }
 
 
-def essentials() -> list[Finding]:
+def essentials() -> list[Check]:
     """Without these, no study runs."""
     return [_program("git"), _cache()]
 
 
-def extras() -> list[Finding]:
+def extras() -> list[Check]:
     presets = [_preset(name) for name in resources.available("servers")]
     return [_program("npm"), _program("rg"), _api(), *findings(), *presets]
 
 
-def _program(name: str) -> Finding:
+def _program(name: str) -> Check:
     try:
         shown = run_command([name, "--version"], what=name, env=user_environment(), timeout_s=60).stdout
     except BenchlibError:
-        return Finding(name, False, f"not found; {_PROGRAMS[name]}")
-    return Finding(name, True, shown.strip().partition("\n")[0])
+        return Check(name, False, f"not found; {_PROGRAMS[name]}")
+    return Check(name, True, shown.strip().partition("\n")[0])
 
 
-def _cache() -> Finding:
+def _cache() -> Check:
     try:
         cache_root().mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=cache_root()).close()
     except OSError as error:
-        return Finding("cache", False, f"{cache_root()}: {error.strerror}; move it with BENCHLIB_CACHE")
+        return Check("cache", False, f"{cache_root()}: {error.strerror}; move it with BENCHLIB_CACHE")
     free = shutil.disk_usage(cache_root()).free
-    return Finding("cache", free > SPARE_BYTES, f"{cache_root()}, {free / 2**30:,.1f} GiB free")
+    return Check("cache", free > SPARE_BYTES, f"{cache_root()}, {free / 2**30:,.1f} GiB free")
 
 
-def _api() -> Finding:
+def _api() -> Check:
     try:
         check_access(None)
     except BenchlibError as error:
-        return Finding("api runner", False, str(error))
-    return Finding("api runner", True, f"would send to {endpoint(None)} (not contacted)")
+        return Check("api runner", False, str(error))
+    return Check("api runner", True, f"would send to {endpoint(None)} (not contacted)")
 
 
-def _preset(name: str) -> Finding:
+def _preset(name: str) -> Check:
     try:
         preset = read_preset(name)
     except BenchlibError as error:
-        return Finding(name, False, str(error))
+        return Check(name, False, str(error))
     if preset.program and "{" not in preset.program[0] and not shutil.which(preset.program[0]):
-        return Finding(name, False, f"this preset runs your own {preset.program[0]}, which is not on PATH")
-    return Finding(name, True, preset.description or "a preset")
+        return Check(name, False, f"this preset runs your own {preset.program[0]}, which is not on PATH")
+    return Check(name, True, preset.description or "a preset")

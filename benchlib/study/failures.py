@@ -43,7 +43,7 @@ class Sample(_Part):
     code: str
 
 
-class Finding(_Part):
+class LookupResult(_Part):
     """What the experiments showed about one place that should have been found."""
 
     cause: Cause | None = None
@@ -74,7 +74,7 @@ class FailureRecord(Record):
     returned: list[Returned] = []
     missed: list[Place] = []
     origin: Origin | None = None
-    findings: list[Finding] = []
+    findings: list[LookupResult] = []
     # Why the server was not asked. The next `grade` tries again.
     not_probed: str | None = None
     opinion: Opinion | None = None
@@ -101,7 +101,7 @@ class FailureRecord(Record):
         return "experiment" if self.proven_cause else "judge" if self.cause else None
 
     @property
-    def leading(self) -> Finding | None:
+    def leading(self) -> LookupResult | None:
         """The finding that stands for the failure."""
         return min(self.findings, key=lambda finding: finding.cause != self.cause, default=None)
 

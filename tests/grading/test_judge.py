@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import benchlib
 from benchlib.grading.graders import Grading
-from benchlib.grading.judge.blinding import Blindfold
+from benchlib.grading.judge.blinding import ArmHider
 from benchlib.grading.judge.verdicts import MalformedVerdict, read_verdict
 from benchlib.setup.trees import pinned_tree
 from benchlib.study.errors import BenchlibError, RunStopped
@@ -95,7 +95,7 @@ def test_no_arms_name_reaches_the_judge(run, model):
 
 def test_a_name_that_is_a_word_of_the_source_is_hidden_only_as_a_name(run):
     run.study.arms["new"] = run.study.arms["zebra"]
-    blindfold = Blindfold(run, "shop", pinned_tree(run, "shop"))
+    blindfold = ArmHider(run, "shop", pinned_tree(run, "shop"))
     assert blindfold.apply("The new arm used `lookup`.") == "The [hidden] arm used `[hidden]`."
     assert blindfold.apply("I read that a new cart does a lookup.") == "I read that a new cart does a lookup."
 

@@ -1,12 +1,12 @@
 import pytest
 
-from benchlib.runners.claude_code.bypass_guard import Doors
+from benchlib.runners.claude_code.bypass_guard import BypassGuard
 
 
 @pytest.fixture
 def doors(tmp_path):
     tree = tmp_path / "work" / "tree"
-    return Doors(tree, frozenset({"codegraph"}), (tree / ".codegraph", tmp_path / "work"))
+    return BypassGuard(tree, frozenset({"codegraph"}), (tree / ".codegraph", tmp_path / "work"))
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ import polars as pl
 
 from benchlib.grading.citations.answer_claims import claims_of
 from benchlib.grading.citations.claims import Claim
-from benchlib.grading.citations.evidence import Finding, check_code, check_symbol, name_parts, own_name
+from benchlib.grading.citations.evidence import SourceMatch, check_code, check_symbol, name_parts, own_name
 from benchlib.source.tree import SourceTree
 from benchlib.study.errors import BenchlibError
 
@@ -112,7 +112,7 @@ class CitationChecker:
         # A path through a linked folder is not among the tree's paths.
         return [path] if not _is_absolute(path) and self.tree.source(path) is not None else []
 
-    def _check_place(self, claim: Claim, files: list[str]) -> tuple[str | None, Finding]:
+    def _check_place(self, claim: Claim, files: list[str]) -> tuple[str | None, SourceMatch]:
         """Of several files that a short path may mean, the one that suits the claim best."""
         findings = []
         for file in files[:MAX_CANDIDATE_FILES]:
@@ -124,7 +124,7 @@ class CitationChecker:
         if finding.verdict == "wrong" and len(files) > 1:
             finding = finding._replace(reason=f"it is true of none of the {len(files)} files with that name")
         if finding.verdict == "wrong" and len(files) > MAX_CANDIDATE_FILES:
-            finding = Finding("unchecked", "path", f"{len(files)} files have that name")
+            finding = SourceMatch("unchecked", "path", f"{len(files)} files have that name")
         elif finding.verdict == "wrong" and (
             claim.hedged or (not claim.firm and (claim.symbol or claim.code))
         ):
@@ -133,33 +133,37 @@ class CitationChecker:
                 if claim.hedged
                 else "the answer may not mean this place"
             )
-            finding = Finding("unchecked", finding.method, f"{finding.reason}, but {why}")
+            finding = SourceMatch("unchecked", finding.method, f"{finding.reason}, but {why}")
         return (files[0] if len(files) == 1 else claim.path), finding
 
-    def _check_in(self, claim: Claim, file: str) -> Finding:
+    def _check_in(self, claim: Claim, file: str) -> SourceMatch:
         source = self.tree.source(file)
         if source is None and (claim.line or claim.symbol or claim.code):
-            return Finding("unchecked", "path", "the file exists, but cannot be read as text")
+            return SourceMatch("unchecked", "path", "the file exists, but cannot be read as text")
         if claim.line is not None:
             length = (source or b"").count(b"\n") + (not (source or b"").endswith(b"\n"))
             if claim.line > length + 1 or (claim.end_line or 0) > length + 10:
-                return Finding("wrong", "path", f"the file has {length:,} lines")
+                return SourceMatch("wrong", "path", f"the file has {length:,} lines")
         if claim.symbol:
             return check_symbol(self.tree, file, claim)
         if claim.code:
             return check_code(self.tree, file, claim)
-        return Finding("confirmed", "path", "the file exists" + (" and has that line" if claim.line else ""))
+        return SourceMatch(
+            "confirmed", "path", "the file exists" + (" and has that line" if claim.line else "")
+        )
 
-    def _check_folder(self, folder: str, hedged: bool) -> Finding:
+    def _check_folder(self, folder: str, hedged: bool) -> SourceMatch:
         """A name with a slash may be a route or build output, so it is wrong only inside a real folder."""
         parent = folder.removesuffix("/").rpartition("/")[0]
         if f"/{folder}" in self._folder_paths:
-            return Finding("confirmed", "path", "the folder exists")
+            return SourceMatch("confirmed", "path", "the folder exists")
         if parent and f"/{parent}/" in self._folder_paths and not (hedged or _INSTALLED.search(folder)):
-            return Finding("wrong", "path", "no such folder")
-        return Finding("unchecked", "path", "no such folder, but it may not be meant as one of the tree's")
+            return SourceMatch("wrong", "path", "no such folder")
+        return SourceMatch(
+            "unchecked", "path", "no such folder, but it may not be meant as one of the tree's"
+        )
 
-    def _missing(self, claim: Claim, hedged: bool) -> Finding:
+    def _missing(self, claim: Claim, hedged: bool) -> SourceMatch:
         path = claim.path or ""
         file = PurePosixPath(path)
         if hedged:
@@ -175,8 +179,8 @@ class CitationChecker:
         elif claim.line is None and (label := _LABEL.fullmatch(path)) and label[1] in self._by_name:
             doubt = f"it may be a label for part of {label[1]}"
         else:
-            return Finding("wrong", "path", "no such file")
-        return Finding("unchecked", "path", f"no such file, but {doubt}")
+            return SourceMatch("wrong", "path", "no such file")
+        return SourceMatch("unchecked", "path", f"no such file, but {doubt}")
 
     def _may_be_outside(self, path: str) -> bool:
         """Whether a path leads through installed or built files, or starts with an imported library."""
@@ -191,19 +195,19 @@ class CitationChecker:
         modules = (item.module for facts in users for item in facts.imports)
         return any(re.match(rf"{re.escape(folder)}([./:]|$)", module) for module in modules)
 
-    def _check_unplaced(self, claim: Claim, cited: list[str]) -> Finding:
+    def _check_unplaced(self, claim: Claim, cited: list[str]) -> SourceMatch:
         """With no place, what the tree lacks may be a library's, so nothing is wrong."""
         if claim.symbol is None:
             for file in cited:
                 if check_code(self.tree, file, claim).verdict == "confirmed":
-                    return Finding("confirmed", "text", f"the code is in {file}")
-            return Finding("unchecked", "text", "no place is given, and the code is not in a cited file")
+                    return SourceMatch("confirmed", "text", f"the code is in {file}")
+            return SourceMatch("unchecked", "text", "no place is given, and the code is not in a cited file")
         name, owner = own_name(claim.symbol), name_parts(claim.symbol)[-2:-1]
         for facts in filter(None, map(self.tree.facts, self._likely_files(name, cited))):
             for definition in facts.definitions:
                 if definition.name.strip("$?!") == name and owner in ([], [definition.owner]):
-                    return Finding("confirmed", "syntax", f"defined at {facts.path}:{definition.line}")
-        return Finding("unchecked", "syntax", "no place is given, and no definition was found")
+                    return SourceMatch("confirmed", "syntax", f"defined at {facts.path}:{definition.line}")
+        return SourceMatch("unchecked", "syntax", "no place is given, and no definition was found")
 
     def _likely_files(self, word: str, cited: list[str]) -> Iterator[str]:
         yield from (file for file in cited if self.tree.mentions(file, word))

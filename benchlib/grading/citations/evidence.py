@@ -12,7 +12,7 @@ NEAR_LINES = 3
 FAR_LINES = 10
 
 
-class Finding(NamedTuple):
+class SourceMatch(NamedTuple):
     verdict: Literal["confirmed", "wrong", "unchecked"]
     method: Literal["syntax", "text", "path"]
     reason: str
@@ -27,22 +27,22 @@ def own_name(symbol: str) -> str:
     return name_parts(symbol)[-1].strip("@$?!")
 
 
-def check_symbol(tree: SourceTree, path: str, claim: Claim) -> Finding:
+def check_symbol(tree: SourceTree, path: str, claim: Claim) -> SourceMatch:
     symbol = claim.symbol or ""
     name, facts = own_name(symbol), tree.facts(path)
     method: Literal["syntax", "text"] = "syntax" if facts else "text"
     mentions = tree.mentions(path, name)
     if not mentions:
         if _loosely(name) in map(_loosely, re.split(r"[/.]", path)):
-            return Finding("unchecked", method, f"{name} may be the module's name")
+            return SourceMatch("unchecked", method, f"{name} may be the module's name")
         lines = tree.lines(path)
         if claim.line:
             lines = lines[max(claim.line - FAR_LINES, 0) : (claim.end_line or claim.line) + FAR_LINES]
         # A long name inside a longer one, as `AddedEvent` is in `fireAddedEvent`, is no coincidence.
         edge = "" if claim.line and len(name) >= 10 else r"\b"
         if re.search(rf"(?i){edge}_*{re.escape(name)}{edge}", "\n".join(lines)):
-            return Finding("unchecked", method, f"{name} is there only in another spelling")
-        return Finding("wrong", method, f"{name} is not in the file")
+            return SourceMatch("unchecked", method, f"{name} is there only in another spelling")
+        return SourceMatch("wrong", method, f"{name} is not in the file")
 
     # Many languages write an imported module as a string.
     imported = {item.line for item in facts.imports if name in item.module} if facts else set()
@@ -59,16 +59,16 @@ def check_symbol(tree: SourceTree, path: str, claim: Claim) -> Finding:
     used = [line for line in in_code if _distance(claim, line, line) <= NEAR_LINES]
     if near or around or used:
         if stranger := _unknown_type(tree, path, symbol):
-            return Finding("unchecked", method, f"{name} is there, but {stranger} is not in the file")
+            return SourceMatch("unchecked", method, f"{name} is there, but {stranger} is not in the file")
         if near or around:
-            return Finding("confirmed", method, f"defined at line {(near or around)[0].line}")
-        return Finding("confirmed", method, f"{'used' if facts else 'the text is'} at line {used[0]}")
+            return SourceMatch("confirmed", method, f"defined at line {(near or around)[0].line}")
+        return SourceMatch("confirmed", method, f"{'used' if facts else 'the text is'} at line {used[0]}")
 
     nearest = min((mention.line for mention in mentions), key=lambda line: _distance(claim, line, line))
     if _distance(claim, nearest, nearest) <= NEAR_LINES:
-        return Finding("unchecked", method, f"{name} is only in a comment or a string there")
+        return SourceMatch("unchecked", method, f"{name} is only in a comment or a string there")
     if _distance(claim, nearest, nearest) <= FAR_LINES:
-        return Finding("unchecked", method, f"{name} is close by, at line {nearest}")
+        return SourceMatch("unchecked", method, f"{name} is close by, at line {nearest}")
     for item in definitions:
         owner = item.parent
         if (
@@ -76,14 +76,16 @@ def check_symbol(tree: SourceTree, path: str, claim: Claim) -> Finding:
             and [owner.name] == name_parts(symbol)[-2:-1]
             and _distance(claim, owner.start_line, owner.line) <= NEAR_LINES
         ):
-            return Finding("unchecked", method, f"{owner.name} is there, and has {name} at line {item.line}")
+            return SourceMatch(
+                "unchecked", method, f"{owner.name} is there, and has {name} at line {item.line}"
+            )
     if related := _related_place(tree.lines(path), facts, claim, name, in_code):
-        return Finding("unchecked", method, related)
+        return SourceMatch("unchecked", method, related)
     where = f"defined at line {definitions[0].line}" if definitions else f"nearest at line {nearest}"
-    return Finding("wrong", method, f"{name} is not there; it is {where}")
+    return SourceMatch("wrong", method, f"{name} is not there; it is {where}")
 
 
-def check_code(tree: SourceTree, path: str, claim: Claim) -> Finding:
+def check_code(tree: SourceTree, path: str, claim: Claim) -> SourceMatch:
     """Answers shorten and tidy what they quote, so only code made of names that the file lacks is wrong."""
     code = re.sub(r"(?m)(^|\s)(//|# |/\*).*$|^\s*\d+[\t:|→ ]", "", claim.code or "")
     pieces = [piece for piece in map(_squeezed, re.split(r"\n|\.\.\.|…", code)) if re.search(r"\w\w", piece)]
@@ -92,17 +94,17 @@ def check_code(tree: SourceTree, path: str, claim: Claim) -> Finding:
     found = [piece for piece in pieces if piece in whole]
     if pieces and len(found) == len(pieces):
         if claim.line is None:
-            return Finding("confirmed", "text", "the code is in the file")
+            return SourceMatch("confirmed", "text", "the code is in the file")
         reach = FAR_LINES + code.count("\n")
         nearby = _squeezed("".join(lines[max(claim.line - 1 - reach, 0) : (claim.end_line or 0) + reach]))
         if any(piece in nearby for piece in pieces):
-            return Finding("confirmed", "text", "the code is there")
-        return Finding("unchecked", "text", "the code is elsewhere in the file")
+            return SourceMatch("confirmed", "text", "the code is there")
+        return SourceMatch("unchecked", "text", "the code is elsewhere in the file")
     names = set(re.findall(r"[^\W\d]\w{3,}", re.sub(r"\"[^\"\n]*\"|'[^'\n]*'", "", code)))
     absent = sorted(name for name in names if name not in whole)
     if len(found) * 2 <= len(pieces) and absent and len(absent) * 2 >= len(names):
-        return Finding("wrong", "text", f"the code is not in the file, nor is {absent[0]}")
-    return Finding("unchecked", "text", "the code is not in the file word for word")
+        return SourceMatch("wrong", "text", f"the code is not in the file, nor is {absent[0]}")
+    return SourceMatch("unchecked", "text", "the code is not in the file word for word")
 
 
 def _distance(claim: Claim, first: int, last: int) -> int:

@@ -23,7 +23,7 @@ _ACCOUNTING = re.compile(
 _AN_APPARATUS = r"[`*\"']{0,2} (?:arm|agent|subagent|tool|server|mcp)s?\b"
 
 
-class Blindfold:
+class ArmHider:
     """Hides the names of a run's arms, servers and tools.
 
     A name that is also a word of the source, such as `new` or `search`, may be part of a true answer. It is

@@ -8,8 +8,8 @@ from statistics import fmean
 from typing import NamedTuple
 
 from benchlib.grading.citations.check import CitationChecker
-from benchlib.grading.judge.blinding import Blindfold
-from benchlib.grading.judge.model import Inquiry, JudgeModel
+from benchlib.grading.judge.blinding import ArmHider
+from benchlib.grading.judge.model import JudgeModel, JudgeRequest
 from benchlib.grading.judge.verdicts import Assessment, fingerprint, read_verdict
 from benchlib.grading.source_grades import summary, true_share
 from benchlib.grading.submissions import Submission
@@ -38,8 +38,8 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Hearing:
-    inquiry: Inquiry
+class JudgePass:
+    inquiry: JudgeRequest
     labels: dict[Shown, str]
 
 
@@ -48,14 +48,14 @@ class Panel:
     """The answers to one question in one round, and a hearing for each order."""
 
     entries: list[Entry]
-    hearings: list[Hearing]
+    hearings: list[JudgePass]
 
 
 def panels_of(
     run: Run, target: str, submissions: Sequence[Submission], checker: CitationChecker
 ) -> list[Panel]:
     tree = checker.tree.root
-    blindfold = Blindfold(run, target, tree)
+    blindfold = ArmHider(run, target, tree)
     system = render("judge-system", run.folder)
     grouped: dict[tuple[str, int], list[Entry]] = {}
     for submission in submissions:
@@ -97,7 +97,7 @@ def judge_grades(panel: Panel, judge: JudgeModel) -> list[GradeRecord]:
     return records
 
 
-def _hearing(run: Run, submission: Submission, order: list[Shown], system: str, tree: Path) -> Hearing:
+def _hearing(run: Run, submission: Submission, order: list[Shown], system: str, tree: Path) -> JudgePass:
     labels = {shown: str(number) for number, shown in enumerate(order, 1)}
     prompt = render(
         "judge",
@@ -108,7 +108,9 @@ def _hearing(run: Run, submission: Submission, order: list[Shown], system: str, 
         # No answer can hold its own hash, so none can close its tag.
         mark=fingerprint(order),
     )
-    return Hearing(Inquiry(system, prompt, tree, partial(read_verdict, labels=labels.values())), labels)
+    return JudgePass(
+        JudgeRequest(system, prompt, tree, partial(read_verdict, labels=labels.values())), labels
+    )
 
 
 def _grade(entry: Entry, assessments: list[Assessment], applies: bool, tree: Path) -> GradeRecord:

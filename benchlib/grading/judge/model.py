@@ -31,7 +31,7 @@ MAX_ERRORS_IN_A_ROW = 4
 
 
 @dataclass(frozen=True)
-class Inquiry:
+class JudgeRequest:
     system: str
     prompt: str
     # A pinned tree, whose folder is named by its digest.
@@ -48,7 +48,7 @@ class JudgeModel:
         self.settings = settings
         self.spent_usd = self._spent_before_usd = 0.0
         self.has_replied = False
-        self.failures: dict[Inquiry, str] = {}
+        self.failures: dict[JudgeRequest, str] = {}
         self._prices = load_prices(run.folder)
         self.model = self._prices.resolve(settings.model)
         self._is_priced = self._prices.price(self.model) is not None
@@ -57,14 +57,14 @@ class JudgeModel:
         self._stopped = False
         self._change = threading.Condition()
 
-    def reply(self, inquiry: Inquiry) -> str | None:
+    def reply(self, inquiry: JudgeRequest) -> str | None:
         kept = self.run.find(VerdictRecord, self._digest(inquiry))
         return kept.text if kept else None
 
-    def unanswered(self, inquiries: Sequence[Inquiry]) -> list[Inquiry]:
+    def unanswered(self, inquiries: Sequence[JudgeRequest]) -> list[JudgeRequest]:
         return [inquiry for inquiry in dict.fromkeys(inquiries) if self.reply(inquiry) is None]
 
-    def preview(self, inquiries: Sequence[Inquiry]) -> str:
+    def preview(self, inquiries: Sequence[JudgeRequest]) -> str:
         """What a user needs to know before agreeing to pay for these."""
         waiting = len(self.unanswered(inquiries))
         kept = len(set(inquiries)) - waiting
@@ -94,7 +94,7 @@ class JudgeModel:
         most = count * self.settings.max_cost_usd
         return f"at most {count:,} more verdicts, for at most ${most:,.2f}{within}."
 
-    def account(self, asked: Sequence[Inquiry]) -> str:
+    def account(self, asked: Sequence[JudgeRequest]) -> str:
         """What came of the last `ask_all`."""
         missing = len(self.unanswered(asked))
         cost = f"${self.spent_usd - self._spent_before_usd:,.2f}" if self._is_priced else "an unknown cost"
@@ -116,7 +116,9 @@ class JudgeModel:
         else:
             check_client(self.run, self.settings.base_url)
 
-    def ask_all(self, inquiries: Sequence[Inquiry], on_done: Callable[[], object] = lambda: None) -> None:
+    def ask_all(
+        self, inquiries: Sequence[JudgeRequest], on_done: Callable[[], object] = lambda: None
+    ) -> None:
         """Those that the budget does not reach get neither a reply nor a failure."""
         waiting = self.unanswered(inquiries)
         self._spent_before_usd = self.spent_usd
@@ -130,7 +132,7 @@ class JudgeModel:
                 self._stopped = True
         self._stopped = False
 
-    def _ask(self, inquiry: Inquiry) -> None:
+    def _ask(self, inquiry: JudgeRequest) -> None:
         with self._allowance() as allowance_usd:
             if self._stopped or (allowance_usd is not None and allowance_usd <= 0):
                 return
@@ -142,7 +144,7 @@ class JudgeModel:
                 self._stopped = True
                 raise
 
-    def _keep(self, inquiry: Inquiry, ending: Ending) -> None:
+    def _keep(self, inquiry: JudgeRequest, ending: Ending) -> None:
         outcome = ending.outcome
         self.spent_usd += self.settings.max_cost_usd if ending.cost_usd is None else ending.cost_usd
         if outcome.status == "incomplete":
@@ -163,7 +165,7 @@ class JudgeModel:
         digest, text = self._digest(inquiry), scrub(ending.text)
         self.run.save(VerdictRecord(digest=digest, model=self.model, text=text, cost_usd=ending.cost_usd))
 
-    def _converse(self, inquiry: Inquiry, allowance_usd: float | None) -> Ending:
+    def _converse(self, inquiry: JudgeRequest, allowance_usd: float | None) -> Ending:
         folder = self.run.folder / "judge" / self._digest(inquiry) / uuid.uuid4().hex[:8]
         folder.mkdir(parents=True)
         shared = self.settings.model_dump(include={"effort", "max_turns", "max_cost_usd", "base_url"})
@@ -201,6 +203,6 @@ class JudgeModel:
                 self._reserved -= 1
                 self._change.notify_all()
 
-    def _digest(self, inquiry: Inquiry) -> str:
+    def _digest(self, inquiry: JudgeRequest) -> str:
         request = [self.model, self.settings.effort, inquiry.system, inquiry.prompt, inquiry.tree.parent.name]
         return hashlib.sha256(json.dumps(request).encode()).hexdigest()[:24]

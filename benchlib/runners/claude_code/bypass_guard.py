@@ -26,7 +26,7 @@ _PATH_ARGUMENTS = ("file_path", "path", "notebook_path")
 
 
 @dataclass(frozen=True)
-class Doors:
+class BypassGuard:
     tree: Path
     # The names of the study's servers and of their programs.
     programs: frozenset[str]

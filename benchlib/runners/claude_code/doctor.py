@@ -14,13 +14,13 @@ from benchlib.study.schema import ClaudeCode
 TESTED_VERSION = "2.1.358"
 
 
-class Finding(NamedTuple):
+class Check(NamedTuple):
     name: str
     ok: bool
     text: str
 
 
-def findings(client: ClaudeCode | None = None) -> list[Finding]:
+def findings(client: ClaudeCode | None = None) -> list[Check]:
     return [
         _finding("Claude Code", lambda: _program(client or ClaudeCode())),
         _finding("tmux", lambda: f"{tmux_version()}, for the interactive runner"),
@@ -28,11 +28,11 @@ def findings(client: ClaudeCode | None = None) -> list[Finding]:
     ]
 
 
-def _finding(name: str, look: Callable[[], str]) -> Finding:
+def _finding(name: str, look: Callable[[], str]) -> Check:
     try:
-        return Finding(name, True, look())
+        return Check(name, True, look())
     except BenchlibError as error:
-        return Finding(name, False, str(error))
+        return Check(name, False, str(error))
 
 
 def _program(client: ClaudeCode) -> str:

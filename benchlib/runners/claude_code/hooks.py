@@ -18,7 +18,7 @@ ANSWER_NOW = (
 )
 _LOG_DELAY_S = 10.0
 # An agent that goes on calling after it was told to answer is told once more, and then stopped.
-_MOST_TELLINGS = 2
+_MOST_STOP_NOTICES = 2
 
 Json = dict[str, Any]
 
@@ -28,14 +28,14 @@ class Halt(NamedTuple):
     reason: str
 
 
-class Referee:
+class HookHandler:
     """Each hook is answered on a thread of its own. Times are seconds of the epoch, like the logs'."""
 
     def __init__(self, job: Job, logs: SessionLogs) -> None:
         self._job = job
         self._logs = logs
         self._lock = threading.Lock()
-        self._tellings: Counter[str] = Counter()
+        self._stop_notices: Counter[str] = Counter()
         # By thread, how many replies it had when its last request was let through.
         self._asked_after: dict[str, int] = {}
         self._holds: list[tuple[float, float]] = []
@@ -127,7 +127,7 @@ class Referee:
     def _refusal(self, thread: str, tool: str, arguments: Json, cwd: Path) -> str | None:
         if self.halted:
             return "the session is ending"
-        if self._tellings[thread]:
+        if self._stop_notices[thread]:
             return self.capped_by
         if self._job.agent.subagent and thread == MAIN:
             return f"one {self._job.agent.subagent} subagent does all the work"
@@ -181,12 +181,12 @@ class Referee:
                 self.halt(*money)
             spent = self.budget.work_spent(self.requests_under_way())
             # A main thread that has handed its task over has only its closing words left.
-            if self.delegated and thread == MAIN and self._logs.replies(MAIN) <= _MOST_TELLINGS:
+            if self.delegated and thread == MAIN and self._logs.replies(MAIN) <= _MOST_STOP_NOTICES:
                 spent = None
             if spent:
                 self.capped_by = self.capped_by or spent
-                self._tellings[thread] += 1
-                if self._tellings[thread] > _MOST_TELLINGS:
+                self._stop_notices[thread] += 1
+                if self._stop_notices[thread] > _MOST_STOP_NOTICES:
                     self.halt("capped", f"{self.capped_by}, and the agent would not answer")
             if not self.halted:
                 self._asked_after[thread] = self._logs.replies(thread)

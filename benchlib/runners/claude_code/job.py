@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from benchlib.parsers.transcripts.prices import Prices, load_prices
-from benchlib.runners.claude_code.bypass_guard import Doors
+from benchlib.runners.claude_code.bypass_guard import BypassGuard
 from benchlib.runners.protocol import Assignment
 from benchlib.runners.throttle import Throttle
 from benchlib.setup.server import Server
@@ -42,7 +42,7 @@ class Job:
     prices: Prices
     allowance_usd: float | None
     server: Server | None
-    doors: Doors
+    doors: BypassGuard
 
     @classmethod
     def of_trial(cls, assignment: Assignment) -> Self:
@@ -57,7 +57,7 @@ class Job:
             load_prices(run.folder),
             assignment.allowance_usd,
             workspace.server,
-            Doors.of_trial(run, workspace),
+            BypassGuard.of_trial(run, workspace),
         )
 
     @property

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from benchlib.runners.claude_code.hooks import Referee
+from benchlib.runners.claude_code.hooks import HookHandler
 from benchlib.study.errors import BenchlibError
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ class Relay:
         name: str,
         connection: "Connection",
         chosen: Sequence[str] | None,
-        referee: Referee,
+        referee: HookHandler,
     ) -> None:
         self._name = name
         self._connection = connection

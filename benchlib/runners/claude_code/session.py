@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from benchlib.parsers.transcripts.prices import no_price
-from benchlib.runners.claude_code.hooks import Halt, Referee
+from benchlib.runners.claude_code.hooks import Halt, HookHandler
 from benchlib.runners.claude_code.job import BUILT_IN_TOOLS, Job, tool_name
 from benchlib.runners.claude_code.login import GET_A_KEY, Login, find_login, find_program
 from benchlib.runners.claude_code.logs import Record, SessionLogs, text_of
@@ -53,7 +53,7 @@ def open_session(job: Job) -> Iterator["Session"]:
         )
         setup = Setup(job, login, Path(private).resolve())
         logs = SessionLogs(setup.config / "projects", job.folder / "session")
-        referee = Referee(job, logs)
+        referee = HookHandler(job, logs)
         relay = server_url = None
         if job.server:
             connection = stack.enter_context(job.server.connect(job.folder / "server.log"))
@@ -75,7 +75,7 @@ class Session:
         setup: Setup,
         command: list[str],
         logs: SessionLogs,
-        referee: Referee,
+        referee: HookHandler,
         relay: Relay | None,
         children: Children,
     ) -> None:
