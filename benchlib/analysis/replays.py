@@ -62,7 +62,7 @@ def replayed_trials(results: "Results") -> Iterator[Replayed]:
         return
     counted = results.trials.filter("counted")
     file_lines = cache(run.file_lines)
-    if run.study.runner != "replay":
+    if run.study.uses_model:
         for trial, target in counted.select("trial", "target").iter_rows():
             if records := _stored(run, trial):
                 yield _side_by_side(run, trial, target, records, file_lines(target))

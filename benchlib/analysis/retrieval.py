@@ -61,9 +61,9 @@ def mark_trial(
     marks, places = [], []
     for question in questions:
         kind = mined_kind(question)
-        if kind is None or (record.runner == "replay" and kind not in probing.probe):
+        if kind is None or (record.is_replay and kind not in probing.probe):
             continue
-        if record.runner == "replay":
+        if record.is_replay:
             hits = _replayed_hits(timeline, question, kind, probing, record.tree_path)
         else:
             answer = _answer_to(question, timeline.final_text or "", run, record)

@@ -58,11 +58,11 @@ def load_run(
         if "calls" in row and (was_served or (arm and arm.has_server)):
             globs = (answer or task.answer, generated or (target.generated if target else ()))
             rows.add_envelope(row, timeline, file_lines(record.target), *globs)
-            if record.runner != "replay":
+            if not record.is_replay:
                 steps = steps_after_responses(timeline, file_lines(record.target))
                 rows.extend("steps", ({"trial": record.trial, **step._asdict()} for step in steps))
                 row |= fallback_columns(timeline, steps)
-        if record.runner != "replay":
+        if not record.is_replay:
             _add_answers(rows, run, record, task, timeline, row)
     _doubt_unread_envelopes(rows, run)
     if trials is not None:
@@ -104,9 +104,9 @@ def _records(
 
 
 def _add_trial(rows: Rows, run: Run, record: TrialRecord, timeline: Timeline, prices: Prices) -> Row:
-    row = rows.add(record.trial, timeline, prices, replayed=record.runner == "replay")
+    row = rows.add(record.trial, timeline, prices, replayed=record.is_replay)
     row |= {name: getattr(record, name) for name in _RECORDED}
-    row["model"] = row.get("model") or (None if record.runner == "replay" else record.model)
+    row["model"] = row.get("model") or (None if record.is_replay else record.model)
     row["client"] = record.client or row.get("client")
     if run.manifest.imported and record.arm in run.study.arms:
         compared = [arm.server for arm in run.study.arms.values() if arm.server]
@@ -133,7 +133,7 @@ def _doubt_unread_envelopes(rows: Rows, run: Run) -> None:
 
 
 def _add_answers(rows: Rows, run: Run, record: TrialRecord, task: Task, timeline: Timeline, row: Row) -> None:
-    rated = run.study.kind == "languages"
+    rated = run.study.traits.retries_weak_answers
     questions = [question.id for question in task.questions]
     if not questions:
         return

@@ -23,13 +23,13 @@ class Job:
 
 
 def run_notebook(run: Run) -> Path:
-    name = "run_language" if run.study.kind == "languages" else "run_arm"
+    name = run.study.traits.block_notebook or "run_arm"
     near = run.manifest.study_folder
     return resources.find(f"notebooks/{name}.ipynb", Path(near) if near else None)
 
 
 def block_spending(run: Run, block: Block) -> float:
-    if run.study.runner == "replay":
+    if not run.study.uses_model:
         return 0.0
     return sum(charge(run, record) for record in run.trials(block.target, repeat=block.repeat))
 
@@ -37,7 +37,7 @@ def block_spending(run: Run, block: Block) -> float:
 def execute(run: Run, job: Job, notebook: Path, kernel: Kernel) -> None:
     block = job.block
     common: dict[str, Any] = {"run": str(run.folder), "target": block.target, "repeat": block.repeat}
-    if run.study.kind == "languages":
+    if run.study.traits.block_notebook:
         own = {"arms": list(block.arms), "allowance_usd": job.allowance_usd, "index_only": job.index_only}
         kernel.execute(notebook, common | own, _output(run, block, "all"))
         return

@@ -14,7 +14,7 @@ class Budget:
     def __init__(self, run: Run, limit_usd: float | None) -> None:
         self._run, self.limit_usd = run, limit_usd
         self._in_hand: dict[Block, tuple[float, float]] = {}
-        self._trials_usd = 0.0 if run.study.runner == "replay" else sum(charge(run, t) for t in run.trials())
+        self._trials_usd = 0.0 if not run.study.uses_model else sum(charge(run, t) for t in run.trials())
         self._lost = {reservation.id: reservation for reservation in run.all(Reservation)}
 
     @property

@@ -14,7 +14,7 @@ FREE_IN_STUDY = {
 }
 FREE_IN_ARM = {"retries"}
 FREE_IN_TARGET = {"control", "generated", "group", "tier"}
-FREE_IN_QUESTION = {"answer", "kind", "tag"}
+FREE_IN_QUESTION = {"answer", "kind"}
 FREE_IN_PRESET: dict[str, Any] = {
     "description": True,
     "envelope": True,
@@ -37,11 +37,13 @@ def _affecting(manifest: Manifest, targets: list[str]) -> dict[str, Any]:
     settings["arms"] = {name: arm.model_dump(exclude=FREE_IN_ARM) for name, arm in study.arms.items()}
     settings["presets"] = {arm: p.model_dump(exclude=FREE_IN_PRESET) for arm, p in manifest.presets.items()}
     settings["targets"] = {}
+    # An agent's prompt shows each question's tag.
+    free = FREE_IN_QUESTION if study.uses_model else {*FREE_IN_QUESTION, "tag"}
     for name in targets:
         target = study.targets[name]
         settings["targets"][name] = target.model_dump(exclude=FREE_IN_TARGET)
         if isinstance(target.questions, list):
-            questions = {asked.id: asked.model_dump(exclude=FREE_IN_QUESTION) for asked in target.questions}
+            questions = {asked.id: asked.model_dump(exclude=free) for asked in target.questions}
             settings["targets"][name]["questions"] = questions
     return settings
 

@@ -54,7 +54,7 @@ class ClusterWorkers:
     def capacity(self) -> int:
         """One block for each worker's thread, so that its timings are its own."""
         threads = max(1, sum(self._client.nthreads().values()))
-        is_limited = self._run.study.workers or self._run.study.kind == "languages"
+        is_limited = self._run.study.workers or self._run.study.traits.workers > 1
         return min(threads, agents_at_once(self._run.study)) if is_limited else threads
 
     def submit(self, job: Job) -> "Future[None]":

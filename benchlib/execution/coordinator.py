@@ -118,8 +118,7 @@ class Coordinator:
     def _has_work(self, block: Block) -> bool:
         if any(self._pending(block).values()):
             return True
-        is_language = self.run.study.kind == "languages"
-        return is_language and any(
+        return self.run.study.traits.retries_weak_answers and any(
             retries_due(self.run, block.target, arm, block.repeat) for arm in block.arms
         )
 
@@ -137,7 +136,7 @@ class Coordinator:
         return {arm: len(pending_tasks(self.run, block.target, arm, block.repeat)) for arm in block.arms}
 
     def _most_cost(self, block: Block) -> float:
-        if self.run.study.kind == "languages":
+        if self.run.study.traits.retries_weak_answers:
             return task_count(self.run.study, block.target) * sum(map(self.plan.slot_cap, block.arms))
         return sum(tasks * self.plan.slot_cap(arm) for arm, tasks in self._pending(block).items())
 

@@ -18,7 +18,6 @@ from benchlib.study.loading import StudyFile, read_study
 from benchlib.study.run import Manifest, Run
 from benchlib.study.schema import Study
 
-LANGUAGE_AGENTS = 9
 FIRST_AUTO_ROUNDS = 3
 
 
@@ -41,7 +40,7 @@ def block_of(study: Study, target: str, repeat: int) -> Block:
 
 
 def agents_at_once(study: Study) -> int:
-    return study.workers or (LANGUAGE_AGENTS if study.kind == "languages" else 1)
+    return study.workers or study.traits.workers
 
 
 def task_count(study: Study, name: str) -> int:
@@ -77,7 +76,7 @@ class Plan:
 
     @property
     def uses_model(self) -> bool:
-        return self.study.runner != "replay" and not self.index_only
+        return self.study.uses_model and not self.index_only
 
     def unpriced_models(self) -> list[str]:
         prices = load_prices(self.source.folder)
@@ -90,7 +89,7 @@ class Plan:
         price = load_prices(self.source.folder).price(settings.model)
         if not self.uses_model or (price is not None and not any(price.rates)):
             return 0.0
-        return settings.max_cost_usd * (2 if self.study.kind == "languages" else 1)
+        return settings.max_cost_usd * (2 if self.study.traits.retries_weak_answers else 1)
 
     def most_cost(self) -> float | None:
         """The sum of the trials' caps; None if a model has no price, so that no cap can hold."""
@@ -116,7 +115,7 @@ def make_plan(
     bars = loaded.study.bars
     if only:
         _keep_only(loaded.study, only)
-    if loaded.study.kind == "languages" and loaded.study.runner == "replay" and not index_only:
+    if loaded.study.traits.retries_weak_answers and not loaded.study.uses_model and not index_only:
         raise BenchlibError("the language benchmark needs an agent; choose a --runner, or --index-only")
     presets = loaded.presets()
     check_runnable(loaded)
@@ -133,7 +132,7 @@ def make_plan(
         command=shlex.join(["benchlib", "run", str(study) if loaded.path else "study.toml", *flags]),
         study_folder=None if is_shipped else str(loaded.folder),
     )
-    if loaded.study.runner == "replay" and not index_only:
+    if not loaded.study.uses_model and not index_only:
         # It needs no key or program, so a dry run can check it too.
         with loaded.at("runner"):
             replay.check(Run(loaded.folder, manifest))
@@ -168,6 +167,6 @@ def _adopt_prompts(loaded: StudyFile) -> dict[str, Path]:
 
 def _rounds(study: Study, asked_for: bool) -> int:
     times_matter = any(bar.metric.endswith(("_s", "_ms")) for bar in study.bars)
-    if study.runner == "replay" and not (asked_for or times_matter):
+    if not study.uses_model and not (asked_for or times_matter):
         return 1
     return FIRST_AUTO_ROUNDS if study.repeats == "auto" else study.repeats

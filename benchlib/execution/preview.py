@@ -23,7 +23,7 @@ def preview(plan: Plan, out: Path | None = None, on_cluster: bool = False) -> st
     lines += _columns([_target(plan, name, target) for name, target in study.targets.items()])
     lines.append("")
     if not plan.index_only:
-        retries = ", each retried once if its answers are weak" if study.kind == "languages" else ""
+        retries = ", each retried once if its answers are weak" if study.traits.retries_weak_answers else ""
         trials = plan.trials_per_arm * len(study.arms)
         pace = "on the cluster" if on_cluster else f"{agents_at_once(study)} at a time"
         lines.append(f"Trials: {trials:,} at most{retries}; {pace}")

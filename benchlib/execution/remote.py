@@ -92,7 +92,7 @@ def _play_and_return(run: Run, job: Job, sent: set[str], returns: Queue, stop: E
 def _play(run: Run, job: Job) -> None:
     if not job.index_only:
         runner_of(run).check(run)
-    for arm in job.block.arms if run.study.kind != "languages" else ():
+    for arm in () if run.study.traits.fetches_lazily else job.block.arms:
         prepare(run, job.block.target, arm)
     with Kernel(with_keys=True) as kernel:
         execute(run, job, run.folder / NOTEBOOK, kernel)

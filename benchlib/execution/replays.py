@@ -24,7 +24,7 @@ _MAX_ATTEMPTS = 2
 
 def store_replays(run: Run, target: str) -> None:
     """Stores the replays that the target's finished trials still lack. A failure is stored, never raised."""
-    if run.study.runner == "replay":
+    if not run.study.uses_model:
         return
     with cache.lock("replays", run.manifest.id, target):
         for trial in run.trial_ids(target):

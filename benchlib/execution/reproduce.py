@@ -43,7 +43,7 @@ def reproduce(run: Run, trial: str) -> str:
 
 
 def _record(run: Run, trial: str) -> TrialRecord:
-    if run.study.runner != "replay" or run.manifest.imported:
+    if run.study.uses_model or run.manifest.imported:
         raise BenchlibError(f"{run.folder} was played by agents, whose calls cannot be made again one by one")
     known = run.trial_ids()
     record = run.trial(trial) if trial in known else None

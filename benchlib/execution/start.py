@@ -127,8 +127,7 @@ def set_up(run: Run, plan: Plan, progress: Progress, here: bool = True) -> None:
     """All that can fail for free is done before the first trial. A cluster's workers build for themselves."""
     if plan.uses_model:
         check_prompts(run)
-    # The languages' trees are too many to hold at once, and one that fails does not stop the rest.
-    targets = [] if run.study.kind == "languages" else list(plan.study.targets)
+    targets = [] if run.study.traits.fetches_lazily else list(plan.study.targets)
     for target in targets:
         if run.find(TreeRecord, target) is None:
             progress.say(f"Fetching {target}")

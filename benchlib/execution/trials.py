@@ -47,7 +47,7 @@ def pending_tasks(run: Run, target: str, arm: str, repeat: int) -> list[Task]:
 
 def charge(run: Run, record: TrialRecord) -> float:
     """What a trial takes from the budget. One whose cost is unknown is charged its cap."""
-    if record.runner == "replay":
+    if record.is_replay:
         return 0.0
     cost = trial_cost(run, record)
     return run.study.arms[record.arm].max_cost_usd if cost is None else cost
@@ -89,7 +89,7 @@ class Bench:
 
     @property
     def can_spend(self) -> bool:
-        return self.allowance_usd is None or self.allowance_usd > 0 or self.run.study.runner == "replay"
+        return self.allowance_usd is None or self.allowance_usd > 0 or not self.run.study.uses_model
 
     def pending(self) -> Iterator[Task]:
         """The tasks that have no result yet, for as long as the allowance lasts."""
@@ -99,7 +99,7 @@ class Bench:
 
     def play(self, task: Task, retry_of: int | None = None, weak: Tally | None = None) -> TrialRecord:
         """One attempt. A retry names the attempt whose answers were weak, and says how weak."""
-        run, arm, is_replay = self.run, self.run.study.arms[self.arm], self.run.study.runner == "replay"
+        run, arm, is_replay = self.run, self.run.study.arms[self.arm], not self.run.study.uses_model
         if self._workspace is None:
             self._workspace = self._stack.enter_context(borrowed(run, self.target, self.arm))
             self._stack.enter_context(sharing_connections())
@@ -148,7 +148,7 @@ class Bench:
 @contextmanager
 def _agent_slot(run: Run) -> Iterator[None]:
     """The language benchmark has more kernels than agents, so that setting up overlaps with answering."""
-    if run.study.kind != "languages":
+    if not (run.study.traits.fetches_lazily and run.study.uses_model):
         yield
         return
     slots = [FileLock(run.scratch / "agents" / str(number)) for number in range(agents_at_once(run.study))]

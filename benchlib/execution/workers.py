@@ -34,7 +34,8 @@ class LocalWorkers:
 
     def __init__(self, run: Run) -> None:
         agents = agents_at_once(run.study)
-        self.capacity = round(agents * _KERNELS_PER_AGENT) if run.study.kind == "languages" else agents
+        overlaps_setup = run.study.traits.fetches_lazily and run.study.uses_model
+        self.capacity = round(agents * _KERNELS_PER_AGENT) if overlaps_setup else agents
         self._run = run
         self._jobs: queue.SimpleQueue[tuple[Job, Future[None]] | None] = queue.SimpleQueue()
         self._threads: list[threading.Thread] = []

@@ -36,11 +36,9 @@ class Submission:
 
 def submissions(run: Run) -> list[Submission]:
     """One for each question of each `ok` or `capped` trial, first attempts that were retried included."""
-    trials = [
-        trial for trial in run.trials() if trial.status in COUNTED_STATUSES and trial.runner != "replay"
-    ]
+    trials = [trial for trial in run.trials() if trial.status in COUNTED_STATUSES and not trial.is_replay]
     if not trials:
-        why = "replay has no agent" if run.study.runner == "replay" else "no trial has ended ok or capped"
+        why = "replay has no agent" if not run.study.uses_model else "no trial has ended ok or capped"
         raise BenchlibError(f"{run.folder} has no answers to grade: {why}")
     results = load_run(run)
     found_shares = results.expected.group_by("trial", "question").agg(pl.col("found").mean())

@@ -76,7 +76,7 @@ def _pages(results: Results, study: Path | str | None) -> list[Page]:
         return [Page("report_ab" if results.trials["arm"].drop_nulls().n_unique() > 1 else "report_sessions")]
     if results.run.study.kind == "languages":
         return languages_pages.pages(results.run)
-    return [Page(f"report_{results.run.study.kind}")]
+    return [Page(results.run.study.traits.report)]
 
 
 def _prepare(kernel: Kernel) -> None:

@@ -109,7 +109,7 @@ def why_it_failed(results: Results) -> Rich:
 
 def allocations(results: Results) -> Rich:
     """For a replay run: reserved against spent, for each query on which a build gave its diagnostic."""
-    is_replay = results.run is not None and results.run.study.runner == "replay"
+    is_replay = results.run is not None and not results.run.study.uses_model
     queries = [query for each in replayed_trials(results) for query in each.queries] if is_replay else []
     tables = [(query, budgets) for query in queries if (budgets := _budgets(query)).html]
     return stack(

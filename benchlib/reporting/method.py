@@ -86,7 +86,7 @@ def arms_table(results: Results) -> Rich:
             row["Model"] = two_lines(join(trials["model"].drop_nulls().unique().sort()), effort)
         if trials["client"].count():
             row["Client"] = join(trials["client"].drop_nulls().unique().sort())
-        if not run.manifest.imported and run.study.runner != "replay":
+        if not run.manifest.imported and run.study.uses_model:
             row["Own tools"] = join(arm.tools or ["none"])
             guidance = {
                 "told to use the server": arm.has_server and arm.name_server,

@@ -24,9 +24,8 @@ def build_prompt(run: Run, target: str, arm: str, task: Task, retry: Tally | Non
     settings = run.study.arms[arm]
     preset = run.manifest.presets.get(arm)
     index = run.find(IndexRecord, target, arm)
-    is_language = run.study.kind == "languages"
     return render(
-        settings.prompt or ("language" if is_language else "default"),
+        settings.prompt or run.study.traits.prompt,
         run.folder,
         questions=task.questions,
         target=target,
@@ -36,7 +35,7 @@ def build_prompt(run: Run, target: str, arm: str, task: Task, retry: Tally | Non
         strategy=_filled(preset.hints.strategy, target) if preset else "",
         retry_hints=_filled(preset.hints.retry, target) if preset else "",
         retry=retry,
-        loc=source_counts(run, target).loc if is_language else None,
+        loc=source_counts(run, target).loc if run.study.traits.prompt == "language" else None,
         nodes=index.nodes if index else None,
         edges=index.edges if index else None,
     )

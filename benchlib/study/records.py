@@ -138,6 +138,10 @@ class TrialRecord(Outcome):
     tree_path: str | None = None
 
     @property
+    def is_replay(self) -> bool:
+        return self.runner == "replay"
+
+    @property
     def slot(self) -> Slot:
         return Slot(self.target, self.task, self.arm, self.repeat)
 

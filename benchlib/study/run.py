@@ -150,7 +150,7 @@ class Run:
     def finish_trial(self, record: TrialRecord) -> None:
         """The last write to a trial's folder: from here on it never changes."""
         # Or a power cut could leave the mark of a paid trial without the transcript.
-        logs = self.trial_folder(record.trial).rglob("*.jsonl") if record.runner != "replay" else ()
+        logs = self.trial_folder(record.trial).rglob("*.jsonl") if not record.is_replay else ()
         for path in filter(Path.is_file, logs):
             with path.open("rb") as file:
                 os.fsync(file.fileno())
@@ -182,7 +182,7 @@ class Run:
     def _write_trial(self, record: TrialRecord, name: str) -> Path:
         path = self.trial_folder(record.trial) / name
         # A replay is free, and quicker than a write to the disk itself.
-        write_atomically(path, record.model_dump_json(indent=1), durable=record.runner != "replay")
+        write_atomically(path, record.model_dump_json(indent=1), durable=not record.is_replay)
         return path
 
     def _path(self, kind: type[Record], key: tuple[str, ...]) -> Path:

@@ -6,6 +6,7 @@ from pydantic import Field, model_validator
 
 from benchlib.study.bars import Bar
 from benchlib.study.errors import suggest
+from benchlib.study.kinds import KINDS, KindName, StudyKind
 from benchlib.study.presets import Location, Seconds, Variables
 from benchlib.study.questions import Mining, Question
 from benchlib.study.settings import AnyCase, Command, Name, Settings, Strings
@@ -172,7 +173,7 @@ class Study(Agent):
     """Names the run and its report; by default the file's name."""
     description: str = ""
     """A line for the report."""
-    kind: Annotated[Literal["ab", "sessions", "languages", "probe"], AnyCase] = "ab"
+    kind: Annotated[KindName, AnyCase] = "ab"
     """Chooses the notebooks: `report_<kind>.ipynb`, and for `languages` also `run_language.ipynb`."""
     runner: Annotated[RunnerName, AnyCase] = "replay"
     """What plays the agent."""
@@ -206,6 +207,14 @@ class Study(Agent):
     """The source trees, by name."""
     bars: list[Bar] = []
     """The gate's pass conditions."""
+
+    @property
+    def traits(self) -> StudyKind:
+        return KINDS[self.kind]
+
+    @property
+    def uses_model(self) -> bool:
+        return self.runner != "replay"
 
     @property
     def baseline_arm(self) -> str:

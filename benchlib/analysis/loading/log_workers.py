@@ -69,7 +69,8 @@ def _read(groups: list[Group], request: Request) -> list[Part]:
         os.close(filling)
         children = [stack.enter_context(_worker(queue, batches, request)) for _ in range(workers)]
         # With polars, they are needed next, and load while the workers are busy.
-        from benchlib.analysis.loading import frames, results  # noqa: F401
+        from benchlib.analysis import results  # noqa: F401
+        from benchlib.analysis.loading import frames  # noqa: F401
 
         done = dict(chain(work(queue, batches, request), *children))
     # What a worker took and failed at is read here, where an error reaches the user.

@@ -10,7 +10,7 @@ from benchlib.study.run import Run
 
 def trial_cost(run: Run, record: TrialRecord) -> float | None:
     """The dollars that its logs show so far; None if it used a model that has no price."""
-    if record.runner == "replay":
+    if record.is_replay:
         return 0.0
     timeline = Timeline.of(map(read_log, trial_files(run, record.trial)))
     spending = spending_of(timeline, load_prices(run.folder))
