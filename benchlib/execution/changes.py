@@ -12,7 +12,7 @@ FREE_IN_STUDY = {
     *("name", "description", "label", "repeats", "max_repeats", "workers"),
     *("baseline", "same_build", "bars", "judge", "languages", "lock"),
 }
-FREE_IN_ARM = {"retries"}
+FREE_IN_ARM = {"baseline", "retries"}
 FREE_IN_TARGET = {"control", "generated", "group", "tier"}
 FREE_IN_QUESTION = {"answer", "kind"}
 FREE_IN_PRESET: dict[str, Any] = {

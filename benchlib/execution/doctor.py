@@ -3,14 +3,14 @@
 import shutil
 import tempfile
 
-from benchlib.runners.api.messages_api import check_access, endpoint
-from benchlib.runners.claude_code.doctor import Check, findings
+from benchlib.runners.protocol import Check, runner_named
 from benchlib.setup.cache import SPARE_BYTES, cache_root
 from benchlib.setup.commands import run_command
 from benchlib.setup.environment import user_environment
 from benchlib.study import resources
 from benchlib.study.errors import BenchlibError
 from benchlib.study.loading import read_preset
+from benchlib.study.runners import RUNNERS
 
 _PROGRAMS = {
     "git": "every study needs it",
@@ -26,7 +26,8 @@ def essentials() -> list[Check]:
 
 def extras() -> list[Check]:
     presets = [_preset(name) for name in resources.available("servers")]
-    return [_program("npm"), _program("rg"), _api(), *findings(), *presets]
+    agents = [check for name in RUNNERS if name != "replay" for check in runner_named(name).doctor()]
+    return [_program("npm"), _program("rg"), *agents, *presets]
 
 
 def _program(name: str) -> Check:
@@ -45,14 +46,6 @@ def _cache() -> Check:
         return Check("cache", False, f"{cache_root()}: {error.strerror}; move it with BENCHLIB_CACHE")
     free = shutil.disk_usage(cache_root()).free
     return Check("cache", free > SPARE_BYTES, f"{cache_root()}, {free / 2**30:,.1f} GiB free")
-
-
-def _api() -> Check:
-    try:
-        check_access(None)
-    except BenchlibError as error:
-        return Check("api runner", False, str(error))
-    return Check("api runner", True, f"would send to {endpoint(None)} (not contacted)")
 
 
 def _preset(name: str) -> Check:

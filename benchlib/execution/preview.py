@@ -6,9 +6,11 @@ from statistics import mean
 
 from benchlib.analysis.loading.spending import trial_cost
 from benchlib.execution.plan import Plan, agents_at_once, task_count
+from benchlib.runners.protocol import runner_named
 from benchlib.study.errors import BenchlibError
 from benchlib.study.records import COUNTED_STATUSES
 from benchlib.study.run import MANIFEST, Run
+from benchlib.study.runners import RUNNERS
 from benchlib.study.schema import Arm, Target
 
 
@@ -16,7 +18,9 @@ def preview(plan: Plan, out: Path | None = None, on_cluster: bool = False) -> st
     study = plan.study
     rounds = plan.manifest.rounds
     rounds_text = f"{rounds} to {plan.most_rounds}" if plan.most_rounds > rounds else str(rounds)
-    doing = "indexing only" if plan.index_only else f"runner {study.runner}, rounds: {rounds_text}"
+    doing = (
+        "indexing only" if plan.index_only else f"runner {', '.join(study.runners)}, rounds: {rounds_text}"
+    )
     lines = [f"Study {study.name}: {doing}", "", "Arms"]
     lines += _columns([[name, _arm(plan, name, arm)] for name, arm in study.arms.items()])
     lines += ["", _targets_heading(plan)]
@@ -37,14 +41,14 @@ def _columns(rows: list[list[str]]) -> list[str]:
 
 
 def _arm(plan: Plan, name: str, arm: Arm) -> str:
-    parts = []
+    parts = [arm.runner] if len(plan.study.runners) > 1 else []
     if preset := plan.manifest.presets.get(name):
         checkout = arm.checkout and f"from {arm.checkout} ({arm.ref or 'as it is'})"
         origin = arm.version or checkout or preset.serve.url or " ".join(arm.command or preset.program or [])
         parts.append(f"{preset.name} {origin}".strip())
     if plan.uses_model:
         parts += [", ".join(arm.tools or []) or "no built-in tools", arm.model, f"{arm.max_turns} turns"]
-    return "; ".join(parts or ["no server"]) + (" (baseline)" if name == plan.study.baseline_arm else "")
+    return "; ".join(parts or ["no server"]) + (" (baseline)" if name == plan.study.baseline_of(name) else "")
 
 
 def _targets_heading(plan: Plan) -> str:
@@ -68,16 +72,13 @@ def _target(plan: Plan, name: str, target: Target) -> list[str]:
 def _destinations(plan: Plan, on_cluster: bool) -> list[str]:
     if not plan.uses_model:
         return []
-    # Imported late: it brings the SDK, which a replay does without.
-    from benchlib.runners.api.messages_api import endpoint
-
     hosts = {
-        "each worker's ANTHROPIC_BASE_URL, or Anthropic"
-        if on_cluster and not arm.base_url
-        else endpoint(arm.base_url)
+        f"{host} (unless a worker's environment names another)" if on_cluster and not arm.base_url else host
         for arm in plan.study.arms.values()
+        for host in [runner_named(arm.runner).destination(arm)]
     }
-    return [f"Source that the agents read is sent to: {', '.join(sorted(hosts))}"]
+    caveats = filter(None, (RUNNERS[name].caveat for name in plan.study.runners))
+    return [f"Source that the agents read is sent to: {', '.join(sorted(hosts))}", *caveats]
 
 
 def _cost(plan: Plan, out: Path | None) -> list[str]:
@@ -102,12 +103,12 @@ def _earlier_costs(plan: Plan, out: Path | None) -> dict[str, list[float]]:
     for manifest in (out.parent if out else Path("runs")).glob(f"*/{MANIFEST}"):
         try:
             run = Run.open(manifest.parent)
-            is_alike = (run.study.name, run.study.runner) == (plan.study.name, plan.study.runner)
-            records = run.trials() if is_alike else []
+            records = run.trials() if run.study.name == plan.study.name else []
         except BenchlibError:
             continue
         for record in records:
             arm = plan.study.arms.get(record.arm)
-            if arm and record.model == arm.model and record.status in COUNTED_STATUSES:
+            is_alike = arm and (record.runner, record.model) == (arm.runner, arm.model)
+            if is_alike and record.status in COUNTED_STATUSES:
                 costs[record.arm] += filter(None, [trial_cost(run, record)])
     return costs

@@ -8,7 +8,7 @@ from distributed import Event, Queue
 
 from benchlib.execution.blocks import Job, execute
 from benchlib.execution.journal import Journal
-from benchlib.execution.trials import runner_of
+from benchlib.runners.protocol import check_runners
 from benchlib.setup import cache
 from benchlib.setup.environment import scrub_folder
 from benchlib.setup.kernels import Kernel, KernelDied
@@ -91,7 +91,7 @@ def _play_and_return(run: Run, job: Job, sent: set[str], returns: Queue, stop: E
 
 def _play(run: Run, job: Job) -> None:
     if not job.index_only:
-        runner_of(run).check(run)
+        check_runners(run)
     for arm in () if run.study.traits.fetches_lazily else job.block.arms:
         prepare(run, job.block.target, arm)
     with Kernel(with_keys=True) as kernel:

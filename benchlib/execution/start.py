@@ -12,10 +12,10 @@ from benchlib.execution.opening import default_folder, mark_ended, opened
 from benchlib.execution.pins import pin_builds, pin_target
 from benchlib.execution.plan import Block, Plan, make_plan
 from benchlib.execution.progress import Progress
-from benchlib.execution.trials import runner_of
 from benchlib.execution.workers import LocalWorkers, Workers
 from benchlib.parsers.transcripts.prices import no_price
 from benchlib.runners.prompts import check_prompts
+from benchlib.runners.protocol import check_runners
 from benchlib.setup.builds import build_for
 from benchlib.setup.environment import expand
 from benchlib.setup.workspace import prepare, release
@@ -119,8 +119,7 @@ def check_ready(plan: Plan, folder: Path, max_cost: float | None, on_cluster: bo
             )
         )
         if not plan.index_only:
-            unwritten = Run(folder, plan.manifest)
-            runner_of(unwritten).check(unwritten)
+            check_runners(Run(folder, plan.manifest))
 
 
 def set_up(run: Run, plan: Plan, progress: Progress, here: bool = True) -> None:

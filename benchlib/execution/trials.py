@@ -5,9 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
-from importlib import import_module
 from pathlib import Path
-from typing import Self, cast
+from typing import Self
 
 from filelock import FileLock, Timeout
 
@@ -15,7 +14,7 @@ from benchlib.analysis.loading.spending import trial_cost
 from benchlib.execution.journal import Journal
 from benchlib.execution.plan import agents_at_once
 from benchlib.runners.prompts import build_prompt
-from benchlib.runners.protocol import Assignment, Runner
+from benchlib.runners.protocol import Assignment, runner_named
 from benchlib.runners.replay import sharing_connections
 from benchlib.setup import cache
 from benchlib.setup.environment import scrub, scrub_folder
@@ -28,16 +27,6 @@ from benchlib.study.run import Run
 
 # The others, `error` and `incomplete`, say nothing of the arm, so a resumed run attempts them again.
 SETTLED = ("ok", "capped", "invalid")
-_MODULES = {
-    "replay": "replay",
-    "api": "api.runner",
-    "headless": "claude_code.headless",
-    "interactive": "claude_code.interactive",
-}
-
-
-def runner_of(run: Run) -> Runner:
-    return cast(Runner, import_module(f"benchlib.runners.{_MODULES[run.study.runner]}"))
 
 
 def pending_tasks(run: Run, target: str, arm: str, repeat: int) -> list[Task]:
@@ -113,7 +102,7 @@ class Bench:
                 repeat=self.repeat,
                 attempt=max((earlier.attempt for earlier in self.attempts[task.id]), default=0) + 1,
                 retry_of=retry_of,
-                runner=run.study.runner,
+                runner=arm.runner,
                 model=None if is_replay else arm.model,
                 prompt=prompt or None,
                 started_at=datetime.now(UTC),
@@ -122,7 +111,7 @@ class Bench:
             folder = run.begin_trial(record)
             try:
                 assignment = Assignment(run, arm, task, prompt, workspace, folder, self.allowance_usd)
-                outcome = runner_of(run).play(assignment)
+                outcome = runner_named(arm.runner).play(assignment)
             except BenchlibError as error:
                 record = self._finish(record, Outcome(status="error", reason=str(error)))
                 if isinstance(error, RunStopped):

@@ -12,14 +12,8 @@ from benchlib.reporting.tables import table
 from benchlib.reporting.text import Rich, bullets, code, code_block, join, note, phrase, say, stack, two_lines
 from benchlib.study.records import BuildRecord, IndexRecord, TreeRecord
 from benchlib.study.run import Run
+from benchlib.study.runners import RUNNERS
 
-_RUNNERS = {
-    "replay": "Fixed tool calls were replayed over MCP, with no model. The figures are exact, timings aside, "
-    "and say what the server sends, not what an agent would make of it.",
-    "api": "An agent loop on the Messages API answered the questions.",
-    "headless": "Claude Code answered the questions, headless.",
-    "interactive": "Claude Code answered the questions, in its terminal interface.",
-}
 _INTERVALS = {
     "repeats": "The questions' changes are averaged, and the repeats give the variance of a t interval.",
     "paired tasks": "With one run of each question, t intervals are over the paired questions.",
@@ -36,7 +30,9 @@ def title(results: Results) -> Rich:
     counts = {noun: trials[column].drop_nulls().n_unique() for column, noun in nouns.items()}
     facts += [plural(count, noun) for noun, count in counts.items() if count]
     if results.run:
-        facts.append("imported" if results.run.manifest.imported else f"{results.run.study.runner} runner")
+        runners = results.run.study.runners
+        played_by = f"{', '.join(runners)} runner{'s' * (len(runners) > 1)}"
+        facts.append("imported" if results.run.manifest.imported else played_by)
         facts += ["A/A: the arms are the same"] if _is_a_a(results.run) else []
     if days := sorted({f"{day:%Y-%m-%d}" for day in trials["started_at"].drop_nulls().dt.date().unique()}):
         facts.append(days[0] if len(days) == 1 else f"{days[0]} to {days[-1]}")
@@ -74,7 +70,7 @@ def arms_table(results: Results) -> Rich:
     run, rows = results.run, []
     for name, arm in run.study.arms.items():
         row: dict[str, object] = {
-            "Arm": two_lines(name, "the baseline" if name == run.study.baseline_arm else None)
+            "Arm": two_lines(name, "the baseline" if name == run.study.baseline_of(name) else None)
         }
         trials = results.trials.filter(pl.col("arm") == name)
         if not run.manifest.imported:
@@ -126,7 +122,7 @@ def method(results: Results, changes: pl.DataFrame) -> Rich:
             "benchlib did not run these trials, so it enforced nothing about their order or isolation."
         )
     else:
-        points.append(_RUNNERS[run.study.runner])
+        points += [RUNNERS[name].description for name in run.study.runners]
         rounds = plural(run.manifest.rounds, "round")
         points.append(
             f"{rounds}, with the arms in shuffled order (seed {run.study.seed}). "

@@ -1,13 +1,17 @@
 """What every runner is given, and what it gives back."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol, Self, cast
 
 from benchlib.setup.workspace import Workspace
+from benchlib.study.errors import BenchlibError
 from benchlib.study.questions import Task
 from benchlib.study.records import Outcome
 from benchlib.study.run import Run
+from benchlib.study.runners import RUNNERS
 from benchlib.study.schema import Arm
 
 
@@ -26,11 +30,47 @@ class Assignment:
     allowance_usd: float | None = None
 
 
+class Check(NamedTuple):
+    """A line of `benchlib doctor`."""
+
+    name: str
+    ok: bool
+    text: str
+
+    @classmethod
+    def of(cls, name: str, look: Callable[[], str]) -> Self:
+        """`look` says what it found, or raises `BenchlibError` to say what is missing."""
+        try:
+            return cls(name, True, look())
+        except BenchlibError as error:
+            return cls(name, False, str(error))
+
+
 class Runner(Protocol):
-    """A module of this package, named after the study's `runner`."""
+    """A module that `study.runners.RUNNERS` names."""
 
     def check(self, run: Run) -> None:
-        """Raise `BenchlibError` if a key or a program is missing. Starts no trial and spends nothing."""
+        """Raise `BenchlibError` if this runner's arms lack a key or a program. Spends nothing."""
 
     def play(self, assignment: Assignment) -> Outcome:
         """A `BenchlibError` makes the trial an `error`; a `RunStopped` also ends the run."""
+
+
+class AgentRunner(Runner, Protocol):
+    """A runner that uses a model, as all but replay do."""
+
+    def destination(self, arm: Arm) -> str:
+        """Where the source that the agent reads is sent. It is shown to the user, so it has no password."""
+
+    def doctor(self) -> list[Check]:
+        """What this machine has of what the runner needs. Contacts no model."""
+
+
+def runner_named(name: str) -> AgentRunner:
+    """Imported only when it is needed, because an SDK is slow to load."""
+    return cast(AgentRunner, import_module(f"benchlib.runners.{RUNNERS[name].module}"))
+
+
+def check_runners(run: Run) -> None:
+    for name in run.study.runners:
+        runner_named(name).check(run)

@@ -68,6 +68,8 @@ def read_study(
     table |= options
     _add_languages(table, path, folder)
     loaded = StudyFile(validate(Study, table, path, options), table, path, folder)
+    if "runner" in options and loaded.study.runners != [str(options["runner"]).strip().lower()]:
+        raise BenchlibError(f"{where(path)}the arms name their own runners, so no other can be chosen")
     if server:
         _replace_server(loaded, server)
         loaded = StudyFile(validate(Study, table, path), table, path, folder)

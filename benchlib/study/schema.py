@@ -9,18 +9,19 @@ from benchlib.study.errors import suggest
 from benchlib.study.kinds import KINDS, KindName, StudyKind
 from benchlib.study.presets import Location, Seconds, Variables
 from benchlib.study.questions import Mining, Question
+from benchlib.study.runners import FILE_TOOLS as FILE_TOOLS
+from benchlib.study.runners import RUNNERS, RunnerName
 from benchlib.study.settings import AnyCase, Command, Name, Settings, Strings
 
-RunnerName = Literal["replay", "api", "headless", "interactive"]
 Effort = Annotated[Literal["low", "medium", "high", "xhigh", "max"], AnyCase]
 Count = Annotated[int, Field(ge=1)]
-
-FILE_TOOLS = ("Grep", "Glob", "Read")
 
 
 class Agent(Settings):
     """How an agent works. Set at the top of a study for all arms, or in one arm."""
 
+    runner: Annotated[RunnerName, AnyCase] = "replay"
+    """What plays the agent. Arms may have different agents, but replay cannot be mixed with them."""
     model: str = "sonnet"
     """A model's id, or an alias from the price table."""
     effort: Effort | None = None
@@ -78,6 +79,8 @@ class Arm(Agent):
     """Sent with each request to `url`."""
     env: Variables = {}
     """Variables for the server, over the preset's."""
+    baseline: str | None = None
+    """The arm that this one is compared with; by default the baseline among the arms of its runner."""
 
     @property
     def has_server(self) -> bool:
@@ -175,8 +178,6 @@ class Study(Agent):
     """A line for the report."""
     kind: Annotated[KindName, AnyCase] = "ab"
     """Chooses the notebooks: `report_<kind>.ipynb`, and for `languages` also `run_language.ipynb`."""
-    runner: Annotated[RunnerName, AnyCase] = "replay"
-    """What plays the agent."""
     repeats: Count | Literal["auto"] = 3
     """Rounds. `"auto"` adds rounds until the bars are decided. Replay runs one, unless a bar is on time."""
     max_repeats: Annotated[int, Field(ge=3)] = 10
@@ -220,8 +221,30 @@ class Study(Agent):
     def baseline_arm(self) -> str:
         return self.baseline or next(iter(self.arms))
 
+    @property
+    def runners(self) -> list[str]:
+        return list(dict.fromkeys(arm.runner for arm in self.arms.values()))
+
+    def arms_played_by(self, *runners: str) -> dict[str, Arm]:
+        return {name: arm for name, arm in self.arms.items() if arm.runner in runners}
+
+    def baseline_of(self, name: str) -> str:
+        """The arm that `name` is compared with. For a baseline, that is the arm itself.
+
+        Where a study mixes agents, each has its own baseline: its first arm, or the study's baseline.
+        An agent with only one arm is compared with the study's baseline.
+        """
+        if name not in self.arms:
+            return self.baseline_arm
+        if chosen := self.arms[name].baseline:
+            return chosen
+        if any(arm.baseline == name for arm in self.arms.values()):
+            return name
+        peers = list(self.arms_played_by(self.arms[name].runner))
+        return self.baseline_arm if self.baseline_arm in peers or len(peers) == 1 else peers[0]
+
     def arm_judged_by(self, bar: Bar) -> str:
-        others = [name for name in self.arms if name != self.baseline_arm]
+        others = [name for name in self.arms if name != self.baseline_of(name)]
         return bar.arm or (others[-1] if others else self.baseline_arm)
 
     def targets_judged_by(self, bar: Bar) -> list[str]:
@@ -234,6 +257,8 @@ class Study(Agent):
         _distinct("arm", list(self.arms))
         _distinct("target", list(self.targets))
         _known("baseline", self.baseline, list(self.arms))
+        for name, arm in self.arms.items():
+            _known(f"arms.{name}.baseline", arm.baseline, list(self.arms))
         for bar in self.bars:
             _known(f'bar "{bar.name}": arm', bar.arm, list(self.arms))
             for target in bar.targets if isinstance(bar.targets, list) and self.targets else []:
@@ -252,9 +277,15 @@ class Study(Agent):
             for field in Agent.model_fields.keys() - arm.model_fields_set:
                 setattr(arm, field, getattr(self, field))
             if arm.tools is None:
-                arm.tools = [*FILE_TOOLS, *(["Agent"] if self.runner in ("headless", "interactive") else [])]
+                arm.tools = list(RUNNERS[arm.runner].default_tools)
             if arm.name_server is None:
                 arm.name_server = len(builds) > 1 or self.same_build
+        if len(self.runners) > 1 and (replayed := self.arms_played_by("replay")):
+            raise ValueError(
+                f"replay has no agent, so it cannot be compared with one; give {', '.join(replayed)} a runner"
+            )
+        if self.runner not in self.runners:
+            self.runner = self.runners[0]
         return self
 
 

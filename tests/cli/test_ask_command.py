@@ -6,7 +6,7 @@ import pytest
 import benchlib
 from benchlib.execution.plan import make_plan
 from benchlib.reporting.terminal.sweep import sweep_text
-from benchlib.runners.claude_code.doctor import findings
+from benchlib.runners.claude_code import headless, interactive
 from tests.support.claude_code import VERSION, claude_program
 from tests.support.claude_trials import EXPLORE, FILES, LOOKUP, READ
 from tests.support.real import require
@@ -91,7 +91,7 @@ def test_the_shipped_sweep_plans_twelve_trials():
 
 def test_doctor_finds_the_client_and_explains_the_missing_key(monkeypatch):
     monkeypatch.setenv("PATH", str(claude_program().parent))
-    client, tmux, key = findings()
+    client, key, tmux = *headless.doctor(), *interactive.doctor()
     assert client.ok and client.text.startswith(VERSION)
     assert not tmux.ok and "install it" in tmux.text
     assert not key.ok and "claude setup-token" in key.text

@@ -1,6 +1,6 @@
 import pytest
 
-from benchlib.runners.claude_code.bypass_guard import BypassGuard
+from benchlib.runners.bypass_guard import BypassGuard
 
 
 @pytest.fixture

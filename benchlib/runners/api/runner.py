@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from benchlib.parsers.transcripts.prices import load_prices
 from benchlib.runners.api.agent_loop import AgentLoop
-from benchlib.runners.api.messages_api import check_access
+from benchlib.runners.api.messages_api import check_access, endpoint
 from benchlib.runners.prompts import render
-from benchlib.runners.protocol import Assignment
+from benchlib.runners.protocol import Assignment, Check
 from benchlib.runners.throttle import Throttle
 from benchlib.runners.tools.file_tools import FileTools
 from benchlib.runners.tools.tool import Tool, ToolError
@@ -20,7 +20,7 @@ from benchlib.study.errors import BenchlibError, suggest
 from benchlib.study.files import read_text, write_atomically
 from benchlib.study.records import Outcome
 from benchlib.study.run import Run
-from benchlib.study.schema import FILE_TOOLS
+from benchlib.study.schema import FILE_TOOLS, Arm
 
 if TYPE_CHECKING:
     from benchlib.setup.connection import Connection
@@ -31,7 +31,7 @@ MAX_CLAUDE_MD_BYTES = 2**20
 
 
 def check(run: Run) -> None:
-    for name, arm in run.study.arms.items():
+    for name, arm in run.study.arms_played_by("api").items():
         check_access(arm.base_url)
         for tool in arm.tools or ():
             # A study that was written for Claude Code runs here without subagents.
@@ -39,6 +39,18 @@ def check(run: Run) -> None:
                 raise BenchlibError(
                     f"arm {name}: the api runner has no tool {tool}; {suggest(tool, FILE_TOOLS)}"
                 )
+
+
+def destination(arm: Arm) -> str:
+    return endpoint(arm.base_url)
+
+
+def doctor() -> list[Check]:
+    def look() -> str:
+        check_access(None)
+        return f"would send to {endpoint(None)} (not contacted)"
+
+    return [Check.of("api runner", look)]
 
 
 def play(assignment: Assignment) -> Outcome:

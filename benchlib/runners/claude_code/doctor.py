@@ -2,11 +2,9 @@
 
 import os
 import re
-from collections.abc import Callable
-from typing import NamedTuple
 
 from benchlib.runners.claude_code.login import GET_A_KEY, find_program, program_version
-from benchlib.runners.claude_code.tmux import tmux_version
+from benchlib.runners.protocol import Check
 from benchlib.setup.environment import MODEL_KEYS
 from benchlib.study.errors import BenchlibError
 from benchlib.study.schema import ClaudeCode
@@ -14,25 +12,8 @@ from benchlib.study.schema import ClaudeCode
 TESTED_VERSION = "2.1.358"
 
 
-class Check(NamedTuple):
-    name: str
-    ok: bool
-    text: str
-
-
-def findings(client: ClaudeCode | None = None) -> list[Check]:
-    return [
-        _finding("Claude Code", lambda: _program(client or ClaudeCode())),
-        _finding("tmux", lambda: f"{tmux_version()}, for the interactive runner"),
-        _finding("Claude Code's key", _key),
-    ]
-
-
-def _finding(name: str, look: Callable[[], str]) -> Check:
-    try:
-        return Check(name, True, look())
-    except BenchlibError as error:
-        return Check(name, False, str(error))
+def client_checks() -> list[Check]:
+    return [Check.of("Claude Code", lambda: _program(ClaudeCode())), Check.of("Claude Code's key", _key)]
 
 
 def _program(client: ClaudeCode) -> str:

@@ -8,14 +8,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
+from benchlib.runners.claude_code.doctor import client_checks
 from benchlib.runners.claude_code.job import Job
 from benchlib.runners.claude_code.logs import read_record, scrubbed
 from benchlib.runners.claude_code.session import POLL_S, START_TIMEOUT_S, Session, check_study, open_session
-from benchlib.runners.protocol import Assignment
+from benchlib.runners.protocol import Assignment, Check
 from benchlib.setup.commands import last_lines
 from benchlib.study.errors import BenchlibError
 from benchlib.study.records import Outcome
 from benchlib.study.run import TRANSCRIPT, Run
+from benchlib.study.schema import Arm
 
 # With a stream for input, the question can wait until the client has started and connected.
 _FLAGS = ("--print", "--verbose", "--input-format", "stream-json", "--output-format", "stream-json")
@@ -25,6 +27,17 @@ _WATCHDOG = 'read -r line; kill -s TERM -- "-$0"'
 
 def check(run: Run) -> None:
     check_study(run)
+
+
+def destination(arm: Arm) -> str:
+    # Imported late, because it loads the SDK, which a trial does not need.
+    from benchlib.runners.api.messages_api import endpoint
+
+    return endpoint(arm.base_url)
+
+
+def doctor() -> list[Check]:
+    return client_checks()
 
 
 def play(assignment: Assignment) -> Outcome:

@@ -2,12 +2,13 @@
 
 import time
 
+from benchlib.runners.claude_code.headless import destination as destination
 from benchlib.runners.claude_code.job import Job
 from benchlib.runners.claude_code.login import GET_A_KEY
 from benchlib.runners.claude_code.panes import Pane, read_pane, without_drawing
 from benchlib.runners.claude_code.session import START_TIMEOUT_S, Session, check_study, open_session
 from benchlib.runners.claude_code.tmux import Terminal, tmux_version
-from benchlib.runners.protocol import Assignment
+from benchlib.runners.protocol import Assignment, Check
 from benchlib.setup.commands import last_lines
 from benchlib.setup.environment import scrub
 from benchlib.study.errors import BenchlibError, RunStopped
@@ -28,6 +29,10 @@ _EDITOR = '#!/bin/sh\ncat "${0%/*}/question.txt" > "$1" && : > "${0%/*}/edited"\
 def check(run: Run) -> None:
     check_study(run)
     tmux_version()
+
+
+def doctor() -> list[Check]:
+    return [Check.of("tmux", lambda: f"{tmux_version()}, for the interactive runner")]
 
 
 def play(assignment: Assignment) -> Outcome:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from benchlib.parsers.transcripts.prices import Prices, load_prices
-from benchlib.runners.claude_code.bypass_guard import BypassGuard
+from benchlib.runners.bypass_guard import BypassGuard
 from benchlib.runners.protocol import Assignment
 from benchlib.runners.throttle import Throttle
 from benchlib.setup.server import Server

@@ -11,9 +11,9 @@ from benchlib.runners.claude_code.hooks import Halt, HookHandler
 from benchlib.runners.claude_code.job import BUILT_IN_TOOLS, Job, tool_name
 from benchlib.runners.claude_code.login import GET_A_KEY, Login, find_login, find_program
 from benchlib.runners.claude_code.logs import Record, SessionLogs, text_of
-from benchlib.runners.claude_code.loopback import serve
-from benchlib.runners.claude_code.relay import Relay
 from benchlib.runners.claude_code.setup import Setup
+from benchlib.runners.loopback import serve
+from benchlib.runners.relay import Relay
 from benchlib.setup.environment import scrub
 from benchlib.setup.processes import Children
 from benchlib.study.errors import BenchlibError, QuotaSpent, RunStopped, suggest
@@ -30,7 +30,7 @@ _QUOTA_PAUSE_S = 900
 
 def check_study(run: Run) -> None:
     find_program(run.study.claude)
-    for name, arm in run.study.arms.items():
+    for name, arm in run.study.arms_played_by("headless", "interactive").items():
         find_login(run.study.claude, arm.base_url)
         for tool in map(tool_name, arm.tools or ()):
             # A newer client may have tools that are not known here, but a near miss is a slip.
@@ -57,7 +57,7 @@ def open_session(job: Job) -> Iterator["Session"]:
         relay = server_url = None
         if job.server:
             connection = stack.enter_context(job.server.connect(job.folder / "server.log"))
-            relay = Relay(job.server.name, connection, job.agent.server_tools, referee)
+            relay = Relay(job.server.name, connection, job.agent.server_tools, referee.halt)
             server_url = stack.enter_context(serve(relay.answer))
         command = setup.write(stack.enter_context(serve(referee.answer_hook)), server_url)
         # In reverse: the client is ended before a held hook is let go.

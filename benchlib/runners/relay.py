@@ -1,14 +1,14 @@
-"""Offers a warm connection's tools to Claude Code.
+"""Offers the tools of a running server to an agent's program, as an MCP server on loopback.
 
 Left to start the server itself, the client would hand it the API key, and could not warm it first.
 """
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from benchlib.runners.claude_code.hooks import HookHandler
 from benchlib.study.errors import BenchlibError
+from benchlib.study.records import Status
 
 if TYPE_CHECKING:
     from benchlib.setup.connection import Connection
@@ -24,11 +24,11 @@ class Relay:
         name: str,
         connection: "Connection",
         chosen: Sequence[str] | None,
-        referee: HookHandler,
+        halt: Callable[[Status, str], None],
     ) -> None:
         self._name = name
         self._connection = connection
-        self._referee = referee
+        self._halt = halt
         self.tools = [_neutral(tool) for tool in connection.tools if chosen is None or tool["name"] in chosen]
         self.listed = threading.Event()
 
@@ -38,7 +38,7 @@ class Relay:
         try:
             result = self._result(request["method"], request.get("params") or {})
         except BenchlibError as error:
-            self._referee.halt("error", str(error))
+            self._halt("error", str(error))
             reply = {"error": {"code": _INTERNAL_ERROR, "message": str(error)}}
         else:
             unknown = {"error": {"code": _METHOD_NOT_FOUND, "message": "Method not found"}}

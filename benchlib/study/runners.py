@@ -1,0 +1,41 @@
+"""The runners that a study can name. A new one needs an entry here and its module under `runners/`."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+FILE_TOOLS = ("Grep", "Glob", "Read")
+
+
+@dataclass(frozen=True)
+class RunnerKind:
+    # Under `benchlib.runners`. It has the functions of `protocol.Runner`.
+    module: str
+    # A sentence for a report's account of its method.
+    description: str
+    # The built-in tools of an arm that does not list its own.
+    default_tools: tuple[str, ...] = FILE_TOOLS
+    # What the runner cannot prevent, and checks in the log afterwards. It is shown before money is spent.
+    caveat: str | None = None
+
+
+RUNNERS = {
+    "replay": RunnerKind(
+        "replay",
+        "Fixed tool calls were replayed over MCP, with no model. The figures are exact, timings aside, "
+        "and say what the server sends, not what an agent would make of it.",
+    ),
+    "api": RunnerKind("api.runner", "An agent loop on the Messages API answered the questions."),
+    "headless": RunnerKind(
+        "claude_code.headless", "Claude Code answered the questions, headless.", (*FILE_TOOLS, "Agent")
+    ),
+    "interactive": RunnerKind(
+        "claude_code.interactive",
+        "Claude Code answered the questions, in its terminal interface.",
+        (*FILE_TOOLS, "Agent"),
+    ),
+}
+
+if TYPE_CHECKING:
+    RunnerName = str
+else:
+    RunnerName = Literal[*RUNNERS]
