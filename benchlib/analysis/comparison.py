@@ -1,6 +1,5 @@
 """Each arm against the baseline: medians and ranges, and beside them the change with its interval."""
 
-from dataclasses import replace
 from statistics import median
 from typing import TYPE_CHECKING, Any
 
@@ -44,9 +43,6 @@ def changes(
     rows = []
     for name in metrics:
         metric = metric_named(name, worse)
-        if name == "envelope_chars":
-            # A bar on it is a budget, but less source is no gain in itself: clipping the answer sends less.
-            metric = replace(metric, worse=worse)
         rows += _rows(evidence, metric)
     return pl.DataFrame(rows, schema=COLUMNS)
 
@@ -107,6 +103,6 @@ def _finding(metric: Metric, change: Change, p_holm: float | None, alpha: float)
     if p_holm is None or p_holm >= alpha:
         return "undecided"
     direction = "higher" if change.mean > 0 else "lower"
-    if metric.worse is None:
+    if metric.worse is None or metric.worse_only_in_bars:
         return direction
     return "worse" if direction == metric.worse else "better"

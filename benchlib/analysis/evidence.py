@@ -21,12 +21,6 @@ if TYPE_CHECKING:
 
 TaskKey = tuple[str, str]
 
-# Where one trial has these, all should. Other metrics depend on what the study says about a task.
-_OF_EVERY_TASK = {
-    "duration_s", "cost_usd", "tokens", "input_tokens", "output_tokens", "cache_read_tokens",
-    "cache_write_tokens", "turns", "calls", "server_calls", "reads", "searches", "score",
-}  # fmt: skip
-
 
 class _Attempt(NamedTuple):
     trial: str
@@ -177,7 +171,7 @@ class Evidence:
         if metric.name == "answer_share":
             # Where the study names answer files, no share means that nothing was delivered.
             return key in self._tasks and bool(self._tasks[key].answer)
-        return is_measured and metric.name in _OF_EVERY_TASK
+        return is_measured and metric.on_every_task
 
     @cached_property
     def _not_applicable(self) -> set[TaskKey]:

@@ -152,7 +152,7 @@ def _percent_for_fraction(bar: Bar, metric: Metric, evidence: Evidence | None) -
         # Such a column can pass 100%, as CPU use does.
         if limit > 1 and (limit > 2 * evidence.trials[metric.name].abs()).all():
             return f"the percentages in {bar.metric} are read as fractions, {advice}"
-    elif metric.name in schema.dtypes("trials") and (metric.kind == "share" or metric.name.endswith("score")):
+    elif metric.name in schema.dtypes("trials") and metric.is_fraction:
         return f"{bar.metric} is a fraction from 0 to 1, {advice}" if limit > 1 else None
     return None
 

@@ -1,47 +1,79 @@
-"""What kind of figure a column of `trials` is: how it is compared, which way is worse, and how it reads."""
+"""Every measured column of `trials`: its label, its unit, which way is worse, and what it means.
+
+To add a metric, add one entry to `METRICS`. The `trials` frame, its reference page, bars, reports and the
+terminal all follow from that entry.
+"""
 
 import re
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Literal, NamedTuple
+
+import polars as pl
 
 from benchlib.analysis import numbers
 from benchlib.analysis.statistics import Scale
 
 Worse = Literal["higher", "lower"]
 
-_LOWER_IS_WORSE = {"answer_share", "cited_share", "led_with_server", "score", "recall", "precision", "found"}
-_HIGHER_IS_WORSE = {
-    "duration_s", "waited_s", "cost_usd", "tokens", "input_tokens", "output_tokens", "cache_read_tokens",
-    "cache_write_tokens", "context_tokens", "turns", "calls", "server_calls", "subagent_calls", "reads",
-    "searches", "bash_reads", "bash_searches", "envelope_chars", "generated_share", "answers_missed",
-    "fallbacks", "window_tokens", "window_s", "window_calls", "response_chars", "chars_per_found",
-    "tool_definition_chars",
-}  # fmt: skip
 
-# A table's own columns are known only by their names, so all columns are classed by the words in them.
-_SHARE_WORDS = {"share", "rate", "recall", "precision", "fraction"}
-_TIME_WORDS = {"s", "ms", "sec", "secs", "seconds", "minutes", "time", "duration", "latency"}
-_SIZE_WORDS = {"tokens", "cost", "usd", "chars", "bytes", "kb", "mb", "gb"}
+class Unit(NamedTuple):
+    # Times and sizes are compared as ratios, the rest as differences. Only times vary under replay.
+    kind: Literal["share", "score", "time", "size", "count"]
+    format: numbers.Format = numbers.number
+    dtype: type[pl.DataType] = pl.Float64
+    # Where `format` rounds too much to tell a value from a limit near it.
+    precise_format: numbers.Format | None = None
+
+
+COUNT = Unit("count", dtype=pl.Int64)
+SIZE = Unit("size", dtype=pl.Int64)
+MEAN_SIZE = Unit("size")
+SHARE = Unit("share", numbers.share)
+YES_NO = Unit("share", numbers.share, pl.Boolean)
+SCORE = Unit("score", numbers.fixed, precise_format=numbers.number)
+SECONDS = Unit("time", numbers.seconds, precise_format=partial(numbers.seconds, digits=3))
+DOLLARS = Unit("size", numbers.dollars)
+# A column that describes a trial and cannot be compared.
+TEXT = Unit("count", dtype=pl.String)
 
 
 @dataclass(frozen=True)
 class Metric:
     name: str
-    kind: Literal["share", "time", "size", "count"]
-    worse: Worse | None
+    label: str
+    unit: Unit
+    description: str = ""
+    worse: Worse | None = None
+    # `worse` holds only for a bar, which sets a budget. Otherwise a change is just higher or lower.
+    worse_only_in_bars: bool = False
+    # A retry after weak answers is charged with both attempts' values.
+    adds_on_retry: bool = False
+    # If one trial has a value, every trial should. Other metrics depend on what the study says about a task.
+    on_every_task: bool = False
+    # Its place among the metrics that an A/B shows by default; None to show it only when asked.
+    rank: int | None = None
+
+    @property
+    def kind(self) -> str:
+        return self.unit.kind
 
     @property
     def scale(self) -> Scale:
         return "ratio" if self.kind in ("time", "size") else "difference"
 
+    @property
+    def is_fraction(self) -> bool:
+        return self.kind in ("share", "score")
+
+    @property
+    def in_sentence(self) -> str:
+        """The label as it reads in the middle of a sentence."""
+        return self.label if self.label == self.name else self.label[0].lower() + self.label[1:]
+
     def show(self, value: float | None) -> str:
-        """A value with its unit. A time keeps three digits, since it may stand beside its limit."""
-        if self.kind == "share" and abs(value or 0) <= 1:
-            return numbers.percent(value)
-        if self.name.endswith("_usd"):
-            return numbers.dollars(value)
-        unit = self.name.rpartition("_")[2]
-        return f"{numbers.number(value)} {unit}" if unit in ("s", "ms") else numbers.number(value)
+        """A value with its unit, precise enough to stand beside a bar's limit."""
+        return (self.unit.precise_format or self.unit.format)(value)
 
     def show_change(self, change: float, scale: Scale) -> str:
         """A ratio as a percentage; a difference as `+1.33` or `+4.2 pts`."""
@@ -52,12 +84,130 @@ class Metric:
         return numbers.signed(round(change, 9), self.show)
 
 
+def _spent(
+    name: str, label: str, unit: Unit, description: str, rank: int | None = None, always: bool = True
+) -> Metric:
+    """Something that a trial uses up: more is worse, and a retry adds to it."""
+    return Metric(
+        name, label, unit, description, "higher", adds_on_retry=True, on_every_task=always, rank=rank
+    )
+
+
+# In the order of the columns of `trials`.
+_ENTRIES = [
+    _spent("duration_s", "Time", SECONDS, "From the question to the answer, less `waited_s`.", rank=30),
+    _spent("waited_s", "Time spent waiting", SECONDS, "Time lost to rate limits and retries.", always=False),
+    _spent("input_tokens", "Input tokens", SIZE,
+           "Input tokens that were neither read from the cache nor written to it."),
+    _spent("output_tokens", "Output tokens", SIZE, "Output tokens, thinking included."),
+    _spent("cache_read_tokens", "Cache read tokens", SIZE, "Input tokens read from the cache."),
+    _spent("cache_write_tokens", "Cache write tokens", SIZE, "Input tokens written to the cache."),
+    _spent("tokens", "Tokens", SIZE,
+           "The sum of the four token columns. All cover the whole trial, subagents included.", rank=40),
+    Metric("output_is_lower_bound", "Output is a lower bound", YES_NO,
+           "The log has placeholder output counts, so output and cost are too low."),
+    Metric("context_tokens", "Context at the end", SIZE,
+           "The size of the main thread's context after its last message.", "higher", rank=140),
+    _spent("cost_usd", "Cost", DOLLARS,
+           "The client's own figure where a log has one, else from the price table.", rank=20),
+    Metric("notional_cost", "Cost is notional", YES_NO,
+           "A subscription paid, so `cost_usd` is only what the API would have charged."),
+    _spent("turns", "Turns", COUNT, "API messages, subagents' included."),
+    _spent("calls", "Tool calls", COUNT, "Tool calls, subagents' included."),
+    # An arm that adopts the server calls it more, which is no loss.
+    Metric("server_calls", "Server calls", COUNT, "Calls of an MCP server's tools.", "higher",
+           worse_only_in_bars=True, adds_on_retry=True, on_every_task=True, rank=50),
+    Metric("subagent_calls", "Subagent calls", COUNT, "Calls made inside subagents.", "higher",
+           worse_only_in_bars=True, adds_on_retry=True),
+    _spent("reads", "Reads", COUNT, "Calls that read files, through Bash too.", rank=60),
+    _spent("searches", "Searches", COUNT, "Calls that search or list files, through Bash too.", rank=70),
+    _spent("bash_reads", "Reads through Bash", COUNT,
+           "Those of `reads` that went through Bash.", always=False),
+    _spent("bash_searches", "Searches through Bash", COUNT,
+           "Those of `searches` that went through Bash.", always=False),
+    Metric("first_tool", "First tool", TEXT,
+           "The tool of the first server call, read or search, in any thread."),
+    Metric("led_with_server", "Led with the server", YES_NO,
+           "Whether `first_tool` is a server's; null when there is none.", "lower", rank=80),
+    # Sending less is no gain in itself: a build that clips the answer sends less.
+    Metric("envelope_chars", "Characters sent", SIZE,
+           "The size of all source sections that servers delivered.", "higher",
+           worse_only_in_bars=True, rank=130),
+    Metric("answer_share", "Answer share", SHARE,
+           "The fraction of the envelope in files that match an `answer` glob.", "lower", rank=100),
+    Metric("generated_share", "Generated share", SHARE,
+           "The fraction of the envelope in files that match a `generated` glob.", "higher", rank=110),
+    Metric("cited_share", "Cited share", SHARE,
+           "In a run, the fraction of the envelope in files that the final answer names.", "lower", rank=120),
+    _spent("fallbacks", "Fallbacks", COUNT,
+           "In a run, reads and searches after a server's response; null if there was none.", always=False),
+    Metric("answers_missed", "Answer files missed", COUNT,
+           "How many `answer` globs no delivered file matched.", "higher", rank=90),
+    Metric("score", "Score", SCORE,
+           "The mean final grade: 1 for PASS, 0.5 for PARTIAL, 0 for FAIL. Null until graded.", "lower",
+           on_every_task=True, rank=10),
+    Metric("confidence_score", "Self-reported confidence (not quality)", SCORE,
+           "(HIGH + 0.5 MEDIUM + 0.1 LOW) / questions. Self-reported: no measure of quality."),
+    _spent("window_tokens", "Tokens in the answering window", SIZE,
+           "Tokens of the whole messages from BENCH_START to BENCH_END, each less its thread's initial "
+           "context.", always=False),
+    _spent("window_s", "Time in the answering window", SECONDS,
+           "From one marker's message to the other's. The window is null without the markers.", always=False),
+    _spent("window_calls", "Tool calls in the answering window", COUNT,
+           "Tool calls in those messages.", always=False),
+    Metric("recall", "Recall", SHARE,
+           "For mined questions, the fraction of the known answer found; null if not offered.", "lower",
+           rank=15),
+    Metric("precision", "Precision", SHARE,
+           "The fraction of the places and lines returned that belong to the known answer.", "lower"),
+    Metric("found", "Places found", COUNT, "How many of the known answer's places were found.", "lower"),
+    Metric("response_chars", "Response characters", SIZE,
+           "For mined questions, the size of all tool responses.", "higher"),
+    Metric("chars_per_found", "Characters per place found", MEAN_SIZE,
+           "`response_chars` for each place found; null if none was.", "higher"),
+    Metric("tool_definition_chars", "Tool definition characters", SIZE,
+           "The server's tool definitions and instructions, which every request carries.", "higher"),
+]  # fmt: skip
+METRICS = {metric.name: metric for metric in _ENTRIES}
+
+
 def metric_named(name: str, worse: Worse | None = None) -> Metric:
-    if worse is None and name in _LOWER_IS_WORSE | _HIGHER_IS_WORSE:
-        worse = "lower" if name in _LOWER_IS_WORSE else "higher"
-    words = set(re.findall(r"[a-z]+", name.lower()))
-    if words & _SHARE_WORDS or name == "led_with_server":
-        return Metric(name, "share", worse)
-    if words & _TIME_WORDS:
-        return Metric(name, "time", worse)
-    return Metric(name, "size" if words & _SIZE_WORDS else "count", worse)
+    """The entry for a column. A table's or a notebook's own column has none, so its unit is guessed."""
+    metric = METRICS.get(name) or Metric(name, name, _guessed_unit(name))
+    return replace(metric, worse=worse, worse_only_in_bars=False) if worse else metric
+
+
+def usual_metrics() -> list[str]:
+    """The metrics that an A/B shows by default, the most important first."""
+    ranks = {name: metric.rank for name, metric in METRICS.items() if metric.rank is not None}
+    return sorted(ranks, key=ranks.__getitem__)
+
+
+def format_of(column: str) -> numbers.Format:
+    """How a column's numbers are shown, such as seconds for `duration_s`."""
+    return metric_named(column).unit.format
+
+
+_UNIT_OF_LAST_WORD = {
+    "s": SECONDS,
+    "ms": Unit("time", numbers.milliseconds, precise_format=partial(numbers.milliseconds, digits=3)),
+    "usd": DOLLARS,
+    "bytes": Unit("size", numbers.size),
+    "score": SCORE,
+}
+_SHARE_WORDS = {"share", "rate", "recall", "precision", "fraction"}
+_TIME_WORDS = {"s", "ms", "sec", "secs", "second", "seconds", "minutes", "time", "duration", "latency"}
+_SIZE_WORDS = {"tokens", "cost", "usd", "chars", "bytes", "kb", "mb", "gb"}
+
+
+def _guessed_unit(name: str) -> Unit:
+    """The only place where a unit is read from a name."""
+    words = set(re.split(r"[_\d]+", name))
+    # In `tokens_per_s` the last word is the divisor, and not the unit.
+    last = re.sub(r"_per_[a-z]+$", "", name).rpartition("_")[2]
+    if last in _UNIT_OF_LAST_WORD:
+        return _UNIT_OF_LAST_WORD[last]
+    if words & _SHARE_WORDS:
+        return SHARE
+    shown_as = numbers.ratio if last == "ratio" else numbers.number
+    return Unit("time" if words & _TIME_WORDS else "size" if words & _SIZE_WORDS else "count", shown_as)

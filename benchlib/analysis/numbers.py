@@ -42,6 +42,11 @@ def percent(share: float | None, places: int = 1) -> str:
     return f"{fixed(share * 100, places)}%"
 
 
+def share(value: float | None) -> str:
+    """A percentage, unless the value is above 1: a table's `frame_rate` of 60 is no fraction."""
+    return percent(value) if abs(value or 0) <= 1 else number(value)
+
+
 def dollars(value: float | None) -> str:
     """$12.40, $0.31 or $0.0042."""
     if value is None or not math.isfinite(value):
@@ -83,3 +88,50 @@ def points(difference: float | None) -> str:
 def plural(count: int, noun: str, nouns: str | None = None) -> str:
     """1 trial, 1,200 trials."""
     return f"{count:,} {noun if count == 1 else nouns or noun + 's'}"
+
+
+def is_missing(value: object) -> bool:
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
+def seconds(value: float | None, digits: int = 2) -> str:
+    """84 ms, 2.4 s, 52 s, 12.5 min or 2.1 h."""
+    if value is None or not math.isfinite(value):
+        return number(value)
+    if 0 < abs(value) < 0.9995:
+        return f"{number(value * 1000, digits)} ms"
+    if abs(value) < 600:
+        return f"{number(value, digits)} s"
+    return f"{number(value / 60)} min" if abs(value) < 7200 else f"{number(value / 3600, digits)} h"
+
+
+def milliseconds(value: float | None, digits: int = 2) -> str:
+    return seconds(None if value is None else value / 1000, digits)
+
+
+def size(value: float | None) -> str:
+    """Bytes, as 5.29 kB or 170 MB."""
+    if value is None or not math.isfinite(value):
+        return number(value)
+    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if abs(value) >= scale:
+            return f"{number(value / scale)} {unit}"
+    return f"{number(value)} B"
+
+
+def ratio(value: float | None) -> str:
+    """0.75× or 12×."""
+    if value is None or not math.isfinite(value):
+        return number(value)
+    return f"{fixed(value) if 0.1 <= value < 10 else number(value, 2)}×"
+
+
+def span(low: float | None, high: float | None, shown_as: Format = number) -> str:
+    """An interval or a range: −49% to +7.4%."""
+    if low is None or high is None or is_missing(low) or is_missing(high):
+        return MISSING
+    return change_span(low, high) if shown_as is change else f"{shown_as(low)} to {shown_as(high)}"
+
+
+def p_value(p: float | None) -> str:
+    return "<0.001" if p is not None and p < 0.001 else number(p, 2)

@@ -1,9 +1,14 @@
-"""The frames: each column's type and meaning. The frame reference is generated from this file."""
+"""The frames: each column's type and meaning. The frame reference is generated from this file.
+
+The measured columns of `trials` are described in `metrics.py`.
+"""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import polars as pl
+
+from benchlib.analysis.metrics import METRICS
 
 
 class Column(NamedTuple):
@@ -58,50 +63,7 @@ TRIALS = {
     "model": _text("The model that answered most of the main thread's requests."),
     "client": _text("The client's version."),
     "started_at": _time("When it began."),
-    "duration_s": _number("From the question to the answer, less `waited_s`."),
-    "waited_s": _number("Time lost to rate limits and retries."),
-    "input_tokens": _count("Input tokens that were neither read from the cache nor written to it."),
-    "output_tokens": _count("Output tokens, thinking included."),
-    "cache_read_tokens": _count("Input tokens read from the cache."),
-    "cache_write_tokens": _count("Input tokens written to the cache."),
-    "tokens": _count("The sum of the four token columns. All cover the whole trial, subagents included."),
-    "output_is_lower_bound": _flag("The log has placeholder output counts, so output and cost are too low."),
-    "context_tokens": _count("The size of the main thread's context after its last message."),
-    "cost_usd": _number("The client's own figure where a log has one, else from the price table."),
-    "notional_cost": _flag("A subscription paid, so `cost_usd` is only what the API would have charged."),
-    "turns": _count("API messages, subagents' included."),
-    "calls": _count("Tool calls, subagents' included."),
-    "server_calls": _count("Calls of an MCP server's tools."),
-    "subagent_calls": _count("Calls made inside subagents."),
-    "reads": _count("Calls that read files, through Bash too."),
-    "searches": _count("Calls that search or list files, through Bash too."),
-    "bash_reads": _count("Those of `reads` that went through Bash."),
-    "bash_searches": _count("Those of `searches` that went through Bash."),
-    "first_tool": _text("The tool of the first server call, read or search, in any thread."),
-    "led_with_server": _flag("Whether `first_tool` is a server's; null when there is none."),
-    "envelope_chars": _count("The size of all source sections that servers delivered."),
-    "answer_share": _number("The fraction of the envelope in files that match an `answer` glob."),
-    "generated_share": _number("The fraction of the envelope in files that match a `generated` glob."),
-    "cited_share": _number("In a run, the fraction of the envelope in files that the final answer names."),
-    "fallbacks": _count("In a run, reads and searches after a server's response; null if there was none."),
-    "answers_missed": _count("How many `answer` globs no delivered file matched."),
-    "score": _number("The mean final grade: 1 for PASS, 0.5 for PARTIAL, 0 for FAIL. Null until graded."),
-    "confidence_score": _number(
-        "(HIGH + 0.5 MEDIUM + 0.1 LOW) / questions. Self-reported: no measure of quality."
-    ),
-    "window_tokens": _count(
-        "Tokens of the whole messages from BENCH_START to BENCH_END, each less its thread's initial context."
-    ),
-    "window_s": _number("From one marker's message to the other's. The window is null without the markers."),
-    "window_calls": _count("Tool calls in those messages."),
-    "recall": _number("For mined questions, the fraction of the known answer found; null if not offered."),
-    "precision": _number("The fraction of the places and lines returned that belong to the known answer."),
-    "found": _count("How many of the known answer's places were found."),
-    "response_chars": _count("For mined questions, the size of all tool responses."),
-    "chars_per_found": _number("`response_chars` for each place found; null if none was."),
-    "tool_definition_chars": _count(
-        "The server's tool definitions and instructions, which every request carries."
-    ),
+    **{name: Column(metric.unit.dtype(), metric.description) for name, metric in METRICS.items()},
 }
 
 MESSAGES = {

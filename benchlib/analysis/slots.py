@@ -5,19 +5,14 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from benchlib.analysis import schema
+from benchlib.analysis.metrics import METRICS
 
 if TYPE_CHECKING:
     from benchlib.analysis.results import Results
 
 SLOT = ["target", "task", "arm", "repeat"]
-# What both attempts paid for.
-_ADDED = (
-    "duration_s", "waited_s", "cost_usd", "turns",
-    "input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "tokens",
-    "calls", "server_calls", "subagent_calls", "reads", "searches", "bash_reads", "bash_searches",
-    "window_tokens", "window_s", "window_calls", "fallbacks",
-)  # fmt: skip
-_SCORES = ("score", "confidence_score")
+_ADDED = [name for name, metric in METRICS.items() if metric.adds_on_retry]
+_SCORES = [name for name, metric in METRICS.items() if metric.kind == "score"]
 
 
 def with_retries(trials: pl.DataFrame) -> pl.DataFrame:

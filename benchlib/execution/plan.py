@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from benchlib.analysis.gate import check_bars
+from benchlib.analysis.metrics import metric_named
 from benchlib.parsers.transcripts.prices import load_prices
 from benchlib.runners import replay
 from benchlib.study import resources
@@ -166,7 +167,7 @@ def _adopt_prompts(loaded: StudyFile) -> dict[str, Path]:
 
 
 def _rounds(study: Study, asked_for: bool) -> int:
-    times_matter = any(bar.metric.endswith(("_s", "_ms")) for bar in study.bars)
+    times_matter = any(metric_named(bar.metric).kind == "time" for bar in study.bars)
     if not study.uses_model and not (asked_for or times_matter):
         return 1
     return FIRST_AUTO_ROUNDS if study.repeats == "auto" else study.repeats

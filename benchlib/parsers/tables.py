@@ -4,7 +4,7 @@ import csv
 import io
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
@@ -35,6 +35,8 @@ class Table:
     """`frame` has the known columns that the file has, in their types, and then its own numeric ones."""
 
     name: str
+    # The known columns whose values lie from 0 to 1.
+    fractions: Collection[str]
     frame: pl.DataFrame = field(default_factory=pl.DataFrame)
     # Each row's line in the file.
     lines: list[int] = field(default_factory=list)
@@ -42,13 +44,13 @@ class Table:
     percentages: list[str] = field(default_factory=list)
 
 
-def read_table(data: bytes, name: str, known: Mapping[str, pl.DataType]) -> Table:
+def read_table(data: bytes, name: str, known: Mapping[str, pl.DataType], fractions: Collection[str]) -> Table:
     """CSV, TSV or parquet with a column `arm`. `name` is the file's, for messages."""
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise NoTable(f"{name}: this is a workbook or an archive; save the sheet as CSV")
     is_parquet = data.startswith(b"PAR1")
     text = _parquet_as_text(data, name) if is_parquet else _INVISIBLE.sub("", decode(data))
-    table = Table(name)
+    table = Table(name, fractions)
     delimiter, rows = _rows(text, name)
     line, headings = next(rows)
     names = _column_names(headings, known, f"{name}:{line}")
@@ -194,7 +196,9 @@ def _column(
     for line, cell in zip(table.lines, cells, strict=True):
         try:
             text = f"{cell}%" if in_percent and "%" not in cell else cell
-            values.append(None if is_empty(cell) else _value(text, name, dtype, mark))
+            values.append(
+                None if is_empty(cell) else _value(text, name, dtype, mark, name in table.fractions)
+            )
         except NotANumber as error:
             mistakes.append(f'{table.name}:{line}: {name} "{cell[:60]}" {error}')
     mostly_text = len(mistakes) > sum(value is not None for value in values)
@@ -216,7 +220,7 @@ def _column(
     return pl.Series(name, values, pl.Float64).cast(dtype or pl.Float64)
 
 
-def _value(cell: str, name: str, dtype: pl.DataType | None, mark: Mark | None) -> float:
+def _value(cell: str, name: str, dtype: pl.DataType | None, mark: Mark | None, is_fraction: bool) -> float:
     units = _units(name)
     if dtype is None:
         return read_number(cell, mark, units)
@@ -226,10 +230,9 @@ def _value(cell: str, name: str, dtype: pl.DataType | None, mark: Mark | None) -
     elif dtype == pl.Int64 and "," in cell:
         mark = mark or "."
     value = read_number(cell, mark, units)
-    is_fraction = dtype == pl.Boolean or name.endswith(("share", "score", "recall", "precision"))
     if value < 0:
         raise NotANumber("is below zero; leave a cell empty where the value is unknown")
-    if is_fraction and value > 1:
+    if (is_fraction or dtype == pl.Boolean) and value > 1:
         raise NotANumber("is more than 1; write a fraction, or put % in the cell or in the heading")
     if "%" in cell and not is_fraction:
         raise NotANumber("is a percentage, and this column is no share")

@@ -6,9 +6,10 @@ from typing import Any
 import altair as alt
 import polars as pl
 
+from benchlib.analysis.metrics import format_of
 from benchlib.reporting import numbers
 from benchlib.reporting.charts import INK, Figure, by_arm, figure
-from benchlib.reporting.labels import change_shown_as, label, shown_as
+from benchlib.reporting.labels import change_shown_as, label
 
 ALL_TARGETS = "All targets"
 MAX_TARGETS = 12
@@ -135,10 +136,10 @@ def _finding(row: dict[str, Any]) -> str:
 
 def _unit(metric: str, largest: float, whole: bool = False) -> dict[str, Any]:
     """An axis's labels, in the metric's unit."""
-    if shown_as(metric) is numbers.percent:
+    if format_of(metric) is numbers.share:
         return {"format": "~%"}
-    if shown_as(metric) is numbers.dollars:
+    if format_of(metric) is numbers.dollars:
         return {"format": "$,.2f" if largest >= 0.1 else "$,.4~f"}
-    suffix = _SUFFIXES.get(shown_as(metric), "")
+    suffix = _SUFFIXES.get(format_of(metric), "")
     number = "format(datum.value, abs(datum.value) >= 1000 ? '~s' : '~r')"
     return {"labelExpr": f"{number} + '{suffix}'", "tickMinStep": 1 if whole else 0}

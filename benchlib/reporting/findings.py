@@ -9,11 +9,12 @@ import polars as pl
 
 from benchlib.analysis.causes import lost_files
 from benchlib.analysis.gate import BarResult, Gate
+from benchlib.analysis.metrics import format_of, metric_named
 from benchlib.analysis.numbers import AS_MULTIPLE
 from benchlib.analysis.replays import replayed_trials
 from benchlib.analysis.results import Results
 from benchlib.reporting import numbers
-from benchlib.reporting.labels import change_shown_as, in_sentence, label, shown_as
+from benchlib.reporting.labels import change_shown_as, label
 from benchlib.reporting.tables import table
 from benchlib.reporting.text import (
     Rich,
@@ -164,13 +165,18 @@ def _clauses(changes: pl.DataFrame) -> list[Rich]:
     ):
         if metrics := overall.filter(pl.col("finding") == finding)["metric"].to_list():
             clauses.append(
-                phrase("{words} {metrics}", words=words, metrics=_named(list(map(in_sentence, metrics))))
+                phrase(
+                    "{words} {metrics}",
+                    words=words,
+                    metrics=_named([metric_named(m).in_sentence for m in metrics]),
+                )
             )
     return clauses
 
 
 def _sized(row: Mapping[str, Any]) -> str:
-    return f"{in_sentence(row['metric'])} ({change_shown_as(row['metric'], row['scale'])(row['change'])})"
+    name = metric_named(row["metric"]).in_sentence
+    return f"{name} ({change_shown_as(row['metric'], row['scale'])(row['change'])})"
 
 
 def _named(names: Sequence[object]) -> Rich:
@@ -188,7 +194,7 @@ def _reason(bar: BarResult) -> Rich:
 
 
 def _median_and_range(row: Mapping[str, Any], prefix: str) -> Rich:
-    shown, low, high = shown_as(row["metric"]), row[f"{prefix}min"], row[f"{prefix}max"]
+    shown, low, high = format_of(row["metric"]), row[f"{prefix}min"], row[f"{prefix}max"]
     return two_lines(shown(row[f"{prefix}median"]), numbers.span(low, high, shown) if low != high else None)
 
 

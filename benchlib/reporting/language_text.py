@@ -180,24 +180,14 @@ def flags(language: Row) -> Rich | None:
 
 def other_figures(language: Row) -> Rich:
     """The rest of one language's figures, for each arm."""
-    figures = {
-        "cost_usd": "Cost",
-        "calls": "Tool calls",
-        "window_tokens": "Tokens in the answering window",
-        "window_s": "Time in the answering window",
-        "window_calls": "Tool calls in the answering window",
-        "confidence_score": "Self-reported confidence (not quality)",
-    }
+    figures = ["cost_usd", "calls", "window_tokens", "window_s", "window_calls", "confidence_score"]
     was_retried = any(language[f"{side}_retried"] for side in SIDES)
     if was_retried:
-        figures |= {
-            "first_confidence_score": "First attempt's confidence",
-            "first_score": "First attempt's score",
-        }
+        figures += ["first_confidence_score", "first_score"]
     rows = [
-        {"Figure": title}
+        {"Figure": LABELS[column]}
         | {name: numbers.format_of(column)(language[f"{side}_{column}"]) for side, name in SIDES.items()}
-        for column, title in figures.items()
+        for column in figures
     ]
     both = note("A retry supplies the score. Tokens, time, calls and cost are both attempts'.")
     return stack(table(rows), both if was_retried else None)

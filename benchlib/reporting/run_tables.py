@@ -6,10 +6,11 @@ from typing import Any
 
 import polars as pl
 
+from benchlib.analysis.metrics import YES_NO, format_of, metric_named
 from benchlib.analysis.results import Results
 from benchlib.analysis.slots import slots
 from benchlib.reporting import numbers
-from benchlib.reporting.labels import LABELS, label, shown_as
+from benchlib.reporting.labels import LABELS, label
 from benchlib.reporting.tables import table
 from benchlib.reporting.text import Rich, badge, join, note, phrase, say, stack, trial_link, two_lines
 
@@ -118,12 +119,12 @@ def problems_tables(results: Results) -> Rich:
 
 
 def _runs(runs: list[dict[str, Any]], metric: str) -> Rich:
-    shown = shown_as(metric)
+    shown = format_of(metric)
     values = [float(run[metric]) for run in runs if run[metric] is not None]
     if not values:
         return join([None])
 
-    if metric == "led_with_server":
+    if metric_named(metric).unit is YES_NO:
         return join([f"{sum(values):.0f} of {len(values)}"])
 
     def each(run: dict[str, Any]) -> str:

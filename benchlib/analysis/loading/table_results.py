@@ -6,6 +6,7 @@ from typing import get_args
 import polars as pl
 
 from benchlib.analysis import schema
+from benchlib.analysis.metrics import METRICS
 from benchlib.analysis.results import Results
 from benchlib.analysis.slots import SLOT
 from benchlib.parsers.tables import MAX_BYTES, NoTable, Table, read_table
@@ -27,7 +28,8 @@ def table_results(path: Path) -> Results | None:
     if not is_named_so and data.lstrip().startswith((b"{", b"[")):
         return None
     try:
-        table = read_table(data, str(path), schema.dtypes("trials"))
+        fractions = [name for name, metric in METRICS.items() if metric.is_fraction]
+        table = read_table(data, str(path), schema.dtypes("trials"), fractions)
     except NoTable:
         if is_named_so:
             raise

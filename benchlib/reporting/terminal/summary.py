@@ -10,32 +10,20 @@ from benchlib.analysis.recall import answered_by_all
 from benchlib.analysis.results import Results
 from benchlib.analysis.slots import slots
 from benchlib.reporting.findings import losses
+from benchlib.reporting.labels import label
 from benchlib.reporting.numbers import format_of
 
-_TRIAL_HEADINGS = {
-    "answer_share": "answer share",
-    "answers_missed": "answer files missed",
-    "envelope_chars": "source chars",
-    "reads": "reads",
-    "tokens": "tokens",
-    "cost_usd": "cost",
-    "duration_s": "time",
-}
-_PROBE_HEADINGS = {
-    "recall": "recall",
-    "precision": "precision",
-    "response_chars": "response chars",
-    "tokens": "tokens",
-    "cost_usd": "cost",
-    "duration_s": "time",
-}
-_INDEX_HEADINGS = {
-    "files": "files",
-    "loc": "lines",
-    "index_ms": "index time",
-    "nodes": "nodes",
-    "edges": "edges",
-}
+_TRIAL_COLUMNS = [
+    "answer_share",
+    "answers_missed",
+    "envelope_chars",
+    "reads",
+    "tokens",
+    "cost_usd",
+    "duration_s",
+]
+_PROBE_COLUMNS = ["recall", "precision", "response_chars", "tokens", "cost_usd", "duration_s"]
+_INDEX_COLUMNS = ["files", "loc", "index_ms", "nodes", "edges"]
 _MAX_TARGETS = 12
 
 
@@ -44,20 +32,20 @@ def print_summary(results: Results) -> None:
     if not console.is_terminal:
         console.width = 140
     if results.trials.is_empty():
-        console.print(_table(results.indexes, ["target", "arm"], _INDEX_HEADINGS, caption=None))
+        console.print(_table(results.indexes, ["target", "arm"], _INDEX_COLUMNS, caption=None))
         return
     planned = slots(results)
-    headings, averaged, caption = _TRIAL_HEADINGS, pl.col("counted"), "Means per trial"
+    columns, averaged, caption = _TRIAL_COLUMNS, pl.col("counted"), "Means per trial"
     if planned["recall"].count():
-        headings, averaged = _PROBE_HEADINGS, averaged & answered_by_all()
+        columns, averaged = _PROBE_COLUMNS, averaged & answered_by_all()
         caption = "Means over the questions that every arm answered"
     planned = planned.with_columns(averaged=averaged)
     keys = ["target", "arm"] if planned["target"].n_unique() <= _MAX_TARGETS else ["arm"]
     means = planned.group_by(keys, maintain_order=True).agg(
         pl.format("{}/{}", pl.col("counted").sum(), pl.len()).alias("trials"),
-        *(pl.col(name).filter("averaged").mean() for name in headings if name in planned.columns),
+        *(pl.col(name).filter("averaged").mean() for name in columns if name in planned.columns),
     )
-    console.print(_table(means, [*keys, "trials"], headings, f"{caption}; the report has intervals."))
+    console.print(_table(means, [*keys, "trials"], columns, f"{caption}; the report has intervals."))
     if results.study and results.study.kind == "ab":
         lost = losses(results, results.study.baseline_arm).markdown
         console.print(f"\n{lost}\n" if lost else "", end="", soft_wrap=True)
@@ -65,11 +53,11 @@ def print_summary(results: Results) -> None:
         console.print(f"\n{gate(results)!r}\n", soft_wrap=True)
 
 
-def _table(frame: pl.DataFrame, labels: list[str], headings: dict[str, str], caption: str | None) -> Table:
-    measured = [name for name in headings if name in frame.columns and frame[name].count()]
+def _table(frame: pl.DataFrame, labels: list[str], columns: list[str], caption: str | None) -> Table:
+    measured = [name for name in columns if name in frame.columns and frame[name].count()]
     table = Table(*labels, box=box.SIMPLE_HEAD, caption=caption, caption_justify="left")
     for name in measured:
-        table.add_column(headings[name], justify="right")
+        table.add_column(label(name).lower(), justify="right")
     for row in frame.iter_rows(named=True):
         table.add_row(*(row[name] for name in labels), *(format_of(name)(row[name]) for name in measured))
     return table

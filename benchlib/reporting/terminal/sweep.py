@@ -7,22 +7,16 @@ import polars as pl
 
 from benchlib.analysis.results import Results
 from benchlib.analysis.runs import load_run
+from benchlib.reporting import labels
 from benchlib.reporting.numbers import format_of, plural, span
 from benchlib.reporting.terminal.breakdown import trial_breakdown
 from benchlib.reporting.text import printable
 from benchlib.runners.claude_code.interactive import PANE
 from benchlib.study.run import MANIFEST, TRANSCRIPT, Run
 
-_FIGURES = {
-    "calls": "Tool calls",
-    "server_calls": "Server calls",
-    "reads": "Reads",
-    "searches": "Searches",
-    "context_tokens": "Context",
-    "tokens": "Tokens",
-    "cost_usd": "Cost",
-    "duration_s": "Time",
-}
+_FIGURES = (
+    "calls", "server_calls", "reads", "searches", "context_tokens", "tokens", "cost_usd", "duration_s",
+)  # fmt: skip
 
 
 def sweep_text(results: Results) -> str:
@@ -72,11 +66,11 @@ def _medians(trials: pl.DataFrame) -> str:
     counted = trials.filter("counted")
     left_out = f", {trials.height - counted.height} left out" if counted.height < trials.height else ""
     lines = [f"Median and range of {plural(counted.height, 'trial')}{left_out}"]
-    for column, title in _FIGURES.items():
+    for column in _FIGURES:
         values, shown = pl.col(column), format_of(column)
         median, low, high = counted.select(median=values.median(), low=values.min(), high=values.max()).row(0)
         if median is not None:
-            lines.append(f"  {title:<13}{shown(median):>10}   {span(low, high, shown)}")
+            lines.append(f"  {labels.label(column):<19}{shown(median):>10}   {span(low, high, shown)}")
     if led := counted["led_with_server"].drop_nulls().to_list():
         lines.append(f"Led with the server in {sum(led)} of the {len(led)} that looked anything up")
     if capped := counted.filter(status="capped").height:
