@@ -21,6 +21,7 @@ def command(
     repeats: options.Repeats = None,
     max_cost: options.MaxCost = None,
     dry_run: options.DryRun = False,
+    gate: options.Gate = False,
 ) -> None:
     """Compare a server's working tree with a ref, by replay unless --runner names an agent."""
     from benchlib.cli.running import run_plan
@@ -45,4 +46,4 @@ def command(
             {"name": "No more answer files are missed", "metric": "answers_missed", "margin": margin}
         ]
     plan = make_plan(study, runner=runner, model=model, repeats=repeats)
-    run_plan(plan, out, max_cost=max_cost, dry_run=dry_run)
+    run_plan(plan, out, max_cost=max_cost, dry_run=dry_run, gate=gate)

@@ -16,3 +16,6 @@ MaxCost = Annotated[
     float | None, Option(metavar="USD", min=0, help="The most that the run may spend, resumes included.")
 ]
 DryRun = Annotated[bool, Option("--dry-run", help="Print the plan and the most it can cost, and stop.")]
+Gate = Annotated[
+    bool, Option("--gate", help="Exit with the gate's code: 0 for pass, 1 for fail, 3 for inconclusive.")
+]

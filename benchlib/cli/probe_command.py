@@ -18,6 +18,7 @@ def command(
     seed: Annotated[int, Option(metavar="N", help="Another seed draws other questions.")] = 0,
     out: options.Out = None,
     dry_run: options.DryRun = False,
+    gate: options.Gate = False,
 ) -> None:
     """Measure servers against grep on questions mined from a repository, with no model and no key."""
     from benchlib.cli.running import run_plan
@@ -38,7 +39,14 @@ def command(
         "arms": arms,
         "targets": {name: {"source": source, "questions": "mined", "mining": {"count": count}}},
     }
-    run_plan(make_plan(study), out, dry_run=dry_run)
+    if gate:
+        # The gate needs a bar: each server must find as much as the first arm.
+        study["bars"] = [
+            {"name": f"{arm} finds as much", "metric": "recall", "margin": 0.05, "arm": arm}
+            for arm, settings in list(arms.items())[1:]
+            if settings
+        ]
+    run_plan(make_plan(study), out, dry_run=dry_run, gate=gate)
 
 
 def _arm(given: str) -> tuple[str, dict[str, Any]]:

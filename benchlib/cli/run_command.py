@@ -25,6 +25,7 @@ def command(
         bool, Option("--index-only", help="Fetch and index, with no agent or key.")
     ] = False,
     scheduler: Annotated[str | None, Option(metavar="URL", help="Run on this Dask cluster.")] = None,
+    gate: options.Gate = False,
 ) -> None:
     """Run a study and write its reports."""
     from benchlib.cli.running import run_plan
@@ -40,4 +41,4 @@ def command(
         workers=workers,
         index_only=index_only,
     )
-    run_plan(plan, out, max_cost=max_cost, dry_run=dry_run, scheduler=scheduler)
+    run_plan(plan, out, max_cost=max_cost, dry_run=dry_run, scheduler=scheduler, gate=gate)

@@ -10,6 +10,7 @@ import typer
 from benchlib.study.errors import BenchlibError
 
 if TYPE_CHECKING:
+    from benchlib.analysis.results import Results
     from benchlib.execution.plan import Plan
     from benchlib.study.run import Run
 
@@ -22,8 +23,9 @@ def run_plan(
     dry_run: bool = False,
     scheduler: str | None = None,
     summary: bool = True,
+    gate: bool = False,
 ) -> "Run | None":
-    """None after a dry run."""
+    """The run, or None after a dry run. With `gate`, the command exits with the gate's code."""
     from benchlib.execution.opening import default_folder
     from benchlib.execution.preview import preview
     from benchlib.execution.start import carry_out, check_ready
@@ -51,6 +53,18 @@ def run_plan(
         from benchlib.analysis.loading.load import load
         from benchlib.reporting.terminal.summary import print_summary
 
-        print_summary(load(run.folder))
+        results = load(run.folder)
+        print_summary(results)
         print(f"Report: {page}")
+        if gate:
+            _exit_with_gate(results)
     return run
+
+
+def _exit_with_gate(results: "Results") -> None:
+    from benchlib.analysis.gate import gate
+
+    judged = gate(results)
+    if judged.exit_code:
+        print(judged.reason, file=sys.stderr)
+    raise typer.Exit(judged.exit_code)
