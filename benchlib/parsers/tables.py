@@ -140,11 +140,13 @@ def _data_rows(
     table: Table, rows: Iterator[tuple[int, list[str]]], names: list[str], known: Mapping[str, pl.DataType]
 ) -> list[list[str]]:
     kept, arm = [], names.index("arm")
-    for line, row in rows:
+    all_rows = list(rows)
+    first_cells = {row[0].lower() for _, row in all_rows if row}
+    for line, row in all_rows:
         filled = [cell for cell in row if cell.strip("-:= ")]
         if not filled:
             continue
-        is_comment = row[0].startswith("#") and not is_empty(row[0])
+        is_comment = _is_comment(row, arm, first_cells)
         if any(row[len(names) :]) and not is_comment:
             raise BenchlibError(
                 f"{table.name}:{line}: {len(row)} cells under {len(names)} headings; "
@@ -167,6 +169,17 @@ def _data_rows(
     if not kept:
         raise BenchlibError(f"{table.name}: there are no rows under the headings")
     return kept
+
+
+def _is_comment(row: list[str], arm: int, first_cells: set[str]) -> bool:
+    """A `#` begins a remark or a row that was commented out, but also names such as `#412` and `#login`."""
+    if not row[0].startswith("#") or is_empty(row[0]):
+        return False
+    has_arm = 0 < arm < len(row) and bool(row[arm])
+    if not (has_arm and any(re.match(r"\W?\d", cell) for cell in row[1:])):
+        return True
+    name = row[0].lstrip("#").lower()
+    return not re.match(r" ?\d", name) and (name[:1] in ("", " ") or name in first_cells)
 
 
 def is_summary(cell: str) -> bool:

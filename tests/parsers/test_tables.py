@@ -129,3 +129,10 @@ def test_damage_never_gives_a_traceback(tmp_path_factory, text, data):
     path.write_bytes(content[:start] + damage + content[start + data.draw(st.integers(0, 200)) :])
     with suppress(BenchlibError):
         assert benchlib.load(path).trials["arm"].null_count() == 0
+
+
+def test_a_name_that_begins_with_a_hash_is_no_comment(load):
+    remarks = "# slow, noisy, redo\n#1 was run twice\n#app,new,7\n# gone,new,7\n"
+    results = load(f"task,arm,reads\n#412,old,1\n#412,new,9\n#login,new,2\napp,new,3\n{remarks}")
+    assert results.trials["task", "reads"].rows() == [("#412", 1), ("#412", 9), ("#login", 2), ("app", 3)]
+    assert results.problems.filter(pl.col("message").str.contains("no trial")).height == 4
