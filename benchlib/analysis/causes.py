@@ -139,4 +139,4 @@ def _same_build(run: Run, arm: str, other: str) -> bool:
     """Two indexes of one build can differ, and that is no fault of a change."""
     one, two = run.find(BuildRecord, arm), run.find(BuildRecord, other)
     same_settings = run.manifest.presets[arm] == run.manifest.presets[other]
-    return one is not None and two is not None and one.hash == two.hash and same_settings
+    return one is not None and two is not None and one.identity == two.identity and same_settings

@@ -41,7 +41,9 @@ def pin_builds(run: Run) -> None:
         run.find(BuildRecord, name) or identify(name, run.study.arms[name], preset)[0]
         for name, preset in run.manifest.presets.items()
     ]
-    _check_arms_differ(run.study, {record.arm: record.hash for record in records})
+    for record in records:
+        record.resumed_unverified = not record.is_identified and bool(run.trial_ids(arm=record.arm))
+    _check_arms_differ(run.study, {record.arm: record for record in records})
     for record in records:
         run.save(record)
 
@@ -58,9 +60,12 @@ def changed_sources(run: Run, wanted: Manifest) -> list[str]:
             changes.append(f"lock pins target {name} to another tree")
     for name, preset in wanted.presets.items():
         build = run.find(BuildRecord, name)
-        is_local = build is not None and build.origin in ("working tree", "command")
-        if build and is_local and identify(name, wanted.study.arms[name], preset)[0].hash != build.hash:
-            changes.append(f"the {build.origin} of arm {name} has changed")
+        if build and build.origin in ("working tree", "command"):
+            now = identify(name, wanted.study.arms[name], preset)[0]
+            if now.hash != build.hash:
+                changes.append(f"the {build.origin} of arm {name} has changed")
+            elif build.nearby_code not in (None, now.nearby_code):
+                changes.append(f"the code beside the command of arm {name} has changed")
     return changes
 
 
@@ -106,7 +111,9 @@ def _pin_of_twin(run: Run, name: str) -> Pin | None:
     return None
 
 
-def _check_arms_differ(study: Study, hashes: dict[str, str]) -> None:
+def _check_arms_differ(study: Study, builds: dict[str, BuildRecord]) -> None:
+    identities = {name: build.identity for name, build in builds.items()}
+
     def origin(arm: Arm) -> tuple[object, ...]:
         return (arm.version, arm.checkout, arm.ref, arm.command)
 
@@ -114,10 +121,11 @@ def _check_arms_differ(study: Study, hashes: dict[str, str]) -> None:
         return arm.model_dump(include={*Agent.model_fields, "server", "env", "headers"})
 
     for (first, one), (second, other) in combinations(study.arms.items(), 2):
-        if study.same_build or hashes.get(first) != hashes.get(second):
+        if study.same_build or identities.get(first) != identities.get(second):
             continue
         if origin(one) != origin(other) or all_else(one) == all_else(other):
-            sameness = f"resolve to the same build ({hashes[first]})" if first in hashes else "are the same"
+            build = builds.get(first)
+            sameness = f"resolve to the same build ({build.hash})" if build else "are the same"
             raise BenchlibError(
                 f"arms {first} and {second} {sameness}, so there is no change to measure; "
                 "set same_build = true if you mean to measure the noise"

@@ -21,7 +21,7 @@ from benchlib.setup.environment import expand
 from benchlib.setup.workspace import prepare, release
 from benchlib.study.errors import BenchlibError, RunStopped
 from benchlib.study.files import user_path
-from benchlib.study.records import COUNTED_STATUSES, IndexRecord, TreeRecord
+from benchlib.study.records import COUNTED_STATUSES, BuildRecord, IndexRecord, TreeRecord
 from benchlib.study.run import Run
 
 if TYPE_CHECKING:
@@ -134,6 +134,12 @@ def set_up(run: Run, plan: Plan, progress: Progress, here: bool = True) -> None:
         for doubt in run.unmatched_answers(target):
             progress.say(f"Warning: {doubt}")
     pin_builds(run)
+    for build in run.all(BuildRecord):
+        if build.resumed_unverified:
+            progress.say(
+                f"Warning: benchlib cannot tell whether the program behind the {build.origin} of arm "
+                f"{build.arm} has changed. Its earlier trials are kept; if it has, choose another --out."
+            )
     for arm, preset in run.manifest.presets.items() if here else ():
         progress.say(f"Preparing arm {arm}: {preset.name} {run.study.arms[arm].version or ''}".strip())
         build_for(run, arm)

@@ -176,7 +176,7 @@ def _is_a_a(run: Run) -> bool:
         return False
     arms = [
         (
-            build.hash if (build := run.find(BuildRecord, name)) else arm.has_server and name,
+            build.identity if (build := run.find(BuildRecord, name)) else arm.has_server and name,
             arm.model_dump(exclude={"version", "checkout", "ref", "command"}),
         )
         for name, arm in run.study.arms.items()

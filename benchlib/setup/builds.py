@@ -13,8 +13,9 @@ from uv import find_uv_bin
 from benchlib.setup import cache
 from benchlib.setup.commands import run_command
 from benchlib.setup.environment import fill, user_environment
+from benchlib.setup.nearby_code import nearby_code_digest
 from benchlib.setup.processes import require_program
-from benchlib.setup.trees import Tree, copy_tree, fetch_tree, is_working_tree
+from benchlib.setup.trees import Tree, copy_tree, fetch_checkout, is_working_tree
 from benchlib.study.errors import BenchlibError
 from benchlib.study.presets import Preset, Recipe
 from benchlib.study.records import BuildRecord
@@ -54,13 +55,14 @@ def identify(
     """Which build an arm means now, without building it; for a checkout, also its source.
 
     The hash covers what makes the build: the recipe with the version, or with the source and the variables
-    that its commands see, or the user's program.
+    that its commands see. For a user's command it covers only the files that the command names, so a new
+    hash proves a change, and the same hash proves nothing.
     """
     record = BuildRecord(arm=name, server=preset.name, origin="command", hash="")
     source = None
     if arm.checkout and preset.build:
         checkout = Target(source=arm.checkout, ref=arm.ref)
-        source = fetch_tree(checkout, commit=commit)
+        source = fetch_checkout(checkout, commit)
         record.origin, record.commit = "working tree" if is_working_tree(checkout) else "ref", source.commit
         record.version = arm.ref
         record.hash = cache.fingerprint(*_contents(preset.build), preset.env, source.digest)
@@ -77,6 +79,8 @@ def identify(
             raise BenchlibError(f"arm {name}: {error}") from None
         files = [shutil.which(words[0]) or words[0], *words[1:]]
         record.hash = cache.fingerprint([_content_or_word(word) for word in files])
+        record.command = cache.fingerprint(files)
+        record.nearby_code = nearby_code_digest(files)
     return record, source
 
 

@@ -60,7 +60,7 @@ def resolve(location: str, ref: str | None) -> str | None:
     raise BenchlibError(f'{location} has no branch or tag "{ref}"')
 
 
-def export(location: str, commit: str, staging: Path) -> tuple[Path, str]:
+def export(location: str, commit: str, staging: Path, submodules: bool = False) -> tuple[Path, str]:
     """Writes a commit's files under `staging`. Returns their folder and the commit in full."""
     what = f"fetching {commit[:12]} of {location}"
     store, files, url, prefix = staging / "git", staging / "files", expand(location), ""
@@ -79,7 +79,42 @@ def export(location: str, commit: str, staging: Path) -> tuple[Path, str]:
     # Without the user's configuration, no filter runs and line ends stay as committed.
     checkout = (f"--git-dir={store}", f"--work-tree={files}", "read-tree", "--reset", "-u", commit)
     git(*checkout, what=what, cwd=files, user_config=False)
+    if submodules and (files / ".gitmodules").is_file():
+        _export_submodules(location, commit, staging)
     return files / prefix, commit
+
+
+def _export_submodules(location: str, commit: str, staging: Path) -> None:
+    """Fills in the submodules of a commit that was just exported, each at the commit that it pins."""
+    what, files = f"listing the submodules of {location}", staging / "files"
+    entries = git("ls-tree", "-r", "-z", commit, what=what, cwd=staging / "git")
+    pins = {path: pin for pin, path in re.findall(r"(?:^|\0)160000 commit (\w+)\t([^\0]+)", entries)}
+    listing = git("config", "-z", "--list", "--file", files / ".gitmodules", what=what, cwd=staging)
+    settings = dict(entry.partition("\n")[::2] for entry in listing.split("\0"))
+    names = {path: key.removesuffix(".path") for key, path in settings.items() if key.endswith(".path")}
+    for number, (path, pin) in enumerate(pins.items()):
+        url = settings.get(f"{names.get(path)}.url")
+        if url and (source := _submodule_source(location, path, url)):
+            inner = staging / f"submodule-{number}"
+            inner.mkdir()
+            export(source, pin, inner, submodules=True)[0].rename(files / path)
+
+
+def _submodule_source(location: str, path: str, url: str) -> str | None:
+    """None for one that a local checkout has not initialised: its working tree is built without it too."""
+    if Path(location).is_dir() and not is_bare(Path(location)):
+        what, folder = f"finding the submodule {path}", Path(location)
+        location = git("rev-parse", "--show-toplevel", what=what, cwd=folder).strip()
+        if (Path(location, path) / ".git").exists():
+            return str(Path(location, path))
+        if git("ls-files", "--stage", "--", path, what=what, cwd=Path(location)).startswith("160000"):
+            return None
+        with suppress(BenchlibError):
+            location = git("remote", "get-url", "origin", what=what, cwd=folder).strip()
+    if not url.startswith(("./", "../")):
+        return url
+    repository = re.sub(r"^(\w+://[^/]*|[^/:]+:)", "", location)
+    return location.removesuffix(repository) + os.path.normpath(f"{repository}/{url}")
 
 
 def working_files(folder: Path, root: Path) -> list[str]:

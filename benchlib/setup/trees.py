@@ -51,6 +51,18 @@ def fetch_tree(target: Target, *, version: str | None = None, commit: str | None
     return _cached(source, pin, target.subfolder)
 
 
+def fetch_checkout(checkout: Target, commit: str | None = None) -> Tree:
+    """A server's source. A ref comes with its submodules, as a working tree does, so that the two compare."""
+    if is_working_tree(checkout) or parse_source(checkout.source or "").kind in ("npm", "pypi"):
+        return fetch_tree(checkout)
+    location = checkout.source or ""
+    pin = commit or git.resolve(location, checkout.ref) or checkout.ref or "HEAD"
+    with cache.staging("checkout", location, pin) as staging:
+        cache.require_space(staging, 0, f"fetching {location}")
+        files, commit = git.export(location, pin, staging, submodules=True)
+        return Tree(_store(_subfolder(files, None, location), staging), commit=commit)
+
+
 def is_working_tree(target: Target) -> bool:
     source = parse_source(target.source or "")
     return source.kind == "folder" and not target.ref and not git.is_bare(Path(source.location))

@@ -31,6 +31,21 @@ class BuildRecord(Record):
     version: str | None = None
     commit: str | None = None
     hash: str
+    # For a command: fingerprints of its words, and of the code beside the scripts that it names.
+    command: str | None = None
+    nearby_code: str | None = None
+    # The run was resumed, and benchlib could not tell whether this command or URL still ran the same build.
+    resumed_unverified: bool = False
+
+    @property
+    def identity(self) -> tuple[str, str | None]:
+        """Two installs have the same launcher, so commands are equal only if they name the same files."""
+        return self.hash, self.command
+
+    @property
+    def is_identified(self) -> bool:
+        """Whether the hash covers the whole build. What lies behind a command or a URL is unknown."""
+        return self.origin not in ("command", "url")
 
     def key(self) -> tuple[str, ...]:
         return (self.arm,)
