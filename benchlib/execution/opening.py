@@ -24,6 +24,7 @@ from benchlib.study.errors import BenchlibError
 from benchlib.study.files import write_atomically
 from benchlib.study.loading import MINED
 from benchlib.study.lock_file import LOCK_FILE
+from benchlib.study.presets import Preset
 from benchlib.study.probing import GREP_AND_READ
 from benchlib.study.records import BuildRecord, FileList, IndexRecord, TreeRecord
 from benchlib.study.run import MANIFEST, Manifest, Run
@@ -111,8 +112,21 @@ def _changes(stored: Run, plan: Plan) -> list[str]:
         and (stored.folder / name).is_file()
         and (stored.folder / name).read_bytes() != content
     ]
-    changes = changed_settings(stored.manifest, plan.manifest) + edited + _moved_aliases(stored, plan)
-    return changes or changed_sources(stored, plan.manifest)
+    wanted = plan.manifest.model_copy(update={"presets": _presets_to_resume_with(stored.manifest, plan)})
+    changes = changed_settings(stored.manifest, wanted) + edited + _moved_aliases(stored, plan)
+    return changes or changed_sources(stored, wanted)
+
+
+def _presets_to_resume_with(stored: Manifest, plan: Plan) -> dict[str, Preset]:
+    """Shipped presets change between releases of benchlib. A run goes on with the ones that it began with."""
+    available = resources.available("servers", near=plan.source.folder)
+    shipped = {name for name, path in available.items() if path.is_relative_to(resources.SHIPPED / "data")}
+    kept = {
+        name: preset
+        for name, preset in stored.presets.items()
+        if name in plan.manifest.presets and plan.study.arms[name].server in shipped
+    }
+    return plan.manifest.presets | kept
 
 
 def _moved_aliases(stored: Run, plan: Plan) -> list[str]:
@@ -141,6 +155,7 @@ def _take_over(stored: Run, run: Run, plan: Plan) -> None:
         )
     old, new = stored.manifest, run.manifest
     new.id, new.created_at = old.id, old.created_at
+    new.presets = _presets_to_resume_with(old, plan)
     new.rounds = max([new.rounds, *(record.repeat for record in stored.each_trial())])
     _keep_targets(old, new, plan)
     if old.study.repeats == "auto":

@@ -18,6 +18,7 @@ from benchlib.runners.prompts import check_prompts
 from benchlib.runners.protocol import check_runners
 from benchlib.setup.builds import build_for
 from benchlib.setup.environment import expand
+from benchlib.setup.indexing import index_warnings
 from benchlib.setup.workspace import prepare, release
 from benchlib.study.errors import BenchlibError, RunStopped
 from benchlib.study.files import user_path
@@ -147,6 +148,9 @@ def set_up(run: Run, plan: Plan, progress: Progress, here: bool = True) -> None:
             if run.find(IndexRecord, target, arm) is None:
                 progress.say(f"Indexing {target} for arm {arm}")
                 prepare(run, target, arm)
+            if index := run.find(IndexRecord, target, arm):
+                for warning in index_warnings(preset, run.study.arms[arm].version, index):
+                    progress.say(f"Warning: {warning}")
 
 
 def _workers(run: Run, scheduler: str | None) -> Workers:

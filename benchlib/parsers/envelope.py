@@ -51,7 +51,7 @@ def read_sections(text: str, reader: "Reader | None" = None) -> list[Section]:
 def read_answer(text: str, probe: "Probe", reader: "Reader | None", tree: str | None) -> list[Hit]:
     """What a response to a probe points to: by the probe's own rules, or else each line of its envelope."""
     if probe.read:
-        return read_hits(text, probe.read, tree)
+        return read_hits(text, probe.read, tree, reader.first_line if reader else 1)
     fenced = [
         Hit(from_root(section.path, tree), int(numbered[1]), code=line[numbered.end() :])
         for section in _fenced_sections(text)

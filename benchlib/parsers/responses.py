@@ -38,19 +38,25 @@ class Hit(Struct, frozen=True):
         return self.symbol == name or self.symbol.endswith(tuple(mark + name for mark in ".:#"))
 
 
-def read_hits(text: str, rules: "Sequence[Rule]", tree: str | None = None) -> list[Hit]:
+def read_hits(text: str, rules: "Sequence[Rule]", tree: str | None = None, first_line: int = 1) -> list[Hit]:
     """What each rule finds, in order. Absolute paths inside `tree` are made relative to it."""
-    document = _json_in(text) if any(rule.each is not None for rule in rules) else None
+    document = _json_in(text)
     hits = []
     for rule in rules:
         records = _text_records(text, rule) if rule.each is None else _json_records(document, rule)
-        hits += [_hit(fields, chars, tree) for fields, chars in records]
-    return [hit for hit in hits if hit.path or hit.symbol or hit.line]
+        hits += [_hit(fields, chars, tree, first_line) for fields, chars in records]
+    hits = [hit for hit in hits if hit.path or hit.symbol or hit.line]
+    if not hits and isinstance(document, dict) and list(document) == ["result"]:
+        # Python's MCP libraries wrap a tool's value so in the structured content; rules describe the value.
+        value = document["result"]
+        return read_hits(value if isinstance(value, str) else json.dumps(value), rules, tree, first_line)
+    return hits
 
 
 def _json_in(text: str) -> object:
+    """The JSON value that the text starts with. Some servers add advice after it."""
     try:
-        return json.loads(text)
+        return json.JSONDecoder().raw_decode(text.lstrip())[0]
     except (ValueError, RecursionError):
         return None
 
@@ -101,12 +107,12 @@ def _nearest(key: str, objects: tuple[object, ...]) -> object:
     return None
 
 
-def _hit(fields: _Fields, chars: int, tree: str | None) -> Hit:
+def _hit(fields: _Fields, chars: int, tree: str | None, first_line: int) -> Hit:
     path, code = _text(fields.get("path")), fields.get("code")
     return Hit(
         path=path and from_root(path, tree),
-        line=_number(fields.get("line")),
-        end_line=_number(fields.get("end_line")),
+        line=_number(fields.get("line"), first_line),
+        end_line=_number(fields.get("end_line"), first_line),
         symbol=_text(fields.get("symbol")),
         code=code if isinstance(code, str) else None,
         chars=chars,
@@ -124,5 +130,6 @@ def _text(value: object) -> str | None:
     return value if isinstance(value, str) and value else None
 
 
-def _number(value: object) -> int | None:
-    return int(str(value)) if re.fullmatch(r"[1-9][0-9]{0,8}", str(value)) else None
+def _number(value: object, first_line: int) -> int | None:
+    """Counted from 1."""
+    return (int(str(value)) + 1 - first_line or None) if re.fullmatch(r"[0-9]{1,9}", str(value)) else None

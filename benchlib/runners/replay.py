@@ -93,7 +93,10 @@ def play(assignment: Assignment) -> Outcome:
     if not offered:
         transcript.user(assignment.prompt)
         return Outcome(status="ok", reason=NOT_OFFERED)
-    may_share = all((kind := mined_kind(each)) and probes[kind].reuse_connection for each in offered)
+    is_stateless = server is not None and server.preset.serve.reuse_connection
+    may_share = is_stateless or all(
+        (kind := mined_kind(each)) and probes[kind].reuse_connection for each in offered
+    )
     with _tools_of(assignment, may_share) as tools:
         transcript.user(assignment.prompt)
         player = _Player(tools, transcript, probing, str(assignment.workspace.tree))

@@ -68,7 +68,7 @@ def identify(
         record.hash = cache.fingerprint(*_contents(preset.build), preset.env, source.digest)
     elif arm.version and preset.install:
         record.origin, record.version = "version", arm.version
-        record.hash = cache.fingerprint(*_contents(preset.install), arm.version)
+        record.hash = cache.fingerprint(*_contents(preset.install.for_version(arm.version)), arm.version)
     elif preset.serve.url:
         record.origin, record.hash = "url", cache.fingerprint(preset.serve.url, preset.serve.headers)
     else:
@@ -87,7 +87,8 @@ def identify(
 def build_for(run: Run, arm_name: str) -> Build:
     """The arm's build, made if the cache lacks it. It is the one that the run recorded, or an error."""
     arm, preset = run.study.arms[arm_name], run.manifest.presets[arm_name]
-    recipe = preset.build if arm.checkout else preset.install if arm.version else None
+    install = preset.install.for_version(arm.version) if preset.install and arm.version else None
+    recipe = preset.build if arm.checkout else install
     program = recipe.program if recipe else arm.command or preset.program or []
     recorded = run.find(BuildRecord, arm_name)
     if recorded and recipe and _marker(Build(recorded, program)).is_file():

@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TextIO
 
+import anyio
 import httpx2
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 from mcp import Client, MCPError, StdioServerParameters
@@ -37,17 +38,20 @@ class ServerFailure(BenchlibError):
 
 @dataclass(frozen=True)
 class ToolResult:
+    # What a model is shown.
     text: str
     is_error: bool
     seconds: float
     # The result as it came, with every block. A protocol error is put as a result that is an error.
     raw: dict[str, Any] = field(default_factory=dict, repr=False)
+    # The text blocks, even where a model is shown the structured content in their place.
+    content: str = field(default="", repr=False)
 
 
 @dataclass
 class Connection:
     children: Children
-    # As the server lists them: `name`, `description`, `inputSchema` and so on.
+    # As the server lists them, less the preset's `hidden_tools`: `name`, `description`, `inputSchema`...
     tools: list[dict[str, Any]]
     instructions: str | None
     server_version: str | None
@@ -74,11 +78,12 @@ class Connection:
         except ValidationError as error:
             raise self._failure(f"answered {tool} with something that is no tool result") from error
         seconds = time.perf_counter() - started
-        texts = list(_texts(result))
-        if not texts and result.structured_content is not None:
-            texts = [json.dumps(result.structured_content)]
+        text = content = "\n".join(_texts(result))
+        # Claude Code shows the model the structured content alone, as compact JSON, unless the call failed.
+        if result.structured_content is not None and not (result.is_error and content):
+            text = json.dumps(result.structured_content, ensure_ascii=False, separators=(",", ":"))
         raw = json.loads(scrub(result.model_dump_json(by_alias=True, exclude_none=True)))
-        return ToolResult(scrub("\n".join(texts)), bool(result.is_error), seconds, raw)
+        return ToolResult(scrub(text), bool(result.is_error), seconds, raw, scrub(content or text))
 
 
 def _texts(result: CallToolResult) -> Iterator[str]:
@@ -170,12 +175,22 @@ async def _client(
             if type(_innermost(error)) is not MCPError:
                 raise
             client = await open_client("auto")
-        page = await client.list_tools()
-        tools = list(page.tools)
-        while page.next_cursor and page.tools:
-            page = await client.list_tools(cursor=page.next_cursor)
-            tools += page.tools
-        yield client, [tool.model_dump(mode="json", by_alias=True, exclude_none=True) for tool in tools]
+        with anyio.fail_after(serve.start_timeout_s):
+            tools = await _list_tools(client)
+        yield client, [tool for tool in tools if tool["name"] not in serve.hidden_tools]
+
+
+async def _list_tools(client: Client) -> list[dict[str, Any]]:
+    """Some servers repeat a cursor, so the list ends at the first one that comes a second time."""
+    tools: dict[str, dict[str, Any]] = {}
+    cursor, used = None, set()
+    while cursor not in used:
+        used.add(cursor)
+        page = await client.list_tools(cursor=cursor)
+        for tool in page.tools:
+            tools[tool.name] = tool.model_dump(mode="json", by_alias=True, exclude_none=True)
+        cursor = page.next_cursor or None
+    return list(tools.values())
 
 
 def _innermost(error: BaseException) -> BaseException:
@@ -184,6 +199,8 @@ def _innermost(error: BaseException) -> BaseException:
 
 def _cause(error: BaseException, serve: Serve) -> str:
     error = _innermost(error)
+    if type(error) is TimeoutError:
+        return f"its list of tools did not end in {serve.start_timeout_s:g} s"
     if isinstance(error, RequestTimeoutError):
         return f"no answer in {serve.start_timeout_s:g} s"
     if isinstance(error, ConnectionClosedError) and not serve.url:

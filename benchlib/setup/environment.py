@@ -1,9 +1,12 @@
 """What a child process may see of the environment, and keeping secrets out of the run."""
 
+import functools
+import json
 import os
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from urllib.parse import quote
 
 from benchlib.study.errors import BenchlibError
 from benchlib.study.files import write_atomically
@@ -12,6 +15,8 @@ from benchlib.study.presets import VARIABLE
 MODEL_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
 # Anything shorter is a placeholder, and hiding it would mangle ordinary text.
 _SHORTEST_SECRET = 8
+# A server's JSON may hold JSON, and a transcript stores that as a JSON string again.
+_JSON_DEPTH = 3
 
 _MODEL_SETTING = re.compile(r"ANTHROPIC_.*|CLAUDE.*|.*_API_KEY")
 _NEEDED_TO_RUN = re.compile(
@@ -75,7 +80,17 @@ def fill(text: str, values: Mapping[str, object], *, secrets: bool = True) -> st
 
 def secret_values() -> list[str]:
     values = _secrets([*_expanded, *(os.environ.get(name, "") for name in MODEL_KEYS)])
-    return sorted(values, key=len, reverse=True)
+    return sorted({form for value in values for form in _spellings(value)}, key=len, reverse=True)
+
+
+@functools.cache
+def _spellings(secret: str) -> frozenset[str]:
+    """The forms in which a server may print a secret: as it is, in a URL, and in nested JSON strings."""
+    forms = {secret, quote(secret, safe=""), repr(secret)[1:-1]}
+    for _ in range(_JSON_DEPTH):
+        escaped = {json.dumps(form, ensure_ascii=only)[1:-1] for form in forms for only in (True, False)}
+        forms |= escaped | {form.replace("/", "\\/") for form in escaped}
+    return frozenset(forms)
 
 
 def _secrets(values: Iterable[str]) -> set[str]:

@@ -1,6 +1,7 @@
 """Building one cold index, and measuring it."""
 
 import re
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from benchlib.setup.cache import machine_lock
@@ -8,6 +9,7 @@ from benchlib.setup.commands import last_lines, watching
 from benchlib.setup.environment import scrub
 from benchlib.setup.server import Server
 from benchlib.study.errors import BenchlibError, suggest
+from benchlib.study.presets import Preset
 from benchlib.study.questions import ToolCall
 from benchlib.study.records import IndexRecord
 
@@ -35,11 +37,23 @@ def build_index(server: Server, arm: str) -> IndexRecord:
         record.server_version = connection.server_version
         _check_warming(server, connection)
         if isinstance(index.stats, ToolCall):
-            record.output += "\n" + connection.call(index.stats.tool, server.fill(index.stats)).text
+            record.output += "\n" + connection.call(index.stats.tool, server.fill(index.stats)).content
     _check(server, record.output, what)
     record.nodes, record.edges = _count(index.nodes, record.output), _count(index.edges, record.output)
     record.output = scrub(record.output.strip())[-_MAX_OUTPUT_CHARS:]
     return record
+
+
+def index_warnings(preset: Preset, version: str | None, index: IndexRecord) -> Iterator[str]:
+    """`version` is the installed one. For any other build, the server's own word is all that there is."""
+    if index.nodes == 0:
+        yield f"arm {index.arm}'s index of {index.target} is empty: {preset.name} reports 0 nodes"
+    version = version or index.server_version
+    if preset.tested and version and version.split()[0].removeprefix("v") not in preset.tested:
+        yield (
+            f"arm {index.arm} has {preset.name} {version}, and its preset was tested with "
+            f"{', '.join(preset.tested)}; check that its responses are read correctly"
+        )
 
 
 def _index(server: Server, record: IndexRecord, what: str) -> None:
@@ -57,7 +71,7 @@ def _index(server: Server, record: IndexRecord, what: str) -> None:
                 if result.is_error:
                     raise BenchlibError(f"{what} failed: {call.tool} gave an error{last_lines(result.text)}")
                 seconds += result.seconds
-                record.output = result.text
+                record.output = result.content
         peaks.append(watch.peak_memory_bytes)
     record.index_ms = seconds * 1000
     record.peak_memory_bytes = max(filter(None, peaks), default=None)

@@ -11,7 +11,7 @@ from typing import Any
 
 from benchlib.study import resources
 from benchlib.study.errors import BenchlibError
-from benchlib.study.files import user_path
+from benchlib.study.files import read_text, user_path
 from benchlib.study.languages import language_targets
 from benchlib.study.presets import Preset
 from benchlib.study.questions import QuestionSet
@@ -85,6 +85,11 @@ def read_preset(name: str, near: Path | None = None) -> Preset:
     preset = Preset.model_validate(_with_folder(preset.model_dump(exclude_unset=True), str(path.parent)))
     if preset.program:
         preset.program = _anchored_command(preset.program, path.parent)
+    # The run keeps the locked versions themselves, so that a worker on another machine needs no file.
+    for version, lock in preset.install.locks.items() if preset.install else ():
+        if preset.install and len(lock) == 1 and lock[0].endswith(".txt"):
+            lines = (line.partition("#")[0].strip() for line in read_text(path.parent / lock[0]).splitlines())
+            preset.install.locks[version] = list(filter(None, lines))
     return preset
 
 

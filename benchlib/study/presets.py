@@ -55,6 +55,17 @@ class Install(Recipe):
     """The version for an arm that names none."""
     versions: Command | None = None
     """Prints the published versions, for `bisect`."""
+    locks: dict[str, Strings] = {}
+    """By version, its dependencies' exact versions: a list, or a file beside the preset with one on each
+    line. The word `{lock}` in a command stands for them, and for nothing in a version that has no lock."""
+
+    def for_version(self, version: str) -> Recipe:
+        lock = self.locks.get(version, [])
+        commands = [
+            [part for word in words for part in (lock if word == "{lock}" else [word])]
+            for words in self.commands
+        ]
+        return Recipe(commands=commands, program=self.program, timeout_s=self.timeout_s)
 
 
 class Index(Settings):
@@ -95,6 +106,10 @@ class Serve(Settings):
     """Sent with each request to `url`."""
     warm: list[ToolCall] = []
     """Calls made after connecting and before the clock starts."""
+    reuse_connection: bool = False
+    """No call changes a later answer, so replayed questions may share one server process."""
+    hidden_tools: Strings = []
+    """Tools that agents are not offered, such as those that change the index."""
     stop: Commands = []
     """Run after each trial, for a server that leaves a daemon."""
     start_timeout_s: Seconds = 60
@@ -126,6 +141,8 @@ class Preset(Settings):
     """Agents see its tools as `mcp__<name>__<tool>`. By default the file's name."""
     description: str = ""
     """One line for `doctor`."""
+    tested: Strings = []
+    """The server's versions that this preset is known to work with. Any other gets a warning."""
     program: Command | None = None
     """A command that the user has, for an arm that names no version or checkout."""
     env: Variables = {}

@@ -63,6 +63,8 @@ class Reader(Settings):
 
     read: list[Rule] = []
     """Rules that yield `path` and `code`, for responses with no such fences."""
+    first_line: Literal[0, 1] = 1
+    """The number that the server gives to the first line of a file."""
 
 
 class Probe(Settings):

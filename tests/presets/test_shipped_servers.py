@@ -20,7 +20,12 @@ from tests.support.studies import ETAG_QUERY, EXPRESS, prepared_run, run_in_proc
 
 @pytest.mark.parametrize(
     ("server", "not_offered", "has_edges"),
-    [("codegraph", "imports", True), ("code-review-graph", "source", True), ("code-index-mcp", None, False)],
+    [
+        ("codegraph", "imports", True),
+        ("code-review-graph", "source", True),
+        ("code-index-mcp", None, False),
+        ("tree-sitter-analyzer", "imports", True),
+    ],
 )
 def test_it_indexes_and_answers_for_real(tmp_path, server, not_offered, has_edges):
     require("npm" if server == "codegraph" else "rg")
