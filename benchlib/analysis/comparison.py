@@ -1,5 +1,7 @@
 """Each arm against the baseline: medians and ranges, and beside them the change with its interval."""
 
+import math
+from functools import partial
 from statistics import median
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +12,7 @@ from benchlib.analysis.metrics import Metric, Worse, metric_named
 from benchlib.analysis.samples import Change, Sample, values
 from benchlib.analysis.sizing import shortfall
 from benchlib.analysis.statistics import TOLERANCE, Scale, holm
+from benchlib.parsers.tables import column_name
 from benchlib.study.schema import Study
 
 if TYPE_CHECKING:
@@ -25,6 +28,8 @@ COLUMNS = {
     "finding": pl.String,
     "more_runs": pl.Int64,
     "more_cost_usd": pl.Float64,
+    "baseline": pl.String,
+    **dict.fromkeys(("baseline_average", "average"), pl.Float64),
 }
 
 
@@ -33,22 +38,28 @@ def changes(
 ) -> pl.DataFrame:
     """For each metric and arm, a row for all targets together (`target` is null) and one for each target.
 
-    `change`, `low` and `high` are ratios or differences, as `scale` says. `p_holm` corrects the overall rows
-    for the number of arms, and the targets' rows for the number of arms and targets. `finding` rests on it:
-    `better`, `worse` (`higher` or `lower` if neither is known to be worse), `same` (exactly), or `undecided`.
-    `more_runs` would likely decide an undecided change, if it is as large as it seems.
-    A metric that the baseline or an arm has no value for gives no rows.
+    Each `arm` is compared with its `baseline`. `change` leads from `baseline_average` to `average`, which for
+    a ratio are geometric means. `change`, `low` and `high` are ratios or differences, as `scale` says.
+    `p_holm` corrects the overall rows for the number of arms, and the targets' rows for the number of arms
+    and targets. `finding` rests on it: `better`, `worse` (`higher` or `lower` if neither is known to be
+    worse), `same` (exactly), or `undecided`. `more_runs` would likely decide an undecided change, if it is as
+    large as it seems. A metric that the baseline or an arm has no value for gives no rows.
     """
     evidence = Evidence(results, study)
+    # A bar may say which way a column of the user's own is worse.
+    said = (
+        {column_name(bar.metric): bar.worse for bar in evidence.study.bars if bar.worse}
+        if evidence.study
+        else {}
+    )
     rows = []
     for name in metrics:
-        metric = metric_named(name, worse)
-        rows += _rows(evidence, metric)
+        rows += _rows(evidence, metric_named(name, worse or said.get(column_name(name))))
     return pl.DataFrame(rows, schema=COLUMNS)
 
 
 def _rows(evidence: Evidence, metric: Metric) -> list[dict[str, Any]]:
-    samples = [evidence.sample(metric, arm) for arm in evidence.arms if arm != evidence.baseline]
+    samples = [evidence.sample(metric, arm) for arm in evidence.compared_arms]
     samples = [sample for sample in samples if sample.pairs]
     # One scale for every arm and target, so that they can share a chart.
     scale: Scale = "ratio" if all(sample.scale == "ratio" for sample in samples) else "difference"
@@ -80,7 +91,9 @@ def _row(
         spread = (len(runs), sum(run.capped for run in runs), median(figures), min(figures), max(figures))
         row |= {f"{prefix}{name}": figure for name, figure in zip(_SPREAD, spread, strict=True)}
 
-    row |= change.comparison(alpha)._asdict()
+    readable = math.exp if change.scale == "ratio" else partial(round, ndigits=12)
+    row |= {"baseline_average": readable(change.start), "average": readable(change.start + change.mean)}
+    row |= {"baseline": sample.baseline, **change.comparison(alpha)._asdict()}
     if sample.metric.kind == "share" and row["low"] is not None and max(row["max"], row["baseline_max"]) <= 1:
         row |= {"low": max(row["low"], -1), "high": min(row["high"], 1)}
     row |= {"method": change.method, "confidence": 1 - alpha, "p_holm": p_holm}

@@ -2,14 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import polars as pl
 
-from benchlib.analysis.metrics import Metric
+from benchlib.analysis.metrics import YES_NO, Metric
 from benchlib.analysis.samples import Measured, Sample, TaskRuns
-from benchlib.analysis.slots import with_retries
+from benchlib.analysis.slots import SLOT, with_retries
 from benchlib.analysis.statistics import ALPHA, sequential_alpha
 from benchlib.study.errors import BenchlibError, suggest
 from benchlib.study.probing import NOT_OFFERED
@@ -39,11 +40,15 @@ class Evidence:
         self._calls, self._grades = results.calls, results.grades
         self._costs = results.trials.select("counted", "cost_usd").drop_nulls()
         self.study = study or results.study
-        self.trials = with_retries(results.trials).with_columns(
+        names = (
             _spelled_as("arm", self.study.arms if self.study else ()),
             _spelled_as("target", self.study.targets if self.study else ()),
             pl.col("task").fill_null(""),
         )
+        self.trials = with_retries(results.trials).with_columns(names)
+        self._filtered_out: dict[tuple[str, ...], set[int]] = defaultdict(set)
+        for *key, repeat in results.filtered_out.with_columns(names).select(SLOT).iter_rows():
+            self._filtered_out[tuple(key)].add(repeat)
         sequential = [each for each in (results.study, study) if each and each.repeats == "auto"]
         self.alpha = sequential_alpha(sequential[0].max_repeats) if sequential else ALPHA
 
@@ -58,6 +63,15 @@ class Evidence:
         if self.study:
             return self.study.baseline_arm
         return next((arm for arm in self.arms if arm.lower() == "baseline"), next(iter(self.arms), ""))
+
+    def baseline_of(self, arm: str) -> str:
+        """The arm that `arm` is compared with: in a study that mixes agents, its own agent's baseline."""
+        return self.study.baseline_of(arm) if self.study else self.baseline
+
+    @cached_property
+    def compared_arms(self) -> list[str]:
+        """The arms that are no baseline."""
+        return [arm for arm in self.arms if self.baseline_of(arm) != arm]
 
     @cached_property
     def replayed(self) -> bool:
@@ -94,20 +108,23 @@ class Evidence:
         self, metric: Metric, arm: str, targets: Collection[str] | None = None, compared: bool = True
     ) -> Sample:
         """Unless `compared`, the baseline's missing trials do not matter."""
-        attempts = self._attempts(metric.name, (self.baseline, arm))
+        against = self.baseline_of(arm)
+        if self.trials.schema.get(metric.name) == pl.Boolean:
+            metric = replace(metric, unit=YES_NO)
+        attempts = self._attempts(metric.name, (against, arm))
         is_measured = any(map(_measured, attempts.values()))
         tasks, skipped = [], []
         missing: dict[str, str] = {}
         for key, planned in self.plan.items():
             if targets is not None and key[0] not in targets:
                 continue
-            baseline, new = (_measured(attempts[*key, name]) for name in (self.baseline, arm))
+            baseline, new = (_measured(attempts[*key, name]) for name in (against, arm))
             applies = bool(baseline or new) or self._must_have(metric, key, is_measured)
-            if compared and any(each.reason == NOT_OFFERED for each in attempts[*key, self.baseline]):
+            if compared and any(each.reason == NOT_OFFERED for each in attempts[*key, against]):
                 applies = False
-            for name in dict.fromkeys((self.baseline, arm) if compared else (arm,)):
+            for name in dict.fromkeys((against, arm) if compared else (arm,)):
                 slot = "/".join(filter(None, (*key, name)))
-                missing |= _gaps(slot, attempts[*key, name], planned, applies)
+                missing |= _gaps(slot, attempts[*key, name], planned, applies, self._filtered_out[*key, name])
             if applies:
                 tasks.append(TaskRuns(*key, baseline, new, self._repository(key[0]), self._is_mined(key)))
             elif any(each.counted for each in attempts[*key, arm]):
@@ -115,7 +132,7 @@ class Evidence:
         judged = {task.target for task in tasks}
         skipped = [target for target in dict.fromkeys(skipped) if target not in judged]
         refused = [run.trial for task in tasks for run in task.new if run.trial in self.refused]
-        return Sample(metric, self.baseline, arm, tasks, self.replayed, missing, skipped, refused)
+        return Sample(metric, against, arm, tasks, self.replayed, missing, skipped, refused)
 
     @cached_property
     def refused(self) -> dict[str, str]:
@@ -215,14 +232,16 @@ def _measured(attempts: list[_Attempt]) -> list[Measured]:
     ]
 
 
-def _gaps(slot: str, attempts: list[_Attempt], planned: int, applies: bool) -> dict[str, str]:
+def _gaps(
+    slot: str, attempts: list[_Attempt], planned: int, applies: bool, filtered_out: set[int]
+) -> dict[str, str]:
     """The planned trials of one arm and task that have no counted value, and why."""
     counted = [attempt for attempt in attempts if attempt.counted]
     gaps = {attempt.trial: "no value" for attempt in counted if applies and attempt.value is None}
     done = {attempt.repeat for attempt in counted}
     failed = {attempt.repeat: attempt for attempt in attempts if attempt.repeat not in done}
     gaps |= {attempt.trial: attempt.status or "not counted" for attempt in failed.values()}
-    absent = [repeat for repeat in range(1, planned + 1) if repeat not in done and repeat not in failed]
-    return gaps | {
-        f"{slot}/{repeat}": "not run" for repeat in absent[: max(0, planned - len(counted) - len(failed))]
-    }
+    excused = filtered_out - done - failed.keys()
+    absent = [repeat for repeat in range(1, planned + 1) if repeat not in {*done, *failed, *excused}]
+    lacking = max(0, planned - len(counted) - len(failed) - len(excused))
+    return gaps | {f"{slot}/{repeat}": "not run" for repeat in absent[:lacking]}

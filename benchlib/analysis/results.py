@@ -3,7 +3,7 @@
 import html
 import io
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -45,6 +45,8 @@ class Results:
     files: dict[str, list[str]] = field(default_factory=dict)
     # For a metrics table: its own columns that held percentages, and now hold fractions.
     percentages: list[str] = field(default_factory=list)
+    # The trials that `with_trials` was told to do without.
+    filtered_out: pl.DataFrame = field(default_factory=partial(schema.frame, "trials"))
 
     @classmethod
     def of(cls, path: Path, frames: Mapping[str, Any], run: "Run | None" = None) -> Self:
@@ -53,6 +55,25 @@ class Results:
     @property
     def frames(self) -> dict[str, pl.DataFrame]:
         return {name: getattr(self, name) for name in schema.FRAMES}
+
+    def with_trials(self, trials: pl.DataFrame) -> Self:
+        """These results with your version of `trials`, in which you added columns or filtered rows.
+
+        The other frames keep only the rows of those trials. A gate does not count the rest as missing.
+        """
+        if lacking := [name for name in schema.TRIALS if name not in trials.columns]:
+            raise BenchlibError(f'the trials have lost the column "{lacking[0]}"; keep every column')
+        if trials["trial"].is_duplicated().any():
+            raise BenchlibError("a trial is in the frame twice, and would count twice; check your joins")
+        narrowed: dict[str, Any] = {
+            name: frame.join(trials, on="trial", how="semi", maintain_order="left")
+            for name, frame in self.frames.items()
+            if "trial" in frame.columns
+        }
+        dropped = self.trials.join(trials, on="trial", how="anti").select(*schema.TRIALS)
+        narrowed["filtered_out"] = pl.concat([self.filtered_out, dropped], how="vertical_relaxed")
+        narrowed["trials"] = trials
+        return replace(self, **narrowed)
 
     def timeline(self, trial: str) -> Timeline:
         """A trial's texts, and its calls with their inputs and results, read from its transcript now.

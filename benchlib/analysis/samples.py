@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from benchlib.analysis.metrics import Metric
+from benchlib.analysis.metrics import YES_NO, Metric
 from benchlib.analysis.statistics import (
     ALPHA,
     Comparison,
@@ -19,6 +19,7 @@ from benchlib.analysis.statistics import (
     repeated_change,
     sampled_change,
 )
+from benchlib.analysis.yes_no import YesNoEstimate, flipped_signs_p, shuffled_runs_p
 
 Method = Literal["exact", "repeats", "paired tasks", "paired repositories", "sampled questions"]
 
@@ -49,12 +50,14 @@ class TaskRuns:
 
 @dataclass(frozen=True)
 class Change:
-    """From the baseline to the arm. `mean` and `estimate` are in logs for a ratio."""
+    """From the baseline to the arm. `mean`, `estimate` and `start` are in logs for a ratio."""
 
     scale: Scale
     mean: float
     estimate: Estimate | None
     method: Method
+    # The baseline's average, with the weights that `mean` has. The arm's average is `start + mean`.
+    start: float = 0
 
     def comparison(self, alpha: float = ALPHA) -> Comparison:
         return comparison_of(self.mean, self.estimate, self.scale, alpha)
@@ -107,20 +110,30 @@ class Sample:
         changes = [mean(new) - mean(baseline) for baseline, new in cells]
         has_repeats = sum((len(baseline) > 1) + (len(new) > 1) for baseline, new in cells) >= len(cells)
 
-        if any(task.mined for task in self.pairs) and (self.replayed or has_repeats):
-            return Change(scale, mean(changes), self._over_questions(changes, unit), "sampled questions")
-        if self.is_exact:
-            return Change(scale, mean(changes), Estimate(mean(changes)), "exact")
-        if has_repeats and all(any(len(cell[side]) > 1 for cell in cells) for side in (0, 1)):
-            return Change(scale, mean(changes), repeated_change(cells, unit), "repeats")
+        starts = [mean(baseline) for baseline, _ in cells]
 
+        method: Method
+        if any(task.mined for task in self.pairs) and (self.replayed or has_repeats):
+            method, estimate = "sampled questions", self._over_questions(changes, unit)
+        elif self.is_exact:
+            method, estimate = "exact", Estimate(mean(changes))
+        elif has_repeats and all(any(len(cell[side]) > 1 for cell in cells) for side in (0, 1)):
+            method, estimate = "repeats", repeated_change(cells, unit)
+        elif len({task.repository or task.target for task in self.pairs}) == 1:
+            method, estimate = "paired tasks", sampled_change([changes], unit)
+        else:
+            changes, starts = self._repository_means(changes), self._repository_means(starts)
+            method, estimate = "paired repositories", sampled_change([changes], unit)
+        if estimate and self.metric.unit is YES_NO and method != "exact":
+            p = shuffled_runs_p(cells) if method == "repeats" else flipped_signs_p(changes)
+            estimate = YesNoEstimate(**vars(estimate), exact_p=p)
+        return Change(scale, mean(changes), estimate, method, mean(starts))
+
+    def _repository_means(self, of_each_pair: list[float]) -> list[float]:
         clusters: dict[str, list[float]] = defaultdict(list)
-        for task, change in zip(self.pairs, changes, strict=True):
-            clusters[task.repository or task.target].append(change)
-        if len(clusters) == 1:
-            return Change(scale, mean(changes), sampled_change([changes], unit), "paired tasks")
-        means = [mean(cluster) for cluster in clusters.values()]
-        return Change(scale, mean(means), sampled_change([means], unit), "paired repositories")
+        for task, value in zip(self.pairs, of_each_pair, strict=True):
+            clusters[task.repository or task.target].append(value)
+        return [mean(cluster) for cluster in clusters.values()]
 
     def _over_questions(self, changes: list[float], unit: float) -> Estimate | None:
         strata: dict[str, list[float]] = defaultdict(list)

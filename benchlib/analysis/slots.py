@@ -56,5 +56,6 @@ def slots(results: "Results") -> pl.DataFrame:
     if results.run is not None:
         dtypes = {name: schema.dtypes("trials")[name] for name in SLOT}
         plan = pl.DataFrame(results.run.planned(), schema=dtypes, orient="row")
+        plan = plan.join(results.filtered_out, on=SLOT, how="anti", maintain_order="left")
         rows = plan.join(rows, on=SLOT, how="full", coalesce=True, maintain_order="left_right")
     return rows.with_columns(pl.col("counted").fill_null(False)).select(trials.columns)

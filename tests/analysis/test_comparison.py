@@ -1,7 +1,10 @@
+import random
 from dataclasses import replace
+from itertools import pairwise
 
 import polars as pl
 import pytest
+from scipy.stats import fisher_exact
 
 import benchlib
 from benchlib.analysis.comparison import changes
@@ -86,3 +89,58 @@ def test_five_real_arms_are_corrected_for_their_number(shared, tmp_path):
 def test_an_interval_of_shares_stays_within_what_a_share_can_change():
     overall = changes(results_of("answer_share", {"a": arms([1.0, 1.0], [1.0, 1.0])}), "answer_share")
     assert overall.select("low", "high").row(0) == (-1, 1)
+
+
+def led(values):
+    results = results_of("led_with_server", values)
+    trials = results.trials.with_columns(pl.col("led_with_server").cast(pl.Boolean))
+    return changes(replace(results, trials=trials), "led_with_server").row(0, named=True)
+
+
+def test_yes_or_no_gets_fishers_test_with_repeats_and_the_sign_test_without():
+    for yeses in range(7):
+        answers = [1] * yeses + [0] * (6 - yeses)
+        repeated = led({"a": arms([0] * 6, answers)})
+        assert repeated["p"] == pytest.approx(fisher_exact([[yeses, 6 - yeses], [0, 6]]).pvalue)
+        paired = led({f"t{n}": arms([0], [yes]) for n, yes in enumerate(answers)})
+        assert paired["p"] == pytest.approx(min(1, 2 * 0.5**yeses))
+        assert (repeated["finding"] == "better") == (repeated["low"] > 0) == (yeses >= 5)
+        assert (paired["finding"] == "better") == (paired["low"] > 0) == (yeses == 6)
+
+
+@pytest.mark.parametrize(("targets", "tasks", "repeats"), [(1, 1, 8), (2, 2, 3), (1, 9, 1), (7, 2, 1)])
+def test_one_more_yes_never_weakens_the_evidence(targets, tasks, repeats):
+    chance = random.Random(0)
+    values = {
+        f"t{target}/q{task}": arms([int(chance.random() < 0.2) for _ in range(repeats)], [0] * repeats)
+        for target in range(targets)
+        for task in range(tasks)
+    }
+    places = [(name, repeat) for name in values for repeat in range(repeats)]
+    chance.shuffle(places)
+    found = []
+    for name, repeat in places:
+        values[name]["new"][repeat] = 1
+        found.append(led(values))
+    gains = [row["p"] for row in found if row["change"] > 0]
+    assert all(later <= earlier + 1e-12 for earlier, later in pairwise(gains))
+    assert found[-1]["p"] < 0.05
+    assert all((row["low"] > 0 or row["high"] < 0) == (row["p"] < 0.05) for row in found)
+
+
+def test_the_averages_are_those_that_the_change_leads_between():
+    values = {"a/q1": arms([10], [20]), "a/q2": arms([1000], [900]), "b/q1": arms([5], [40])}
+    timed, counted = rows("duration_s", values)[None], rows("reads", values)[None]
+    assert timed["average"] / timed["baseline_average"] == pytest.approx(timed["change"])
+    assert (counted["baseline_average"], counted["average"], counted["change"]) == (255, 250, -5)
+
+
+def test_trials_that_a_user_filters_out_are_not_missing_from_the_gate():
+    study = study_of({"metric": "reads", "rule": "worst"}, repeats=2, targets={"a": {}, "b": {}})
+    results = results_of("reads", {"a": arms([1, 1], [1, 9]), "b": arms([1, 1], [5, 5])})
+    kept = results.trials.filter(target="a", repeat=1)
+    assert benchlib.gate(results, study).verdict == "fail"
+    assert benchlib.gate(results.with_trials(kept), study).verdict == "pass"
+    assert benchlib.gate(replace(results, trials=kept), study).verdict == "inconclusive"
+    with pytest.raises(benchlib.BenchlibError, match="twice"):
+        results.with_trials(pl.concat([kept, kept]))
