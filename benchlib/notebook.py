@@ -2,32 +2,49 @@
 
 The arithmetic belongs in a notebook's cells, as polars expressions. This module has the rest: loading, the
 statistics that the gate shares, and display pieces that read the same in JupyterLab, HTML and markdown.
+
+A name is imported on first use, so a notebook that plays trials does not wait for the charting libraries.
 """
 
-# ruff: noqa: F401
-from benchlib.analysis import numbers
-from benchlib.analysis.comparison import changes
-from benchlib.analysis.evidence import Evidence
-from benchlib.analysis.gate import gate
-from benchlib.analysis.loading.load import load
-from benchlib.analysis.metrics import format_of
-from benchlib.reporting.change_chart import change_chart
-from benchlib.reporting.charts import arm_colours, by_arm, figure
-from benchlib.reporting.labels import LABELS, label
-from benchlib.reporting.tables import table
-from benchlib.reporting.text import (
-    badge,
-    bullets,
-    callout,
-    code,
-    code_block,
-    details,
-    join,
-    link,
-    note,
-    phrase,
-    say,
-    stack,
-    trial_link,
-)
-from benchlib.study.errors import BenchlibError
+from pkgutil import resolve_name
+from typing import Any
+
+# By the module of benchlib that defines them.
+_NAMES = {
+    # Loading and comparing.
+    "analysis.comparison": ["changes"],
+    "analysis.evidence": ["Evidence"],
+    "analysis.gate": ["gate"],
+    "analysis.loading.load": ["load"],
+    "analysis.runs": ["load_run"],
+    "study.errors": ["BenchlibError"],
+    "study.run": ["Run"],
+
+    # Numbers, text, tables and charts.
+    "analysis": ["numbers"],
+    "analysis.metrics": ["format_of"],
+    "reporting.change_chart": ["change_chart"],
+    "reporting.charts": ["arm_colours", "by_arm", "figure"],
+    "reporting.labels": ["LABELS", "label"],
+    "reporting.tables": ["table"],
+    "reporting.text": [
+        "badge", "bullets", "callout", "code", "code_block", "details", "join", "link", "note", "phrase",
+        "say", "stack", "trial_link",
+    ],
+
+    # Playing trials.
+    "execution.language": ["index", "measure", "retries_due"],
+    "execution.trials": ["Bench"],
+}  # fmt: skip
+_MODULES = {name: f"benchlib.{module}" for module, names in _NAMES.items() for name in names}
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'benchlib.notebook' has no attribute {name!r}")
+    return resolve_name(f"{_MODULES[name]}.{name}")
+
+
+def __dir__() -> list[str]:
+    return __all__
