@@ -6,12 +6,12 @@ from pathlib import Path
 
 from benchlib.parsers.transcripts.files import SUBAGENTS
 from benchlib.study.errors import BenchlibError, suggest
+from benchlib.study.globs import as_regex
 from benchlib.study.questions import ALL_QUESTIONS
 from benchlib.study.records import Slot
 
 _MAX_REPEAT = 1000
-_PIECE = re.compile(r"(\{[^{}]*\}|\*\*/|\*)")
-_WILDCARDS = {"**/": "(?:.*/)?", "*": "[^/]*"}
+_FIELD = re.compile(r"(\{[^{}]*\})")
 
 
 def find_transcripts(folder: Path, layout: str) -> dict[Slot, Path]:
@@ -41,10 +41,10 @@ def _pattern(layout: str) -> re.Pattern[str]:
     # cmd.exe passes single quotes on.
     layout = layout.strip().strip("'").replace("\\", "/").removeprefix("./")
     pieces, seen = [], set()
-    for piece in _PIECE.split(layout):
+    for piece in _FIELD.split(layout):
         field = piece[1:-1].strip().lower() if piece.startswith("{") and piece.endswith("}") else None
         if field is None:
-            pieces.append(_WILDCARDS.get(piece) or re.escape(piece))
+            pieces.append(as_regex(piece))
         elif field not in Slot._fields:
             raise BenchlibError(f"the layout has no field {piece}; {suggest(field, Slot._fields)}")
         else:

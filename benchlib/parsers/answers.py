@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
-from itertools import pairwise
 
+from benchlib.parsers.fences import Fence, fences
 from benchlib.study.languages import CONFIDENCE_WEIGHTS, Tally
 
 START_MARKER = re.compile(r"<!--\s*BENCH\\?_START\s*-->", re.IGNORECASE)
@@ -129,11 +129,8 @@ def tally(answers: Iterable[Answer], questions: int) -> Tally:
 
 def self_contained(text: str) -> str:
     """An answer that cannot run into the next: its last fence is closed, and its HTML is plain text."""
-    lines = _lines(text)
-    openers = [found[1] for line in lines if not line.in_fence and (found := _FENCE.fullmatch(line.text))]
-    closed = sum(line.in_fence and not before.in_fence for before, line in pairwise(lines))
-    if len(openers) > closed:
-        lines = _lines(f"{text}\n{openers[closed]}")
+    left_open = [fence.marker for fence in _fences(text.split("\n")) if fence.closing is None]
+    lines = _lines("\n".join([text, *left_open]))
     return "\n".join(line.text if line.in_fence else _TAG.sub(_escaped, line.text) for line in lines)
 
 
@@ -144,23 +141,21 @@ def _escaped(found: re.Match[str]) -> str:
 def _lines(text: str) -> list[_Line]:
     """Each line, with whether it lies in a code fence. A fence that is never closed hides nothing."""
     texts = text.split("\n")
-    fenced: set[int] = set()
-    opened_at, opener = 0, ""
-    for index, line in enumerate(texts):
-        fence = _FENCE.fullmatch(line)
-        if fence and not opener:
-            opened_at, opener = index, fence[1]
-        elif fence and line.strip() == fence[1] and fence[1].startswith(opener):
-            fenced.update(range(opened_at + 1, index + 1))
-            opener = ""
+    closed = [(fence.opening, fence.closing) for fence in _fences(texts) if fence.closing]
+    fenced = {index for opening, closing in closed for index in range(opening + 1, closing + 1)}
     return [_Line(index + 1, line, index in fenced) for index, line in enumerate(texts)]
+
+
+def _fences(texts: list[str]) -> list[Fence]:
+    """Models also open a fence right after a bullet or the label "Answer:"."""
+    return fences([line[found.start(1) :] if (found := _FENCE.fullmatch(line)) else line for line in texts])
 
 
 def _unwrapped(text: str) -> str:
     """Without its first and last fence lines: some models put their whole reply in one fence."""
     texts = text.split("\n")
-    fences = [index for index, line in enumerate(texts) if _FENCE.fullmatch(line)]
-    for index in fences[:1] + fences[-1:]:
+    markers = [index for index, line in enumerate(texts) if _FENCE.fullmatch(line)]
+    for index in markers[:1] + markers[-1:]:
         texts[index] = ""
     return "\n".join(texts)
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from benchlib.source.facts import FileFacts, parse, read_facts
 from benchlib.source.grammars import grammars, language_of, needs_text
 from benchlib.study.errors import BenchlibError
-from benchlib.study.files import decode, wide_or_marked_encoding
+from benchlib.study.files import decode, is_binary
 
 MAX_READ_BYTES = 32 * 2**20
 MAX_KEPT_BYTES = 128 * 2**20
@@ -178,6 +178,4 @@ class SourceTree:
             data = file.read_bytes()
         except (OSError, ValueError, RuntimeError):
             return None
-        if b"\0" in data[:8192] and not wide_or_marked_encoding(data):
-            return None
-        return decode(data).encode(errors="replace")
+        return None if is_binary(data) else decode(data).encode(errors="replace")

@@ -1,6 +1,6 @@
 """Reading text as people save it, and writing files that are whole or absent."""
 
-import codecs
+import json
 import os
 import uuid
 from pathlib import Path
@@ -9,42 +9,18 @@ from benchlib.study.errors import BenchlibError
 
 MAX_TEXT_BYTES = 256 * 2**20
 
-# UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-
-
-def wide_or_marked_encoding(head: bytes) -> str | None:
-    """The encoding that a file's first bytes give away, or None for unmarked 8-bit text."""
-    for mark, encoding in _MARKS:
-        if head.startswith(mark):
-            return encoding
-    sample = head[:64]
-    if len(sample) >= 4:
-        for zeros, others, encoding in (
-            (sample[1::2], sample[0::2], "utf-16-le"),
-            (sample[0::2], sample[1::2], "utf-16-be"),
-        ):
-            if zeros.count(0) > len(zeros) * 0.7 and 0 not in others:
-                return encoding
-    return None
-
 
 def decode(data: bytes) -> str:
     """Text with plain line ends, from UTF-8, UTF-16, UTF-32 or Windows-1252."""
-    if encoding := wide_or_marked_encoding(data):
-        text = data.decode(encoding, errors="replace")
-    else:
-        try:
-            text = data.decode()
-        except UnicodeDecodeError:
-            text = data.decode("cp1252", errors="replace")
+    # Imported late, since it would slow every `--help` and log worker.
+    from bs4.dammit import UnicodeDammit
+
+    text = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), "cp1252"]).unicode_markup or ""
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def is_binary(data: bytes) -> bool:
+    return "\0" in data[:8192].decode(json.detect_encoding(data), errors="replace")
 
 
 def user_path(text: str | os.PathLike[str]) -> Path:

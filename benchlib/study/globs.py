@@ -16,9 +16,13 @@ def glob_pattern(glob: str) -> str:
     glob = glob.strip().replace("\\", "/").removeprefix("./")
     if glob.endswith("/"):
         glob += "**"
+    return f"^{as_regex(glob)}$"
+
+
+def as_regex(glob: str) -> str:
     parts = re.split(r"(\*\*/|\*\*|\*|\?)", glob)
     literal = re.compile(r"([.^$+(){}\[\]|])")
-    return "^" + "".join(_WILDCARDS.get(part) or literal.sub(r"\\\1", part) for part in parts) + "$"
+    return "".join(_WILDCARDS.get(part) or literal.sub(r"\\\1", part) for part in parts)
 
 
 def matches(path: str, globs: Iterable[str]) -> bool:

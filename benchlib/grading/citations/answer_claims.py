@@ -18,12 +18,12 @@ from benchlib.grading.citations.claims import (
     symbol_in,
     without_links,
 )
+from benchlib.parsers.fences import fences
 
 MAX_NESTING = 32
 # A longer line is read in pieces, since pairing compares everything in a line.
 PIECE_CHARS = 4000
 
-_FENCE = re.compile(r"\s*(`{3,}|~{3,})([^`]*)")
 _TABLE_RULE = re.compile(r"(?=.*\|)(?=.*-)[\s|:-]+")
 _JSON_START = re.compile(r'(?m)^[ \t]*(?=\{\s*"|\[\s*[{"])')
 _LINE_KEY = re.compile(r"((start|def|definition|call) )?lines?( (number|no|start|range))?|lineno|line s")
@@ -49,22 +49,14 @@ class _Reader:
         self._last_path: str | None = None
 
     def markdown(self, text: str) -> Iterator[Claim]:
-        prose: list[str] = []
-        lines = iter(text.split("\n"))
-        for line in lines:
-            if not (fence := _FENCE.fullmatch(line)):
-                prose.append(line)
-                continue
-            block = []
-            for inner in lines:
-                if inner.strip().startswith(fence[1]):
-                    break
-                block.append(inner)
+        lines, done = text.split("\n"), 0
+        for fence in fences(lines):
+            prose, end = lines[done : fence.opening], fence.closing or len(lines)
             yield from self._mixed("\n".join(prose))
             lead = next((earlier for earlier in reversed(prose) if earlier.strip()), "")
-            yield from self._block(fence[2].strip(), block, lead)
-            prose = []
-        yield from self._mixed("\n".join(prose))
+            yield from self._block(fence.label, lines[fence.opening + 1 : end], lead)
+            done = end + 1
+        yield from self._mixed("\n".join(lines[done:]))
 
     def _block(self, label: str, block: list[str], lead: str) -> Iterator[Claim]:
         code = "\n".join(block)

@@ -1,5 +1,6 @@
 """Finding log files, and reading them in any encoding."""
 
+import json
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -10,7 +11,6 @@ from typing import IO, TYPE_CHECKING, AnyStr
 from benchlib.parsers.transcripts.claude_code import parse_log
 from benchlib.parsers.transcripts.claude_records import MAX_LINE_BYTES, Problem
 from benchlib.parsers.transcripts.events import Log
-from benchlib.study.files import wide_or_marked_encoding
 
 if TYPE_CHECKING:
     from benchlib.study.probing import Reader
@@ -99,13 +99,13 @@ def _blocks(opened: FileIO) -> Iterator[bytes]:
     """Whole lines in UTF-8, about a megabyte at a time. A line past the limit is cut just after it."""
     is_small = os.fstat(opened.fileno()).st_size <= _BLOCK_BYTES
     head = opened.readall() if is_small else opened.read(_SNIFFED_BYTES)
-    encoding = None if head.startswith(b'{"') else wide_or_marked_encoding(head)
+    encoding = json.detect_encoding(head)
     if is_small:
-        yield head.decode(encoding, errors="replace").encode() if encoding else head
+        yield head if encoding == "utf-8" else head.decode(encoding, errors="replace").encode()
         return
     opened.seek(0)
     with BufferedReader(opened) as buffered:
-        if encoding is None:
+        if encoding == "utf-8":
             while block := buffered.read(_BLOCK_BYTES):
                 yield block + _rest_of_line(buffered, b"\n")
             return

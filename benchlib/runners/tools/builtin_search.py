@@ -1,5 +1,6 @@
 """Searching on a machine that has no ripgrep: the same output, more slowly."""
 
+import json
 import math
 import os
 import time
@@ -8,12 +9,13 @@ from itertools import islice
 from pathlib import Path
 
 import regex
+from wcmatch import glob as wildcards
+from wcmatch._wcparse import PatternLimitException
 
 from benchlib.runners.tools import search
 from benchlib.runners.tools.file_inputs import Grep
 from benchlib.runners.tools.search import MAX_COLUMNS, VERSION_CONTROL, Scope
 from benchlib.runners.tools.tool import ToolError
-from benchlib.study.files import wide_or_marked_encoding
 
 MAX_FILE_BYTES = 64 * 2**20
 # Counted repeats are unrolled when a pattern is compiled, and nested ones multiply.
@@ -41,8 +43,7 @@ _ENDINGS = {
     "typescript": "ts,tsx,mts,cts",
     "yaml": "yaml,yml",
 }
-_GLOB_PART = regex.compile(r"(?<=^|/)\*\*/|(?<=/)\*\*$|\[[!^]?[^\]]+\]|\\?.", regex.DOTALL)
-_WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]", "{": "(?:", "}": ")"}
+_AS_RIPGREP = wildcards.GLOBSTAR | wildcards.BRACE | wildcards.DOTGLOB | wildcards.FORCEUNIX
 
 # For each line that matches, from 0, the parts of it that do.
 Hits = dict[int, list[str]]
@@ -172,20 +173,17 @@ def _compile(pattern: str, flags: int) -> "regex.Pattern[str]":
 def _glob(glob: str) -> "regex.Pattern[str]":
     """As in .gitignore, a glob with no slash matches at any depth."""
     glob = glob.removesuffix("/")
-    pattern, braces = "" if "/" in glob else "(?:.*/)?", 0
-    for part in _GLOB_PART.findall(glob.removeprefix("/")):
-        braces += (part == "{") - (part == "}")
-        if part == "," and braces:
-            pattern += "|"
-        elif part.startswith("[") and len(part) > 1:
-            pattern += part.replace("[!", "[^", 1)
-        else:
-            pattern += _WILDCARDS.get(part) or regex.escape(part[-1])
-    return _compile(pattern, regex.DOTALL)
+    try:
+        patterns, _ = wildcards.translate(
+            glob.removeprefix("/") if "/" in glob else f"**/{glob}", flags=_AS_RIPGREP
+        )
+    except PatternLimitException as error:
+        raise ToolError(f"Search failed: {error}") from error
+    return _compile("|".join(patterns), regex.DOTALL)
 
 
 def _text(path: Path) -> str:
     """Empty for a binary file, and for one past the limit."""
     data = path.read_bytes() if path.stat().st_size <= MAX_FILE_BYTES else b""
-    text = data.decode(wide_or_marked_encoding(data) or "utf-8", errors="replace")
+    text = data.decode(json.detect_encoding(data), errors="replace")
     return "" if "\0" in text else text

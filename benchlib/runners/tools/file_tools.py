@@ -1,6 +1,7 @@
 """Grep, Glob and Read, with Claude Code's output formats and limits, confined to one tree."""
 
 import io
+import json
 import os
 import re
 import shutil
@@ -17,7 +18,7 @@ from benchlib.runners.tools.file_inputs import Glob, Grep, Input, Read
 from benchlib.runners.tools.ripgrep import Ripgrep
 from benchlib.runners.tools.search import Engine, Scope
 from benchlib.runners.tools.tool import Tool, ToolError
-from benchlib.study.files import wide_or_marked_encoding
+from benchlib.study.files import is_binary
 
 MAX_GREP_LINES = 100_000
 MAX_GREP_CHARS, PREVIEW_CHARS = 20_000, 2_000
@@ -83,14 +84,13 @@ class FileTools:
             raise ToolError(f"{asked.file_path} is a directory. List it with Glob.")
         with path.open("rb") as file:
             head = file.read(8192)
-        encoding = wide_or_marked_encoding(head)
         if not head:
             return "The file is empty."
-        if b"\0" in head and encoding is None:
+        if is_binary(head):
             raise ToolError("This is a binary file, which cannot be read.")
         if not asked.limit and path.stat().st_size > MAX_WHOLE_FILE_BYTES:
             raise ToolError("The file is over 256KB. Read a part of it with offset and limit, or search it.")
-        with path.open(encoding=encoding or "utf-8", errors="replace", newline="\n") as text:
+        with path.open(encoding=json.detect_encoding(head), errors="replace", newline="\n") as text:
             return _numbered(text, asked)
 
     def _locate(self, given: str, missing: str) -> Path:
