@@ -1,6 +1,5 @@
 """A person's grades as CSV, out to a spreadsheet and back."""
 
-import csv
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,7 +10,7 @@ from benchlib.analysis.results import csv_text
 from benchlib.grading.graders import store
 from benchlib.grading.person import person_grade, review_table
 from benchlib.grading.submissions import submissions
-from benchlib.parsers.tables import is_summary
+from benchlib.parsers.tables import column_name, csv_rows, is_summary
 from benchlib.study.errors import BenchlibError
 from benchlib.study.files import read_text, write_atomically
 from benchlib.study.grades import DIMENSIONS, GradeRecord
@@ -19,7 +18,6 @@ from benchlib.study.run import Run
 
 # A spreadsheet's cell holds 32,767 characters.
 MAX_CELL_CHARS = 30_000
-MAX_TITLE_LINES = 20
 _READ = ("trial", "question", "grade", *DIMENSIONS, "reason")
 
 
@@ -64,39 +62,24 @@ def read_sheet(run: Run, path: Path) -> int:
 
 
 def _rows(text: str, path: Path) -> Iterator[tuple[int, dict[str, str]]]:
-    """Each row under the header, with the line on which it begins. Titles may stand above the header."""
-    lines = [f"{line}\n" for line in text.split("\n")]
-    start, delimiter, names = _header(lines, path)
-    reader = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True, strict=True)
-    line = start + 2
-    try:
-        for cells in reader:
-            if any(cell.strip() for cell in cells[len(names) :]):
-                raise csv.Error(
-                    f"the row has more cells than the header; put text with {delimiter!r} in quotes"
-                )
-            if [_name(cell) for cell in cells] != names:
-                yield line, dict.fromkeys(names, "") | dict(zip(names, map(_as_typed, cells), strict=False))
-            line = start + 2 + reader.line_num
-    except csv.Error as error:
-        raise BenchlibError(f"{path}:{line}: not valid CSV: {error}") from error
-
-
-def _header(lines: list[str], path: Path) -> tuple[int, str, list[str]]:
-    for index, line in enumerate(lines[:MAX_TITLE_LINES]):
-        for delimiter in ",;\t|":
-            names = [_name(cell) for cell in line.split(delimiter)]
-            if {"trial", "question"} <= set(names) and {"grade", *DIMENSIONS} & set(names):
-                if twice := [name for name in _READ if names.count(name) > 1]:
-                    raise BenchlibError(f"{path}:{index + 1}: two columns are named {twice[0]}")
-                return index, delimiter, names
-    raise BenchlibError(
-        f"{path}: found no header with the columns trial, question and grade; is it saved as CSV?"
-    )
-
-
-def _name(cell: str) -> str:
-    return cell.strip().strip('"').strip().lower()
+    """Each row under the headings, with the line on which it begins."""
+    delimiter, rows = csv_rows(text, str(path), "trial") or (",", iter([(1, [""])]))
+    line, headings = next(rows)
+    names = [column_name(heading) for heading in headings]
+    if "question" not in names or not {"grade", *DIMENSIONS} & set(names):
+        raise BenchlibError(
+            f"{path}: found no header with the columns trial, question and grade; is it saved as CSV?"
+        )
+    if twice := [name for name in _READ if names.count(name) > 1]:
+        raise BenchlibError(f"{path}:{line}: two columns are named {twice[0]}")
+    for line, cells in rows:
+        if any(cells[len(names) :]):
+            raise BenchlibError(
+                f"{path}:{line}: the row has more cells than the header; "
+                f"put text with {delimiter!r} in quotes"
+            )
+        if [column_name(cell) for cell in cells] != names:
+            yield line, dict.fromkeys(names, "") | dict(zip(names, map(_as_typed, cells), strict=False))
 
 
 def _as_typed(cell: str) -> str:

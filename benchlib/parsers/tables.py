@@ -51,7 +51,12 @@ def read_table(data: bytes, name: str, known: Mapping[str, pl.DataType], fractio
     is_parquet = data.startswith(b"PAR1")
     text = _parquet_as_text(data, name) if is_parquet else _INVISIBLE.sub("", decode(data))
     table = Table(name, fractions)
-    delimiter, rows = _rows(text, name)
+    if (found := csv_rows(text, name, "arm")) is None:
+        raise NoTable(
+            f'{name}: found no row of headings with "arm" among them; a metrics table has one trial '
+            "to a row, under headings such as target,arm,repeat,duration_s"
+        )
+    delimiter, rows = found
     line, headings = next(rows)
     names = _column_names(headings, known, f"{name}:{line}")
     cells = _data_rows(table, rows, names, known)
@@ -90,20 +95,17 @@ def _parquet_as_text(data: bytes, name: str) -> str:
         raise BenchlibError(f"{name}: not a readable parquet file: {str(error)[:200]}") from error
 
 
-def _rows(text: str, name: str) -> tuple[str, Iterator[tuple[int, list[str]]]]:
-    """The delimiter, and the rows from the headings on, each with its line."""
+def csv_rows(text: str, name: str, heading: str) -> tuple[str, Iterator[tuple[int, list[str]]]] | None:
+    """The delimiter, and each row with its line, from the row of headings that has `heading` among them."""
     lines = text.split("\n")
     for start, line in enumerate(lines[:MAX_TITLE_LINES]):
         if line.startswith("#") and not line.startswith(tuple(f"#{mark}" for mark in _DELIMITERS)):
             continue
         for delimiter in sorted(_DELIMITERS, key=line.count, reverse=True):
-            headings = [column_name(heading) for heading in line.split(delimiter, MAX_COLUMNS)]
-            if "arm" in headings and len(list(filter(None, headings))) > 1:
+            headings = [column_name(cell) for cell in line.split(delimiter, MAX_COLUMNS)]
+            if heading in headings and len(list(filter(None, headings))) > 1:
                 return delimiter, _split(lines, start, delimiter, name)
-    raise NoTable(
-        f'{name}: found no row of headings with "arm" among them; a metrics table has one trial to a row, '
-        "under headings such as target,arm,repeat,duration_s"
-    )
+    return None
 
 
 def _split(lines: list[str], start: int, delimiter: str, name: str) -> Iterator[tuple[int, list[str]]]:
@@ -116,7 +118,7 @@ def _split(lines: list[str], start: int, delimiter: str, name: str) -> Iterator[
             yield line, [unicodedata.normalize("NFC", cell).strip() for cell in row]
             line = start + reader.line_num + 1
     except csv.Error as error:
-        raise BenchlibError(f"{name}:{line}: {error}; check this row's quotes") from error
+        raise BenchlibError(f"{name}:{line}: not valid CSV: {error}; check this row's quotes") from error
 
 
 def _column_names(headings: list[str], known: Mapping[str, pl.DataType], place: str) -> list[str]:

@@ -179,7 +179,7 @@ def _glob(glob: str) -> "regex.Pattern[str]":
         )
     except PatternLimitException as error:
         raise ToolError(f"Search failed: {error}") from error
-    return _compile("|".join(patterns), regex.DOTALL)
+    return regex.compile("|".join(patterns))
 
 
 def _text(path: Path) -> str:
