@@ -50,11 +50,8 @@ def change_chart(trials: pl.DataFrame, changes: pl.DataFrame, metric: str, colou
     )
     panels = [_runs(base.encode(y=y), runs.filter(pl.col("target").is_in(targets)), metric)]
     if changes.height:
-        panels += _changes(
-            base.encode(y=y.axis(grid=True, tickBand="extent", labels=False)),
-            changes.filter(pl.col("target").is_in(rows)),
-            metric,
-        )
+        unlabelled = base.encode(y=y.axis(grid=True, tickBand="extent", labels=False))
+        panels.append(_changes(unlabelled, changes.filter(pl.col("target").is_in(rows)), metric))
     chart = alt.hconcat(*panels, spacing=30, title=title)
     return figure(
         chart, f"{label(metric)} of each run by target and arm, and the change against the baseline"
@@ -89,7 +86,7 @@ def _runs(base: alt.Chart, runs: pl.DataFrame, metric: str) -> Any:
     ).properties(width=270)
 
 
-def _changes(base: alt.Chart, changes: pl.DataFrame, metric: str) -> list[Any]:
+def _changes(base: alt.Chart, changes: pl.DataFrame, metric: str) -> Any:
     is_ratio = changes["scale"][0] == "ratio"
     shown = change_shown_as(metric, changes["scale"][0])
     unchanged = 1 if is_ratio else 0
@@ -121,8 +118,8 @@ def _changes(base: alt.Chart, changes: pl.DataFrame, metric: str) -> list[Any]:
         base.mark_point(size=60, fill="white", opacity=1).encode(x=x).properties(data=data.filter(undecided)),
         base.mark_circle(size=90, opacity=1).encode(x=x).properties(data=data.filter(~undecided)),
     )
-    text = base.mark_text(align="left", fontSize=12, x=0).encode(text="words:N", color=alt.value(INK))
-    return [marks.properties(width=240), text.properties(data=data, width=170)]
+    text = base.mark_text(align="left", x="width", dx=16).encode(text="words:N", color=alt.value(INK))
+    return (marks + text.properties(data=data)).properties(width=240)
 
 
 def _finding(row: dict[str, Any]) -> str:

@@ -1,33 +1,28 @@
 """Altair charts as SVG, in one style, drawn with no browser and no network."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import altair as alt
 import vl_convert
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart.
-PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a", "#8c6d31")
-BASELINE_COLOUR = "#7d8590"
-INK, FAINT = "#1f2328", "#e4e7eb"
-WIDTH = 620
+from benchlib.reporting.chart_style import (
+    BASELINE_COLOUR,
+    INK,
+    NARROW_SVG,
+    NARROW_WIDTH,
+    PALETTE,
+    STYLE,
+    WIDTH,
+    Specification,
+    narrowed,
+    styled,
+)
 
-_FONT = "Helvetica, Arial, 'Liberation Sans', sans-serif"
-_LABELS = {"labelFontSize": 12, "titleFontSize": 12, "labelColor": INK, "titleColor": "#59636e"}
-_STYLE: dict[str, Any] = {
-    "font": _FONT,
-    "background": "white",
-    "padding": 8,
-    "view": {"stroke": None, "continuousWidth": WIDTH, "continuousHeight": 260},
-    "axis": {**_LABELS, "titleFontWeight": "normal", "gridColor": FAINT, "domain": False, "ticks": False}
-    | {"labelFlush": False, "labelPadding": 6, "labelLimit": 300, "titlePadding": 8},
-    "legend": {**_LABELS, "orient": "top", "labelLimit": 240, "symbolOpacity": 1},
-    "header": {**_LABELS, "labelFontWeight": "bold", "labelLimit": 400},
-    "title": {"anchor": "start", "fontSize": 13, "color": INK, "subtitleColor": "#59636e", "offset": 8},
-    "range": {"category": list(PALETTE)},
-    "mark": {"color": PALETTE[0], "aria": False},
-}
+__all__ = ["BASELINE_COLOUR", "INK", "PALETTE", "WIDTH", "Figure", "arm_colours", "by_arm", "figure"]
+
+_LEAST_PLOT_WIDTH = 100
 
 
 @dataclass(frozen=True)
@@ -36,9 +31,11 @@ class Figure:
 
     svg: str
     description: str
+    # The same chart, laid out for a phone.
+    narrow_svg: str
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
-        return {"image/svg+xml": self.svg}
+        return {"image/svg+xml": self.svg, NARROW_SVG: self.narrow_svg}
 
     def __repr__(self) -> str:
         return self.description
@@ -49,8 +46,9 @@ def figure(chart: alt.TopLevelMixin, description: str) -> Figure:
     with alt.data_transformers.enable("default", max_rows=None):
         specification = chart.to_dict(validate=False)
     own = {key: value for key, value in specification.get("config", {}).items() if key != "view"}
-    specification["config"] = _STYLE | {key: _merged(_STYLE.get(key), value) for key, value in own.items()}
-    return Figure(vl_convert.vegalite_to_svg(specification, allowed_base_urls=[]), description)
+    specification = styled(specification | {"config": STYLE}, own)
+    svg = _drawn(specification)
+    return Figure(svg, description, svg if _width(svg) <= NARROW_WIDTH else _drawn_narrow(specification))
 
 
 def arm_colours(arms: Iterable[str], baseline: str | None = None) -> dict[str, str]:
@@ -67,5 +65,20 @@ def by_arm(colours: dict[str, str], field: str = "arm", legend: bool = True) -> 
     return channel if legend else channel.legend(None)
 
 
-def _merged(ours: Any, theirs: Any) -> Any:
-    return ours | theirs if isinstance(ours, dict) and isinstance(theirs, dict) else theirs
+def _drawn(specification: Specification) -> str:
+    return vl_convert.vegalite_to_svg(specification, allowed_base_urls=[])
+
+
+def _drawn_narrow(specification: Specification) -> str:
+    """How much room the labels take is known only once they are drawn, so the plot shrinks until all fits."""
+    plot_width = NARROW_WIDTH - 100
+    for _ in range(3):
+        svg = _drawn(narrowed(specification, plot_width))
+        if (excess := _width(svg) - NARROW_WIDTH) <= 0 or plot_width == _LEAST_PLOT_WIDTH:
+            break
+        plot_width = max(plot_width - excess - 10, _LEAST_PLOT_WIDTH)
+    return svg
+
+
+def _width(svg: str) -> int:
+    return int(re.findall(r'width="(\d+)', svg[:1000])[0])

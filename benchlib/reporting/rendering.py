@@ -12,8 +12,10 @@ import jinja2
 from nbconvert import TemplateExporter
 from nbformat import NotebookNode
 
+from benchlib.reporting.chart_style import NARROW_SVG, with_dark_scheme
 from benchlib.reporting.pages import TEMPLATES
 from benchlib.reporting.privacy import Scrub
+from benchlib.reporting.tables import TABLE_WIDTHS
 from benchlib.reporting.text import code_block, escape_html, escape_markdown, markdown_to_html
 
 _IMAGE_ENDINGS = {"image/svg+xml": "svg", "image/png": "png", "image/jpeg": "jpg"}
@@ -34,8 +36,11 @@ class Images:
 
     def as_html(self, data: dict[str, str]) -> str:
         kind, content, description = self._read(data)
-        source = f"data:{kind};base64,{base64.b64encode(content).decode()}"
-        return f'<figure><img alt="{escape_html(description)}" src="{source}"></figure>'
+        image = f'<img alt="{escape_html(description)}" src="{_address(kind, content)}">'
+        if NARROW_SVG in data:
+            narrow = _address(kind, self.scrub(data[NARROW_SVG]).encode())
+            image = f'<picture><source media="(max-width: 760px)" srcset="{narrow}">{image}</picture>'
+        return f"<figure>{image}</figure>"
 
     def as_markdown(self, data: dict[str, str]) -> str:
         kind, content, description = self._read(data)
@@ -47,6 +52,12 @@ class Images:
         kind = next(kind for kind in _IMAGE_ENDINGS if kind in data)
         content = self.scrub(data[kind]).encode() if kind == "image/svg+xml" else base64.b64decode(data[kind])
         return kind, content, self.scrub(data.get("text/plain", "Chart"))
+
+
+def _address(kind: str, content: bytes) -> str:
+    if kind == "image/svg+xml":
+        content = with_dark_scheme(content.decode()).encode()
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
 
 
 def to_html(notebook: NotebookNode, images: Images) -> str:
@@ -72,7 +83,7 @@ def whole_page(body: str) -> str:
         return f'<h{level} id="{anchor}">{found[2]}</h{level}>'
 
     body = _HEADING.sub(anchored, body)
-    return _pages().get_template("page.html.j2").render(body=body, headings=headings)
+    return _pages().get_template("page.html.j2").render(body=body, headings=headings, widths=TABLE_WIDTHS)
 
 
 def _export(notebook: NotebookNode, template: str, images: Images) -> str:

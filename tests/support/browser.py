@@ -28,3 +28,34 @@ def chromium_page():
         page.route(is_outside, refuse)
         yield page, outside
         browser.close()
+
+
+_HIDDEN_COLUMNS = """() => [...document.querySelectorAll("td")].filter(cell => {
+    const right = Math.min(innerWidth, cell.closest(".table")?.getBoundingClientRect().right ?? Infinity);
+    const contents = document.createRange();
+    contents.selectNodeContents(cell);
+    const isUnlabelled = !cell.closest("table").tHead.checkVisibility()
+        && getComputedStyle(cell, "::before").content == "none";
+    return cell.textContent && (!cell.checkVisibility() || isUnlabelled
+        || contents.getBoundingClientRect().right > right + 1);
+}).map(cell => `the column "${cell.dataset.label}" is hidden`)"""
+_SMALL_CHART_TEXT = """async () => {
+    await Promise.all([...document.images].map(image => image.decode()));
+    return [...document.images].flatMap(image => {
+        const svg = new DOMParser().parseFromString(atob(image.currentSrc.split(",")[1]), "text/html");
+        const sizes = [...svg.querySelectorAll("text")].map(t => parseFloat(t.getAttribute("font-size")));
+        const shown = Math.min(...sizes) * image.width / image.naturalWidth;
+        return shown >= 10 ? [] : [`the chart "${image.alt}" has text of ${shown.toFixed(1)} px`];
+    });
+}"""
+
+
+def unreadable_parts(page, file, width):
+    """What a reader of this report cannot see on a screen `width` pixels wide, with every section opened."""
+    page.set_viewport_size({"width": width, "height": 800})
+    page.goto(file.as_uri())
+    page.evaluate("document.querySelectorAll('details:not(.step)').forEach(each => each.open = true)")
+    found = page.evaluate(_HIDDEN_COLUMNS) + page.evaluate(_SMALL_CHART_TEXT)
+    if page.evaluate("document.documentElement.scrollWidth > innerWidth"):
+        found.append("the page scrolls sideways")
+    return sorted(set(found))
