@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from benchlib.analysis.evidence import Evidence
-from benchlib.analysis.metrics import Metric, Worse, metric_named
+from benchlib.analysis.metrics import Metric, Scale, Worse, metric_named
 from benchlib.analysis.samples import Change, Sample, values
 from benchlib.analysis.sizing import shortfall
-from benchlib.analysis.statistics import TOLERANCE, Scale, holm
+from benchlib.analysis.statistics import TOLERANCE, holm
 from benchlib.parsers.tables import column_name
 from benchlib.study.schema import Study
 

@@ -12,8 +12,8 @@ from typing import Literal, NamedTuple
 import polars as pl
 
 from benchlib.analysis import numbers
-from benchlib.analysis.statistics import Scale
 
+Scale = Literal["ratio", "difference"]
 Worse = Literal["higher", "lower"]
 
 

@@ -6,12 +6,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from benchlib.analysis.metrics import YES_NO, Metric
+from benchlib.analysis.metrics import YES_NO, Metric, Scale
 from benchlib.analysis.statistics import (
     ALPHA,
     Comparison,
     Estimate,
-    Scale,
     are_whole,
     comparison_of,
     logs,

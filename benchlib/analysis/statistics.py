@@ -4,14 +4,14 @@ import math
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from scipy.special import betaincinv, stdtr, stdtrit
 
+from benchlib.analysis.metrics import Scale
 from benchlib.analysis.numbers import number
 from benchlib.study.errors import BenchlibError
 
-Scale = Literal["ratio", "difference"]
 Values = Sequence[float]
 
 ALPHA = 0.05
