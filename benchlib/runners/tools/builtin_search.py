@@ -172,7 +172,8 @@ def _compile(pattern: str, flags: int) -> "regex.Pattern[str]":
 
 def _glob(glob: str) -> "regex.Pattern[str]":
     """As in .gitignore, a glob with no slash matches at any depth."""
-    glob = glob.removesuffix("/")
+    # For ripgrep, braces round a single choice are braces too.
+    glob = regex.sub(r"\{([^{},]*)\}", r"\1", glob.removesuffix("/"))
     try:
         patterns, _ = wildcards.translate(
             glob.removeprefix("/") if "/" in glob else f"**/{glob}", flags=_AS_RIPGREP
