@@ -22,7 +22,7 @@ FREE_IN_PRESET: dict[str, Any] = {
     "install": {"version", "versions", "timeout_s"},
     "build": {"timeout_s"},
     "index": {"timeout_s"},
-    "serve": {"start_timeout_s"},
+    "serve": {"reuse_env", "start_timeout_s"},
 }
 
 

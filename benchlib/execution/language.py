@@ -54,7 +54,7 @@ def retries_due(run: Run, target: str, arm: str, repeat: int) -> list[Retry]:
 
     An `invalid` trial has no answers to judge, and gets no second chance.
     """
-    if pending_tasks(run, target, arm, repeat):
+    if not run.study.traits.retries_weak_answers or pending_tasks(run, target, arm, repeat):
         return []
     records = run.trials(target, arm, repeat)
     firsts = {r.task: r for r in records if r.retry_of is None and r.status in COUNTED_STATUSES}

@@ -22,7 +22,6 @@ from benchlib.setup.workspace import release
 from benchlib.study import resources
 from benchlib.study.errors import BenchlibError
 from benchlib.study.files import write_atomically
-from benchlib.study.loading import MINED
 from benchlib.study.lock_file import LOCK_FILE
 from benchlib.study.presets import Preset
 from benchlib.study.probing import GREP_AND_READ
@@ -190,6 +189,6 @@ def _settings_files(plan: Plan) -> dict[str, bytes]:
     source = plan.source
     written = source.path.read_bytes() if source.path else tomli_w.dumps(source.table).encode()
     files = {"study.toml": written, PRICES: load_prices(source.folder).as_toml().encode(), **_prompts(plan)}
-    if any(target.questions == MINED for target in plan.study.targets.values()):
+    if any(isinstance(target.questions, str) for target in plan.study.targets.values()):
         files[GREP_AND_READ] = resources.find(GREP_AND_READ, source.folder).read_bytes()
     return files

@@ -7,8 +7,8 @@ from benchlib.setup import cache
 from benchlib.setup.builds import identify
 from benchlib.setup.trees import Tree, fetch_tree, is_working_tree
 from benchlib.study.errors import BenchlibError, RunStopped
-from benchlib.study.loading import MINED
 from benchlib.study.lock_file import Pin, read_lock_file, write_lock_file
+from benchlib.study.questions import HISTORY
 from benchlib.study.records import BuildRecord, FileList, TreeRecord
 from benchlib.study.run import Manifest, Run
 from benchlib.study.schema import Agent, Arm, Study
@@ -54,7 +54,8 @@ def changed_sources(run: Run, wanted: Manifest) -> list[str]:
     locked = _locked(wanted.study)
     for name, target in wanted.study.targets.items():
         tree = run.find(TreeRecord, name)
-        if tree and tree.digest and is_working_tree(target) and fetch_tree(target).digest != tree.digest:
+        is_snapshot = tree and tree.digest and not tree.last_commit and is_working_tree(target)
+        if tree and is_snapshot and fetch_tree(target).digest != tree.digest:
             changes.append(f"the files of target {name} ({target.source}) have changed")
         elif tree and tree.digest and name in locked and locked[name].digest not in (None, tree.digest):
             changes.append(f"lock pins target {name} to another tree")
@@ -74,17 +75,49 @@ def _pin(run: Run, name: str) -> TreeRecord:
     pin = _locked(run.study).get(name) or _pin_of_twin(run, name)
     if pin and pin.source != target.source:
         raise BenchlibError(f"{run.study.lock} pins it to {pin.source}, but its source is {target.source}")
-    tree = fetch_tree(target, version=pin.version, commit=pin.commit) if pin else fetch_tree(target)
+    record = TreeRecord(target=name, source=target.source or "")
+    if target.questions == HISTORY:
+        _mine_history(run, record, pin)
+    if record.last_commit:
+        tree = fetch_tree(target.model_copy(update={"ref": record.commit}))
+    else:
+        tree = fetch_tree(target, version=pin.version, commit=pin.commit) if pin else fetch_tree(target)
     if pin and pin.digest not in (None, tree.digest):
         raise BenchlibError(f"its files differ from those that {run.study.lock} pins")
     lines = tree.lines()
     if not lines:
         raise BenchlibError(f"{target.source} has no files")
     run.save(FileList(digest=tree.digest, lines=lines))
-    record = TreeRecord(target=name, source=target.source or "", files=len(lines), **vars(tree))
-    if target.questions == MINED:
+    record = record.model_copy(update={"files": len(lines), **vars(tree)})
+    if record.last_commit:
+        _mark_named(record, tree)
+    elif isinstance(target.questions, str):
         _mine(run, record, tree)
     return record
+
+
+def _mine_history(run: Run, record: TreeRecord, locked: Pin | None) -> None:
+    """Fills in the record's commits and questions, or why there are none. A fixed pin must give some."""
+    from benchlib.execution.commit_range import NoHistory, mine_history
+
+    target = run.study.targets[record.target]
+    if locked and locked.last_commit:
+        target = target.model_copy(update={"pin": locked.commit, "ref": locked.last_commit})
+    try:
+        record.commit, record.last_commit, record.mined = mine_history(target, run.study.seed)
+    except NoHistory as reason:
+        if target.pin:
+            raise
+        record.no_history = str(reason)
+
+
+def _mark_named(record: TreeRecord, tree: Tree) -> None:
+    from benchlib.source.history import names_its_place
+    from benchlib.source.tree import SourceTree
+
+    source = SourceTree(tree.path)
+    for question in record.mined:
+        question.named = names_its_place(question, source)
 
 
 def _mine(run: Run, record: TreeRecord, tree: Tree) -> None:
@@ -107,7 +140,7 @@ def _pin_of_twin(run: Run, name: str) -> Pin | None:
         if (other.source, other.ref) == (target.source, target.ref):
             twin = run.find(TreeRecord, other_name)
             if twin and twin.digest:
-                return Pin(source=twin.source, commit=twin.commit, version=twin.version)
+                return Pin(source=twin.source, commit=twin.last_commit or twin.commit, version=twin.version)
     return None
 
 

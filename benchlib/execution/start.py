@@ -131,7 +131,8 @@ def set_up(run: Run, plan: Plan, progress: Progress, here: bool = True) -> None:
     for target in targets:
         if run.find(TreeRecord, target) is None:
             progress.say(f"Fetching {target}")
-        pin_target(run, target)
+        if reason := pin_target(run, target).no_history:
+            progress.say(f"Warning: {reason}, so {target} gets structural questions instead")
         for doubt in run.unmatched_answers(target):
             progress.say(f"Warning: {doubt}")
     pin_builds(run)

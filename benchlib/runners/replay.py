@@ -17,9 +17,12 @@ from benchlib.runners.transcript import REPLAY_MODEL, Transcript
 from benchlib.setup.connection import Connection, ServerFailure, ToolResult
 from benchlib.setup.environment import fill
 from benchlib.setup.server import Server
+from benchlib.setup.workspace import Workspace
 from benchlib.study.errors import BenchlibError, suggest
+from benchlib.study.loading import MINED
+from benchlib.study.presets import Preset
 from benchlib.study.probing import NOT_OFFERED, Probing, mined_kind, probing_of
-from benchlib.study.questions import Question, ToolCall
+from benchlib.study.questions import HISTORY, Question, ToolCall
 from benchlib.study.records import Outcome
 from benchlib.study.replays import DIAGNOSTIC
 from benchlib.study.run import Run
@@ -38,7 +41,8 @@ class _Shared:
     def connection_to(self, server: Server) -> Connection:
         if self.connection is None or self.server != server:
             self.close()
-            self.server, self.connection = server, self.closer.enter_context(server.connect())
+            connecting = server.connect(extra_env=server.preset.serve.reuse_env)
+            self.server, self.connection = server, self.closer.enter_context(connecting)
         return self.connection
 
     def close(self) -> None:
@@ -51,7 +55,7 @@ _shared: ContextVar[_Shared | None] = ContextVar("shared connection", default=No
 
 @contextmanager
 def sharing_connections() -> Iterator[None]:
-    """Inside, trials whose probes all say `reuse_connection` share a server. Others still get a fresh one."""
+    """Inside, trials that leave no state behind share a server process. Others still get a fresh one."""
     shared = _Shared()
     token = _shared.set(shared)
     try:
@@ -62,47 +66,69 @@ def sharing_connections() -> Iterator[None]:
 
 
 def check(run: Run) -> None:
-    for name, target in run.study.targets.items():
-        is_mined = target.questions == "mined"
-        written = [] if is_mined else [each for each in run.questions(name) if not mined_kind(each)]
-        for arm in run.study.arms:
-            preset = run.manifest.presets.get(arm)
-            if preset is None and written:
-                raise BenchlibError(
-                    f"arm {arm} has no server, so replay has nothing to send {name}'s questions to; "
-                    'choose an agent with --runner, or use questions = "mined"'
-                )
-            if is_mined and not probing_of(preset, run.folder).probe.keys() & set(target.mining.kinds):
-                raise BenchlibError(
-                    f"arm {arm}: its preset has no [probe] table for {' or '.join(target.mining.kinds)}; "
-                    "docs/probe.md shows how to write one"
-                )
-            if preset and preset.query is None and any(map(_queries, written)):
-                raise BenchlibError(
-                    f"arm {arm}: the preset {preset.name} has no `query`, so replay cannot send {name}'s "
-                    "questions; add one, or give each question `calls`"
-                )
+    """Each arm must be able to take all written questions, and some of those that are mined."""
+    targets = run.study.targets
+    for arm in run.study.arms:
+        preset = run.manifest.presets.get(arm)
+        for name in (name for name, target in targets.items() if isinstance(target.questions, list)):
+            written = [each for each in run.questions(name) if not mined_kind(each)]
+            if written and (preset is None or any(map(_queries, written))):
+                _require_query(arm, preset, name)
+        from_history = [name for name, target in targets.items() if target.questions == HISTORY]
+        kinds = [kind for each in targets.values() if each.questions == MINED for kind in each.mining.kinds]
+        if probing_of(preset, run.folder).probe.keys() & set(kinds):
+            continue
+        if from_history:
+            _require_query(arm, preset, from_history[0])
+        elif kinds:
+            raise BenchlibError(
+                f"arm {arm}: its preset has no [probe] table for {' or '.join(dict.fromkeys(kinds))}; "
+                "docs/probe.md shows how to write one"
+            )
+
+
+def _require_query(arm: str, preset: Preset | None, target: str) -> None:
+    if preset is None:
+        raise BenchlibError(
+            f"arm {arm} has no server, so replay has nothing to send {target}'s questions to; "
+            'choose an agent with --runner, give it server = "bm25", or use questions = "mined"'
+        )
+    if preset.query is None:
+        raise BenchlibError(
+            f"arm {arm}: the preset {preset.name} has no `query`, so replay cannot send {target}'s "
+            "questions; add one, or give each question `calls`"
+        )
 
 
 def play(assignment: Assignment) -> Outcome:
     server = assignment.workspace.server
-    probing = probing_of(server.preset if server else None, assignment.run.folder)
-    probes = probing.probe
+    preset = server.preset if server else None
+    probing = probing_of(preset, assignment.run.folder)
     transcript = Transcript(assignment.folder, assignment.workspace.tree)
-    offered = [each for each in assignment.task.questions if mined_kind(each) in (None, *probes)]
+    offered = [each for each in assignment.task.questions if _is_offered(each, preset, probing)]
     if not offered:
         transcript.user(assignment.prompt)
         return Outcome(status="ok", reason=NOT_OFFERED)
-    is_stateless = server is not None and server.preset.serve.reuse_connection
-    may_share = is_stateless or all(
-        (kind := mined_kind(each)) and probes[kind].reuse_connection for each in offered
-    )
+    may_share = preset is not None and all(_leaves_no_state(each, preset) for each in offered)
     with _tools_of(assignment, may_share) as tools:
         transcript.user(assignment.prompt)
-        player = _Player(tools, transcript, probing, str(assignment.workspace.tree))
+        player = _Player(tools, transcript, probing, assignment.workspace)
         for question in offered:
             player.put(question)
     return Outcome(status="ok", duration_s=player.seconds)
+
+
+def _is_offered(question: Question, preset: Preset | None, probing: Probing) -> bool:
+    if question.kind == HISTORY:
+        return bool(preset and preset.query)
+    return mined_kind(question) in (None, *probing.probe)
+
+
+def _leaves_no_state(question: Question, preset: Preset) -> bool:
+    if preset.serve.reuse_connection or (question.kind == HISTORY and preset.serve.reuse_env):
+        return True
+    kind = mined_kind(question)
+    return kind is not None and preset.probe[kind].reuse_connection
 
 
 def _queries(question: Question) -> list[str]:
@@ -182,14 +208,14 @@ class _Player:
     tools: _ServerTools | _BuiltInTools
     transcript: Transcript
     probing: Probing
-    tree: str
+    workspace: Workspace
     # The tools' own time, without the time that it takes to record them.
     seconds: float = 0
 
     def put(self, question: Question) -> None:
         send = partial(self._send_for_preset, question)
         if (kind := mined_kind(question)) and question.subject:
-            ask(self.probing, kind, question.subject, send, self.tree)
+            ask(self.probing, kind, question.subject, send, str(self.workspace.tree))
             return
         query_call = self.tools.server.preset.query if isinstance(self.tools, _ServerTools) else None
         for query in _queries(question):

@@ -2,11 +2,12 @@
 
 import os
 import re
+import subprocess
 import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from benchlib.setup.commands import run_command
+from benchlib.setup.commands import last_lines, run_command
 from benchlib.setup.environment import expand, user_environment
 from benchlib.study.errors import BenchlibError
 
@@ -17,12 +18,38 @@ _REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJE
 
 
 def git(*arguments: str | Path, what: str, cwd: Path | None = None, user_config: bool = True) -> str:
-    env = {name: value for name, value in user_environment().items() if name not in _REPOSITORY_VARIABLES}
-    env |= {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
+    env = _environment()
     if not user_config:
         env |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
     command = ["git", *_NO_HOOKS, *map(str, arguments)]
     return run_command(command, what=what, env=env, cwd=cwd, prints_paths="-z" in arguments).stdout
+
+
+def read(store: Path, *arguments: str, given: str = "") -> str:
+    """The output of a command that only reads a local repository. It costs far less to start than `git`."""
+    command = ["git", *_NO_HOOKS, f"--git-dir={store}", *arguments]
+    done = subprocess.run(command, input=given.encode(), capture_output=True, env=_environment(), cwd=store)
+    if done.returncode:
+        raise BenchlibError(f"git {arguments[0]} failed in {store}{last_lines(os.fsdecode(done.stderr))}")
+    return done.stdout.decode(errors="replace")
+
+
+def _environment() -> dict[str, str]:
+    env = {name: value for name, value in user_environment().items() if name not in _REPOSITORY_VARIABLES}
+    return env | {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
+
+
+def is_shallow(store: Path) -> bool:
+    return read(store, "rev-parse", "--is-shallow-repository").strip() == "true"
+
+
+def has_range(store: Path, first: str, last: str) -> bool:
+    """Whether `first` is an ancestor of `last`, and no commit between them is cut off by a shallow clone."""
+    try:
+        read(store, "merge-base", "--is-ancestor", "--end-of-options", first, last)
+    except BenchlibError:
+        return False
+    return not (is_shallow(store) and read(store, "rev-list", "--max-parents=0", f"{first}..{last}"))
 
 
 def is_bare(folder: Path) -> bool:
@@ -63,18 +90,10 @@ def resolve(location: str, ref: str | None) -> str | None:
 def export(location: str, commit: str, staging: Path, submodules: bool = False) -> tuple[Path, str]:
     """Writes a commit's files under `staging`. Returns their folder and the commit in full."""
     what = f"fetching {commit[:12]} of {location}"
-    store, files, url, prefix = staging / "git", staging / "files", expand(location), ""
-    if Path(location).is_dir():
-        url = git("rev-parse", "--absolute-git-dir", what=what, cwd=Path(location)).strip()
-        prefix = git("rev-parse", "--show-prefix", what=what, cwd=Path(location)).strip()
-    git("init", "--quiet", "--bare", "--template=", store, what=what)
-    try:
-        git("fetch", "--quiet", "--depth=1", "--no-tags", "--", url, commit, what=what, cwd=store)
-    except BenchlibError:
-        # Not every host serves a commit by its id, and none by an abbreviated one.
-        git("fetch", "--quiet", "--tags", "--", url, "+refs/heads/*:refs/heads/*", what=what, cwd=store)
-    asked = ("rev-parse", "--verify", "--end-of-options", f"{commit}^{{commit}}")
-    commit = git(*asked, what=what, cwd=store).strip()
+    store, files = staging / "git", staging / "files"
+    origin, prefix = locate(Path(location)) if Path(location).is_dir() else (location, "")
+    create_store(store)
+    commit = fetch(store, str(origin), commit, depth=1)
     files.mkdir()
     # Without the user's configuration, no filter runs and line ends stay as committed.
     checkout = (f"--git-dir={store}", f"--work-tree={files}", "read-tree", "--reset", "-u", commit)
@@ -117,6 +136,29 @@ def _submodule_source(location: str, path: str, url: str) -> str | None:
     return location.removesuffix(repository) + os.path.normpath(f"{repository}/{url}")
 
 
+def locate(folder: Path) -> tuple[Path, str]:
+    """The git directory of the repository that a folder is in, and the folder's path from its root."""
+    found = git("rev-parse", "--absolute-git-dir", "--show-prefix", what=f"reading {folder}", cwd=folder)
+    store, _, prefix = found.partition("\n")
+    return Path(store), prefix.strip("\n")
+
+
+def create_store(store: Path) -> None:
+    git("init", "--quiet", "--bare", "--template=", store, what="creating a git repository")
+
+
+def fetch(store: Path, location: str, commit: str, depth: int) -> str:
+    """Brings a commit into `store`, with `depth` generations of its history. Returns its id in full."""
+    what, url = f"fetching {commit[:12]} of {location}", expand(location)
+    try:
+        git("fetch", "--quiet", f"--depth={depth}", "--no-tags", "--", url, commit, what=what, cwd=store)
+    except BenchlibError:
+        # Not every host serves a commit by its id, and none by an abbreviated one.
+        git("fetch", "--quiet", "--tags", "--", url, "+refs/heads/*:refs/heads/*", what=what, cwd=store)
+    asked = ("rev-parse", "--verify", "--end-of-options", f"{commit}^{{commit}}")
+    return git(*asked, what=what, cwd=store).strip()
+
+
 def working_files(folder: Path, root: Path) -> list[str]:
     """The files of `root` or a folder in it but those that git ignores, whether or not it is a repository."""
     listing = ("ls-files", "-z", "--cached", "--others", "--exclude-standard")
@@ -127,7 +169,7 @@ def working_files(folder: Path, root: Path) -> list[str]:
     for top in (root, folder):
         if listed in ("", "./\0"):
             with tempfile.TemporaryDirectory() as store:
-                git("init", "--quiet", "--bare", "--template=", store, what=what)
+                create_store(Path(store))
                 listed = git(f"--git-dir={store}", f"--work-tree={top}", *listing, what=what, cwd=folder)
     paths = {name: folder / name for name in listed.split("\0") if name}
     # git goes on listing the tracked files of a folder that has become a link.

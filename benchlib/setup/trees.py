@@ -75,7 +75,10 @@ def pinned_tree(run: Run, target: str) -> Path:
         reason = record.error if record else "the run has no source for it"
         raise BenchlibError(f"target {target} has no tree: {reason}")
     if not Tree(record.digest).path.is_dir():
-        again = fetch_tree(run.study.targets[target], version=record.version, commit=record.commit)
+        settings = run.study.targets[target]
+        if record.last_commit:
+            settings = settings.model_copy(update={"ref": record.commit})
+        again = fetch_tree(settings, version=record.version, commit=record.commit)
         if again.digest != record.digest:
             raise BenchlibError(f"target {target}: {record.source} is no longer as it was when the run began")
     return Tree(record.digest).path

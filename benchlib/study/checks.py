@@ -4,6 +4,7 @@ from pathlib import Path
 
 from benchlib.study.errors import BenchlibError
 from benchlib.study.loading import StudyFile
+from benchlib.study.questions import HISTORY
 from benchlib.study.schema import Arm, Target
 from benchlib.study.settings import where
 from benchlib.study.sources import parse_source
@@ -34,6 +35,8 @@ def _check_target(name: str, target: Target) -> None:
         )
     if target.ref and source.kind in ("npm", "pypi"):
         raise BenchlibError(f"targets.{name}.ref is for git; put a package's version in its source")
+    if target.pin and target.questions != HISTORY:
+        raise BenchlibError(f'targets.{name}.pin is for questions = "history"; another tree is chosen by ref')
     if not target.questions:
         raise BenchlibError(f"targets.{name} has no questions")
 

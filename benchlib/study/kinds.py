@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-KindName = Literal["ab", "sessions", "languages", "probe"]
+KindName = Literal["ab", "sessions", "languages", "probe", "retrieval"]
 
 
 @dataclass(frozen=True)
@@ -34,4 +34,5 @@ KINDS: dict[KindName, StudyKind] = {
         fetches_lazily=True,
         retries_weak_answers=True,
     ),
+    "retrieval": StudyKind("report_retrieval", block_notebook="run_language", fetches_lazily=True),
 }

@@ -14,7 +14,7 @@ from benchlib.study.errors import BenchlibError
 from benchlib.study.files import read_text, user_path
 from benchlib.study.languages import language_targets
 from benchlib.study.presets import Preset
-from benchlib.study.questions import QuestionSet
+from benchlib.study.questions import HISTORY, QuestionSet
 from benchlib.study.schema import Arm, Study
 from benchlib.study.settings import read_toml, validate, where
 from benchlib.study.sources import anchored
@@ -145,7 +145,7 @@ def _anchor(loaded: StudyFile) -> None:
         if target.source:
             with loaded.at("targets", name, "source"):
                 target.source = anchored(target.source, folder)
-        if isinstance(target.questions, str) and target.questions != MINED:
+        if isinstance(target.questions, str) and target.questions not in (MINED, HISTORY):
             with loaded.at("targets", name, "questions"):
                 path = resources.named(target.questions, "questions", near=folder)
             target.questions = validate(QuestionSet, read_toml(path), path).questions

@@ -15,6 +15,7 @@ LOCK_FILE = "sources.lock"
 class Pin(Settings):
     source: str
     commit: str | None = None
+    last_commit: str | None = None
     version: str | None = None
     digest: str | None = None
 

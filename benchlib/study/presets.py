@@ -108,6 +108,9 @@ class Serve(Settings):
     """Calls made after connecting and before the clock starts."""
     reuse_connection: bool = False
     """No call changes a later answer, so replayed questions may share one server process."""
+    reuse_env: dict[str, str] = {}
+    """Variables that make the query tool forget earlier calls, so that questions from history may share
+    one server process. Only that process gets them."""
     hidden_tools: Strings = []
     """Tools that agents are not offered, such as those that change the index."""
     stop: Commands = []

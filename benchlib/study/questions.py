@@ -9,6 +9,8 @@ from benchlib.study.settings import Name, Settings, Strings
 
 MinedKind = Literal["definition", "source", "callers", "callees", "imports"]
 ALL_QUESTIONS = "all"
+# A target's `questions`, and the kind of the questions that it then gets.
+HISTORY = "history"
 
 
 class ToolCall(Settings):
@@ -62,6 +64,8 @@ class Question(Settings):
     """For a mined question, the known answer."""
     tolerated: list[Place] = []
     """For a mined question, what is true or unsettled but not required; it counts neither way."""
+    named: bool | None = None
+    """For a question from history, whether its text names a file or a definition of its answer."""
 
 
 class QuestionSet(Settings):
@@ -74,7 +78,7 @@ class QuestionSet(Settings):
 
 
 class Mining(Settings):
-    """How a target with `questions = "mined"` is sampled."""
+    """How a target with `questions = "mined"` or `"history"` is sampled."""
 
     count: Annotated[int, Field(ge=1)] = 100
     """How many questions to draw."""

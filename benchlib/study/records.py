@@ -62,6 +62,10 @@ class TreeRecord(Record):
     digest: str | None = None
     files: int | None = None
     mined: list[Question] = []
+    # For questions from history: they come from the commits after `commit`, up to this one.
+    last_commit: str | None = None
+    # Why the target has structural questions, although the study asked for history.
+    no_history: str | None = None
     error: str | None = None
 
     def key(self) -> tuple[str, ...]:

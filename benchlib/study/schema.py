@@ -104,7 +104,9 @@ class Target(Settings):
     source: Location | None = None
     """`npm:name@version`, `pypi:name==version`, a git URL or a folder."""
     ref: str | None = None
-    """A git branch, tag or commit."""
+    """A git branch, tag or commit. For questions from history, the last commit that is read."""
+    pin: str | None = None
+    """For questions from history, the commit whose tree is asked about. By default it is chosen."""
     subfolder: str | None = None
     """Use only this folder of the source."""
     control: bool = False
@@ -112,7 +114,7 @@ class Target(Settings):
     generated: Strings = []
     """Globs of generated files."""
     questions: list[Question] | str = []
-    """The questions, a set's name or file, or `"mined"`."""
+    """The questions, a set's name or file, `"history"` or `"mined"`."""
     mining: Mining = Mining()
     """How mined questions are drawn."""
     language: str | None = None

@@ -48,19 +48,19 @@ def count_source(run: Run, target: str, tree: Path | None = None) -> SourceCount
         for path, count in run.file_lines(target).items()
         if count is not None and EXCLUDED_FOLDERS.isdisjoint(path.split("/")[:-1])
     }
-    source = _named(lines, [*_listed_extensions(), *settings.extensions, *by_content])
+    source = with_ending(lines, [*_listed_extensions(), *settings.extensions, *by_content])
     counts = SourceCounts(target=target, files=len(source), loc=sum(lines[path] for path in source))
     if not (settings.extensions or by_content) or (by_content and tree is None):
         return counts
-    own = _named(source, settings.extensions)
+    own = with_ending(source, settings.extensions)
     for ending, marker in by_content.items():
         assert tree is not None
-        own |= _containing(_named(source, [ending]), marker, tree)
+        own |= _containing(with_ending(source, [ending]), marker, tree)
     counts.language_files, counts.language_loc = len(own), sum(lines[path] for path in own)
     return counts
 
 
-def _named(paths: Iterable[str], extensions: Iterable[str]) -> set[str]:
+def with_ending(paths: Iterable[str], extensions: Iterable[str]) -> set[str]:
     """The paths with one of these endings (`.go`) or whole names (`Makefile`), in any letter case."""
     wanted = {extension.lower().removeprefix("*") for extension in extensions}
     endings = tuple(extension for extension in wanted if extension.startswith("."))
