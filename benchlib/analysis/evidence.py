@@ -1,4 +1,4 @@
-"""From `trials` and the plan to the samples that comparisons and bars judge."""
+"""Turns `trials` and the run's plan into the samples that comparisons and bars judge."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
@@ -36,8 +36,7 @@ class Evidence:
     """The trials of a run or a table, under the names of a study, which may be other than the run's own."""
 
     def __init__(self, results: "Results", study: Study | None = None) -> None:
-        self.run, self.percentages = results.run, results.percentages
-        self._calls, self._grades = results.calls, results.grades
+        self.results, self.run, self.percentages = results, results.run, results.percentages
         self._costs = results.trials.select("counted", "cost_usd").drop_nulls()
         self.study = study or results.study
         names = (
@@ -91,10 +90,10 @@ class Evidence:
             rounds = 1 if self.run.manifest.imported else self.run.manifest.rounds
         elif self.study and "repeats" in self.study.model_fields_set and self.study.repeats != "auto":
             rounds = 1 if self.replayed else self.study.repeats
-        plan = dict.fromkeys(self._tasks, rounds)
+        plan = dict.fromkeys(self.tasks, rounds)
         for target, task, _, repeats in found.iter_rows():
             plan[target, task] = max(plan.get((target, task), rounds), repeats)
-        # A target that could not be fetched, or that the table leaves out, has no tasks to show for it.
+        # A target that could not be fetched, or that the table leaves out, has no tasks but is planned.
         planned = {target for target, _ in plan}
         listed = list(self.study.targets) if self.study else []
         plan |= {(target, ""): rounds for target in listed if target not in planned}
@@ -126,7 +125,8 @@ class Evidence:
                 slot = "/".join(filter(None, (*key, name)))
                 missing |= _gaps(slot, attempts[*key, name], planned, applies, self._filtered_out[*key, name])
             if applies:
-                tasks.append(TaskRuns(*key, baseline, new, self._repository(key[0]), self._is_mined(key)))
+                drawn = (self.is_mined(key), self._changed_file(key))
+                tasks.append(TaskRuns(*key, baseline, new, self._repository(key[0]), *drawn))
             elif any(each.counted for each in attempts[*key, arm]):
                 skipped.append(key[0])
         judged = {task.target for task in tasks}
@@ -136,16 +136,16 @@ class Evidence:
 
     @cached_property
     def refused(self) -> dict[str, str]:
-        """By trial, the arm of each replayed one in which every call was answered with an error.
+        """The replayed trials in which every call failed, each with its arm.
 
-        Not of a mined question, where an error can be a server's way to say that it found nothing.
+        Mined questions are left out, because some servers use an error to say that they found nothing.
         """
         if not self.replayed:
             return {}
-        erring = self._calls.filter(pl.col("is_error").fill_null(False).all().over("trial"))
+        erring = self.results.calls.filter(pl.col("is_error").fill_null(False).all().over("trial"))
         trials = self.trials.filter("counted").join(erring, on="trial", how="semi", maintain_order="left")
         rows = trials.select("trial", "arm", "target", "task").iter_rows()
-        return {trial: arm for trial, arm, target, task in rows if not self._is_mined((target, task))}
+        return {trial: arm for trial, arm, target, task in rows if not self.is_mined((target, task))}
 
     @cached_property
     def trial_cost(self) -> float | None:
@@ -156,7 +156,7 @@ class Evidence:
         return float(self._costs["cost_usd"].sum()) / float(runs) if runs else None
 
     @cached_property
-    def _tasks(self) -> dict[TaskKey, Task]:
+    def tasks(self) -> dict[TaskKey, Task]:
         if self.run is None:
             return {}
         names = {name.lower(): name for name in (self.study.targets if self.study else ())}
@@ -182,18 +182,18 @@ class Evidence:
         return attempts
 
     def _must_have(self, metric: Metric, key: TaskKey, is_measured: bool) -> bool:
-        """Whether a task on which neither arm has a value lacks one, or the metric does not apply to it."""
-        if self._is_mined(key) or (metric.name == "score" and key in self._not_applicable):
+        """For a task where neither arm has a value: true if that is a gap, false if none was expected."""
+        if self.is_mined(key) or (metric.name == "score" and key in self._not_applicable):
             return False
         if metric.name == "answer_share":
             # Where the study names answer files, no share means that nothing was delivered.
-            return key in self._tasks and bool(self._tasks[key].answer)
+            return key in self.tasks and bool(self.tasks[key].answer)
         return is_measured and metric.on_every_task
 
     @cached_property
     def _not_applicable(self) -> set[TaskKey]:
         """The tasks whose questions a grader left out of the score."""
-        graded = self._grades.select("trial", "applies").join(self.trials, on="trial")
+        graded = self.results.grades.select("trial", "applies").join(self.trials, on="trial")
         left_out = graded.filter(~pl.col("applies").any().over("target", "task"))
         return set(left_out.select("target", "task").iter_rows())
 
@@ -203,13 +203,20 @@ class Evidence:
         sources = (study.targets[target].source for study in studies if target in study.targets)
         return next(filter(None, sources), None)
 
-    def _is_mined(self, key: TaskKey) -> bool:
-        questions = self._tasks[key].questions if key in self._tasks else ()
-        return len(questions) == 1 and bool(questions[0].expected)
+    def is_mined(self, key: TaskKey) -> bool:
+        """Whether the task is one question that was drawn from the source or from its history."""
+        questions = self.tasks[key].questions if key in self.tasks else ()
+        return len(questions) == 1 and (bool(questions[0].expected) or questions[0].kind == "history")
+
+    def _changed_file(self, key: TaskKey) -> str | None:
+        """For a question from history, the first file of its answer."""
+        if not (self.is_mined(key) and self.tasks[key].answer):
+            return None
+        return self.tasks[key].answer[0].rsplit(":", 1)[0]
 
 
 def metric_columns(dtypes: "dict[str, pl.DataType] | pl.Schema") -> list[str]:
-    """The columns that can be compared: numbers and flags, but for those that only place a trial."""
+    """The columns that can be compared: numbers and flags, except those that only identify a trial."""
     placing = ("repeat", "attempt", "retry_of", "counted")
     return [
         name

@@ -1,22 +1,25 @@
-"""The four rules by which a sample decides a bar."""
+"""The four rules that decide a bar from a sample, and the sentence that explains each verdict."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from statistics import median
+from statistics import NormalDist, median
 from typing import Literal
 
 from benchlib.analysis.metrics import Metric
 from benchlib.analysis.numbers import change_span, number, percent, plural
-from benchlib.analysis.samples import Change, Measured, Sample, values
+from benchlib.analysis.samples import Change, Measured, Sample, TaskRuns, values
 from benchlib.analysis.sizing import Shortfall, shortfall
 from benchlib.analysis.statistics import ALPHA, TOLERANCE, holm, mean, upper_bound
+from benchlib.analysis.yes_no import flipped_signs_p
 from benchlib.study.bars import Bar
 
 Verdict = Literal["pass", "fail", "inconclusive", "not measured"]
 
 RATIO_MARGIN = 0.1
 _NAMED_IN_A_SENTENCE = 3
+# Up to this many changes get the exact test; for more, the normal approximation is close and much quicker.
+_MAX_EXACT_CHANGES = 15
 
 
 @dataclass(frozen=True)
@@ -25,34 +28,40 @@ class Ruling:
     reason: str
     # The trials that decided it.
     trials: Sequence[str] = ()
-    # Whether noise is what leaves it open, and what would likely close it.
+    # Whether it is undecided because of noise, and how much more would likely decide it.
     noisy: bool = False
     needs: Shortfall | None = None
     # For `every`: how often a trial may still miss the limit, when none did.
     miss_rate_at_most: float | None = None
     caveat: str | None = None
+    # Part of a response that shows the fault. It may quote source.
+    example: str | None = None
 
 
 def judge(bar: Bar, sample: Sample, alpha: float = ALPHA) -> Ruling:
-    """A bar that has not failed cannot pass while a planned trial has no value, so crashing wins nothing."""
+    """A bar cannot pass while a planned trial has no value, so a build gains nothing by crashing."""
+    label = sample.metric.in_sentence
     if not (any(task.new for task in sample.tasks) if bar.rule == "every" else sample.pairs):
-        ruling = Ruling("not measured", f"No counted trial gives {bar.metric} for {_arms(bar, sample)}.")
+        arms = sample.arm if bar.rule == "every" else f"both {sample.arm} and {sample.baseline}"
+        ruling = Ruling("not measured", f"There is no figure for {label} from {arms}.")
     elif bar.rule == "every":
         ruling = _every(bar, sample)
-    elif bar.rule == "interval":
-        ruling = _interval(bar, sample, alpha)
-    else:
+    elif bar.rule != "interval":
         ruling = _each_task(bar, sample)
+    elif sample.replayed and sample.metric.kind != "time" and any(task.mined for task in sample.pairs):
+        ruling = _replayed_questions(bar, sample, alpha)
+    else:
+        ruling = _interval(bar, sample, sample.change(), alpha)
     if sample.refused:
-        # An error comes quickly and is short, so it would pass for a gain.
-        reason = f"The server answered every call with an error in {listing(sample.refused)}. {ruling.reason}"
-        failed = ruling.verdict == "fail"
-        ruling = replace(ruling, reason=reason) if failed else Ruling("inconclusive", reason, sample.refused)
+        # An error comes quickly and is short, so it would look like a gain.
+        reason = f"The server answered every call with an error in {listing(sample.refused)}."
+        failed = replace(ruling, reason=f"{reason} {ruling.reason}")
+        ruling = failed if ruling.verdict == "fail" else Ruling("inconclusive", reason, sample.refused)
     if ruling.verdict == "fail" or not sample.missing:
         return ruling
     gaps = listing([f"{trial} ({why})" for trial, why in sample.missing.items()])
     have = "has" if len(sample.missing) == 1 else "have"
-    reason = f"{plural(len(sample.missing), 'planned trial')} {have} no counted {bar.metric}: {gaps}."
+    reason = f"{plural(len(sample.missing), 'planned trial')} {have} no figure for {label}: {gaps}."
     if ruling.verdict != "not measured":
         reason += f" Of the rest: {ruling.reason}"
     return replace(ruling, verdict="inconclusive", reason=reason, trials=list(sample.missing))
@@ -63,8 +72,13 @@ def listing(items: Sequence[str], separator: str = ", ") -> str:
     return separator.join(items[:_NAMED_IN_A_SENTENCE]) + (f" and {rest} more" if rest > 0 else "")
 
 
-def _arms(bar: Bar, sample: Sample) -> str:
-    return sample.arm if bar.rule == "every" else f"both {sample.arm} and {sample.baseline}"
+def chance_of(changes: Sequence[float]) -> float:
+    """The two-sided p of paired changes, if each was as likely to go the other way. Zeros do not count."""
+    moved = [change for change in changes if abs(change) > TOLERANCE]
+    if len(moved) > _MAX_EXACT_CHANGES:
+        return 2 * NormalDist().cdf(-abs(math.fsum(moved)) / math.hypot(*moved))
+    largest = max(map(abs, moved), default=1)
+    return flipped_signs_p([change / largest for change in moved])
 
 
 def _every(bar: Bar, sample: Sample) -> Ruling:
@@ -75,86 +89,165 @@ def _every(bar: Bar, sample: Sample) -> Ruling:
             and (bar.above is None or value > bar.above + TOLERANCE)
         )
 
-    show = sample.metric.show
+    show, label = sample.metric.show, sample.metric.in_sentence
     limits = {"at most": bar.at_most, "at least": bar.at_least, "above": bar.above}
     wanted = " and ".join(f"{words} {show(limit)}" for words, limit in limits.items() if limit is not None)
     runs = [run for task in sample.tasks for run in task.new]
-    trials = f"{plural(len(runs), 'trial')} of {sample.arm}"
+    trials = plural(len(runs), "trial")
     if misses := [run for run in runs if not meets(run.value)]:
         which = listing([f"{show(run.value)} in {run.trial}" for run in misses])
-        reason = f"{bar.metric} must be {wanted}, and in {len(misses)} of {trials} it is not: {which}."
+        reason = (
+            f"{sample.arm} must keep {label} {wanted}, and did not in {len(misses)} of {trials}: {which}."
+        )
         return Ruling("fail", reason, _ids(misses))
 
-    reason = f"{bar.metric} is {wanted} in {'the' if len(runs) == 1 else 'all'} {trials}"
+    reason = (
+        f"{sample.arm} kept {label} {wanted} in {'its only trial' if len(runs) == 1 else f'all {trials}'}."
+    )
     if sample.is_exact and not any(task.mined for task in sample.tasks):
-        return Ruling("pass", f"{reason}.", _ids(runs))
+        return Ruling("pass", reason, _ids(runs))
     # Replaying a question again tells nothing new.
     bound = upper_bound(0, sum(bool(task.new) for task in sample.tasks) if sample.is_exact else len(runs))
-    reason += f"; a miss could still come in up to {percent(bound)} of trials (exact 95% bound)."
+    reason += f" It could still miss that in up to {percent(bound)} of trials (95% bound)."
     return Ruling("pass", reason, _ids(runs), miss_rate_at_most=bound)
 
 
 def _each_task(bar: Bar, sample: Sample) -> Ruling:
     """The `median` and `worst` rules: one figure of each arm, compared on every task."""
-    metric, sign = sample.metric, _sign(sample)
+    metric, sign, arm, baseline = sample.metric, _sign(sample), sample.arm, sample.baseline
     pick = median if bar.rule == "median" else max if sign > 0 else min
-    excesses = []
+    compared, any_worse = [], False
     for task in sample.pairs:
         before, after = pick(values(task.baseline)), pick(values(task.new))
         allowed = _margin(bar, sample) * (abs(before) if metric.scale == "ratio" else 1)
-        text = f"{task.label} {metric.show(after)} against {metric.show(before)}"
         deciding = [run for run in task.new if sign * (run.value - before) - allowed > TOLERANCE]
-        excesses.append((sign * (after - before) - allowed, text, deciding))
-    excesses.sort(key=lambda excess: -excess[0])
+        any_worse |= sign * (after - before) > TOLERANCE
+        if abs(after - before) > TOLERANCE:
+            compared.append(
+                (sign * (after - before) - allowed, _versus(metric, task, before, after), deciding)
+            )
+    compared.sort(key=lambda each: -each[0])
 
     caveat = None
     if not sample.is_exact:
         caveat = (
-            "The median and worst rules take no account of noise: on noisy timings they fail identical "
-            "builds about half the time or more. The interval rule allows for it."
+            "The median and worst rules ignore noise, so on timings they fail identical builds at least "
+            "half the time. The interval rule allows for noise."
         )
-    subject = f"The {bar.rule} {bar.metric} of {sample.arm}"
-    beyond = f" by more than {_show_margin(bar, sample)}" if _margin(bar, sample) else ""
-    if failed := [excess for excess in excesses if excess[0] > TOLERANCE]:
+    has_repeats = any(len(task.new) > 1 for task in sample.pairs)
+    label = metric.in_sentence + (f" (its {bar.rule} trial)" if has_repeats else "")
+    margin = _show_margin(bar, sample)
+    if failed := [each for each in compared if each[0] > TOLERANCE]:
+        beyond = f", by more than the {margin} allowed" if _margin(bar, sample) else ""
         which = listing([text for _, text, _ in failed], "; ")
-        reason = f"{subject} is worse than that of {sample.baseline}{beyond}: {which}."
+        reason = f"{arm} is worse than {baseline} on {label}{beyond}: {which}."
         return Ruling("fail", reason, _ids([run for *_, runs in failed for run in runs]), caveat=caveat)
-    reason = (
-        f"{subject} is on no task worse than that of {sample.baseline}{beyond}; closest: {excesses[0][1]}."
-    )
+    questions = len({task.label for task in sample.pairs})
+    where = f"any of the {questions:,} questions" if questions > 1 else sample.pairs[0].label or "this task"
+    if any_worse:
+        reason = f"{arm} is not more than {margin} worse than {baseline} on {label} for {where}."
+        reason += f" It comes closest to that with {compared[0][1]}."
+    elif metric.name == "answers_missed" and sample.pairs[0].answer_file:
+        reason = f"{arm} delivers every answer file that {baseline} delivers."
+    else:
+        reason = f"{arm} is no worse than {baseline} on {label} for {where}."
     return Ruling("pass", reason, _all_ids(sample), caveat=caveat)
 
 
-def _interval(bar: Bar, sample: Sample, alpha: float) -> Ruling:
-    change = sample.change()
-    margin, shown_margin = _margin_of_change(bar, sample, change), _show_margin(bar, sample)
-    shown = _show_interval(sample.metric, change, alpha)
-    found = f"{bar.metric} of {sample.arm} against {sample.baseline} is {shown}"
-    trials = _all_ids(sample)
-    if change.estimate is None:
-        return Ruling(
-            "inconclusive", f"{found}.", trials, noisy=True, needs=shortfall(sample, change, margin, alpha)
-        )
+def _versus(metric: Metric, task: TaskRuns, before: float, after: float) -> str:
+    if task.answer_file and metric.name == "answers_missed":
+        return f"it misses {task.answer_file} for {task.label}"
+    place = (f" of {task.answer_file}" if task.answer_file else "") + (task.label and f" for {task.label}")
+    return f"{metric.show(after)} against {metric.show(before)}{place}"
 
-    worsening, half = _sign(sample) * change.mean, change.estimate.half_width(alpha)
-    if worsening + half <= margin + TOLERANCE:
-        passing = Ruling("pass", f"{found}, within the margin of {shown_margin}.", trials)
-        return _worse_target(bar, sample, alpha, found) or passing
-    if worsening - half > TOLERANCE:
-        return Ruling("fail", f"{found}: worse, and not within the margin of {shown_margin}.", trials)
-    if (worse := _worse_target(bar, sample, alpha, found)) and worse.verdict == "fail":
-        return worse
-    reason = f"{found}: it may be no worse, or worse by more than the margin of {shown_margin}."
-    needs = shortfall(sample, change, max(margin - worsening, worsening), alpha)
+
+def _replayed_questions(bar: Bar, sample: Sample, alpha: float) -> Ruling:
+    """The `interval` rule where questions are a sample, but each question's result is free of noise.
+
+    Most changes to a server move few questions, and the others would dilute a loss until it fits any
+    margin. So the margin must hold for the questions that moved, too.
+    """
+    # Sizes add up in a bill. On logs, one empty response that is now answered would outweigh many others.
+    change, sign = sample.change("difference"), _sign(sample)
+    losses = [sign * (mean(values(task.new)) - mean(values(task.baseline))) for task in sample.pairs]
+    worse = [task for task, loss in zip(sample.pairs, losses, strict=True) if loss > TOLERANCE]
+    better, questions = sum(loss < -TOLERANCE for loss in losses), plural(len(losses), "question")
+    arm, baseline, label = sample.arm, sample.baseline, sample.metric.in_sentence
+    if not worse and sample.is_exact:
+        if all(task.lines_sent == "same" for task in sample.pairs):
+            reason = f"{arm} delivers the same lines as {baseline} for all {questions}."
+        elif better:
+            reason = f"{arm} is better than {baseline} on {label} for {better:,} of {questions}, and never "
+            reason += f"worse: {_levels(sample, change)}."
+        else:
+            reason = f"{arm} and {baseline} are equal on {label} for all {questions}."
+        return Ruling("pass", reason, _all_ids(sample))
+
+    ruling = _interval(bar, sample, change, alpha)
+    if not worse:
+        return ruling
+    moved = len(worse) + better
+    counts = f"It is worse on {len(worse):,} of {questions}, and better on {better or 'none'}."
+    margin, loss_where_moved = _margin_of_change(bar, sample, change), math.fsum(losses) / moved
+    is_diluted = sample.metric.scale == "difference" and loss_where_moved > margin + TOLERANCE
+    is_clear = change.estimate is not None and sign * change.mean > change.estimate.half_width(alpha)
+    # A t interval calls four losses among many ties clear, though luck gives that one time in sixteen.
+    may_be_luck = is_clear and chance_of(losses) >= alpha
+    if (ruling.verdict == "pass" and not is_diluted) or (ruling.verdict == "fail" and not may_be_luck):
+        return replace(ruling, reason=f"{ruling.reason} {counts}")
+
+    found, trials = _figures(sample, change, alpha), _ids([run for task in worse for run in task.new])
+    # A build that only drops lines cannot gain on any question, so its losses are not bad luck.
+    only_drops = all(task.lines_sent in ("same", "fewer") for task in sample.pairs) and not better
+    if is_diluted and ((is_clear and not may_be_luck) or only_drops):
+        average = sample.metric.show_change(sign * loss_where_moved, "difference")
+        reason = (
+            f"{arm} is worse than {baseline} on {label}: {_levels(sample, change)}. {counts} Where it "
+            f"differs, the average change is {average}. {_allowance(bar, sample)}"
+        )
+        return Ruling("fail", reason, trials)
+    if ruling.verdict == "inconclusive" and not (is_diluted and 2 * moved <= len(losses)):
+        return replace(ruling, reason=f"{ruling.reason} {counts}")
+    reason = f"{arm} may be worse than {baseline} on {label}: {found}. {counts} That could be chance."
+    needs = shortfall(sample, change, abs(change.mean), alpha)
     return Ruling("inconclusive", reason, trials, noisy=True, needs=needs)
 
 
-def _worse_target(bar: Bar, sample: Sample, alpha: float, overall: str) -> Ruling | None:
+def _interval(bar: Bar, sample: Sample, change: Change, alpha: float) -> Ruling:
+    margin, allowed = _margin_of_change(bar, sample, change), _show_margin(bar, sample)
+    arm, trials = sample.arm, _all_ids(sample)
+    found = f"than {sample.baseline} on {sample.metric.in_sentence}: {_figures(sample, change, alpha)}."
+    undecided = (
+        f"The runs cannot tell whether {arm} is {f'more than {allowed} ' if margin else ''}worse {found}"
+    )
+    if change.estimate is None:
+        needs = shortfall(sample, change, margin, alpha)
+        return Ruling("inconclusive", undecided, trials, noisy=True, needs=needs)
+
+    worsening, half = _sign(sample) * change.mean, change.estimate.half_width(alpha)
+    target = _worse_target(bar, sample, change, alpha)
+    if worsening + half <= margin + TOLERANCE:
+        if worsening + half < -TOLERANCE:
+            reason = f"{arm} is better {found}"
+        elif worsening <= TOLERANCE:
+            reason = f"{arm} {'looks' if half else 'is'} no worse {found}"
+        else:
+            reason = f"{arm} is not more than the allowed {allowed} worse {found}"
+        return target or Ruling("pass", reason, trials)
+    if worsening - half > TOLERANCE:
+        return Ruling("fail", f"{arm} is worse {found} {_allowance(bar, sample)}", trials)
+    if target and target.verdict == "fail":
+        return target
+    needs = shortfall(sample, change, max(margin - worsening, worsening), alpha)
+    return Ruling("inconclusive", undecided, trials, noisy=True, needs=needs)
+
+
+def _worse_target(bar: Bar, sample: Sample, overall: Change, alpha: float) -> Ruling | None:
     """Gains elsewhere must not hide a target that is clearly worse by itself."""
     targets = sample.by_target()
     if len(targets) < 2:
         return None
-    changes = [each.change(sample.scale) for each in targets.values()]
+    changes = [each.change(overall.scale) for each in targets.values()]
     corrected = holm([change.estimate.p if change.estimate else None for change in changes])
     strict = alpha / len(targets)
     rulings = []
@@ -164,18 +257,20 @@ def _worse_target(bar: Bar, sample: Sample, alpha: float, overall: str) -> Rulin
             continue
         if worsening + change.estimate.half_width(alpha) <= margin + TOLERANCE:
             continue
-        reason = f"{name} is clearly worse by itself, {_show_interval(sample.metric, change, alpha)}"
+        reason = (
+            f"For {name} alone, {sample.arm} is worse than {sample.baseline} on {sample.metric.in_sentence}: "
+            f"{_figures(target, change, alpha)}. {_allowance(bar, sample)} "
+            f"Over all targets it is {_figures(sample, overall, alpha)}."
+        )
         if worsening - change.estimate.half_width(strict) > margin + TOLERANCE:
-            reason += f", and beyond the margin of {_show_margin(bar, sample)}. Overall, {overall}."
             return Ruling("fail", reason, _all_ids(target))
         needs = shortfall(target, change, abs(worsening - margin), strict)
-        reason += f". Overall, {overall}."
         rulings.append(Ruling("inconclusive", reason, _all_ids(target), noisy=True, needs=needs))
     return rulings[0] if rulings else None
 
 
 def _sign(sample: Sample) -> int:
-    """What a change is multiplied by, so that worse is positive."""
+    """Multiplying a change by this makes a change for the worse positive."""
     return -1 if sample.metric.worse == "lower" else 1
 
 
@@ -194,21 +289,33 @@ def _margin_of_change(bar: Bar, sample: Sample, change: Change) -> float:
     return margin
 
 
-def _show_interval(metric: Metric, change: Change, alpha: float) -> str:
-    """The change, and its interval in brackets."""
+def _levels(sample: Sample, change: Change) -> str:
+    """The arm's average against the baseline's."""
+    ends = (change.start + change.mean, change.start)
+    after, before = (math.exp(end) if change.scale == "ratio" else round(end, 9) for end in ends)
+    return f"{sample.metric.show(after)} against {sample.metric.show(before)}"
+
+
+def _figures(sample: Sample, change: Change, alpha: float) -> str:
+    """Both arms' averages, and in brackets the change with its interval."""
+    metric, levels = sample.metric, _levels(sample, change)
     scale, middle, low, high, _ = change.comparison(alpha)
     shown = metric.show_change(middle, scale)
     if change.method == "exact":
-        return f"{shown} (exact)"
+        return f"{levels} ({shown})" if abs(change.mean) > TOLERANCE else levels
     if low is None or high is None:
-        return f"{shown} (too few runs for an interval)"
+        return f"{levels} ({shown}, from too few runs for an interval)"
     if metric.kind == "share" and abs(middle) <= 1:
         low, high = max(low, -1), min(high, 1)
     if scale == "ratio":
         ends = change_span(low, high)
     else:
         ends = f"{metric.show_change(low, scale).removesuffix(' pts')} to {metric.show_change(high, scale)}"
-    return f"{shown} ({number(100 * (1 - alpha))}% interval {ends})"
+    return f"{levels} ({shown}, {number(100 * (1 - alpha))}% interval {ends})"
+
+
+def _allowance(bar: Bar, sample: Sample) -> str:
+    return f"The bar allows {f'{_show_margin(bar, sample)} worse' if _margin(bar, sample) else 'no loss'}."
 
 
 def _show_margin(bar: Bar, sample: Sample) -> str:
@@ -219,8 +326,8 @@ def _show_margin(bar: Bar, sample: Sample) -> str:
 
 
 def _ids(runs: Sequence[Measured]) -> list[str]:
-    return [run.trial for run in runs]
+    return list(dict.fromkeys(run.trial for run in runs))
 
 
 def _all_ids(sample: Sample) -> list[str]:
-    return [run.trial for task in sample.pairs for run in (*task.baseline, *task.new)]
+    return _ids([run for task in sample.pairs for run in (*task.baseline, *task.new)])

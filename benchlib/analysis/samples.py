@@ -1,4 +1,4 @@
-"""One metric of one arm and the baseline, task by task, and the estimate that suits how it was measured."""
+"""One metric of one arm and its baseline, task by task, and the estimate of the change between them."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -12,6 +12,7 @@ from benchlib.analysis.statistics import (
     Comparison,
     Estimate,
     are_whole,
+    clustered_change,
     comparison_of,
     logs,
     mean,
@@ -21,6 +22,11 @@ from benchlib.analysis.statistics import (
 from benchlib.analysis.yes_no import YesNoEstimate, flipped_signs_p, shuffled_runs_p
 
 Method = Literal["exact", "repeats", "paired tasks", "paired repositories", "sampled questions"]
+# The lines that the arm delivered for a question, compared with the baseline's. "fewer" adds no new line.
+LinesSent = Literal["same", "fewer", "other"]
+
+# With fewer clusters than this, their spread is too uncertain to build an interval on.
+MIN_CLUSTERS = 10
 
 
 class Measured(NamedTuple):
@@ -41,6 +47,11 @@ class TaskRuns:
     repository: str | None = None
     # Its question was drawn at random, and stands for the others that could have been.
     mined: bool = False
+    # For a question from history, the file that it changed. Questions about one file tend to move together.
+    cluster: str | None = None
+    lines_sent: LinesSent | None = None
+    # Set where the values are those of one answer file, and not of the whole task.
+    answer_file: str | None = None
 
     @property
     def label(self) -> str:
@@ -68,7 +79,7 @@ class Sample:
     baseline: str
     arm: str
     tasks: Sequence[TaskRuns]
-    # No model took part, so only timings vary.
+    # No model took part.
     replayed: bool = False
     # Planned trials with no counted value, each with the reason.
     missing: dict[str, str] = field(default_factory=dict)
@@ -77,9 +88,11 @@ class Sample:
     # The arm's replayed trials in which every call was answered with an error.
     refused: Sequence[str] = ()
 
-    @property
+    @cached_property
     def is_exact(self) -> bool:
-        return self.replayed and self.metric.kind != "time"
+        """Whether running it again would give the same values, as far as its repeats show."""
+        repeats = (runs for task in self.tasks for runs in (task.baseline, task.new))
+        return self.replayed and self.metric.kind != "time" and all(len({*values(r)}) < 2 for r in repeats)
 
     @cached_property
     def pairs(self) -> list[TaskRuns]:
@@ -142,7 +155,21 @@ class Sample:
                 exact.append(change)
             else:
                 strata[task.target].append(change)
-        return sampled_change(list(strata.values()), unit, exact)
+        independent = sampled_change(list(strata.values()), unit, exact)
+        clustered = self._clustered(changes)
+        if independent and clustered and clustered.half_width() > independent.half_width():
+            return clustered
+        return independent
+
+    def _clustered(self, changes: list[float]) -> Estimate | None:
+        """By repository where there are enough of them, and otherwise by file."""
+        if not all(task.cluster for task in self.pairs):
+            return None
+        repositories = [task.repository or task.target for task in self.pairs]
+        files = [f"{task.target}/{task.cluster}" for task in self.pairs]
+        enough = (names for names in (repositories, files) if len(set(names)) >= MIN_CLUSTERS)
+        clusters = next(enough, None)
+        return clustered_change(changes, clusters) if clusters else None
 
 
 def values(runs: Sequence[Measured]) -> list[float]:

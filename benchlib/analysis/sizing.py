@@ -1,4 +1,4 @@
-"""How much more would have to be run to decide what the trials leave open."""
+"""How many more rounds or questions would decide an undecided comparison."""
 
 from typing import NamedTuple
 
@@ -17,9 +17,9 @@ class Shortfall(NamedTuple):
 
 
 def shortfall(sample: Sample, change: Change, distance: float, alpha: float) -> Shortfall | None:
-    """What would narrow the interval to `distance` either side of the change; None if nothing practical.
+    """The extra runs that would narrow the interval to `distance` on each side; None if far too many.
 
-    Where there is no interval yet, it is what would give one.
+    With no interval yet, they are the runs that would give one.
     """
     tasks, rounds = len(sample.pairs), max(len(task.new) for task in sample.pairs)
     is_mined = change.method == "sampled questions"

@@ -136,6 +136,16 @@ def sampled_change(strata: Sequence[Values], unit: float = 0, exact: Values = ()
     return replace(estimate, ties=len(sampled), reach=reach)
 
 
+def clustered_change(changes: Values, clusters: Sequence[str]) -> Estimate:
+    """The mean of paired changes, with the cluster-robust standard error. Needs two clusters or more."""
+    centre, residuals = mean(changes), dict.fromkeys(clusters, 0.0)
+    for cluster, change in zip(clusters, changes, strict=True):
+        residuals[cluster] += change - centre
+    count = len(residuals)
+    variance = math.fsum(total**2 for total in residuals.values()) * count / (count - 1)
+    return Estimate(centre, math.sqrt(variance) / len(changes), count - 1)
+
+
 def holm(p_values: Sequence[float | None]) -> list[float | None]:
     """Each p, corrected for how many there are. None stays None and is not counted."""
     ranked = sorted((p, index) for index, p in enumerate(p_values) if p is not None)

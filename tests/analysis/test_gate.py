@@ -68,9 +68,9 @@ def test_a_verdict_names_the_trials_that_decided_it():
 
 def test_a_reason_gives_the_change_and_its_interval_as_reports_do():
     slower = judged(TIME, {"a": arms([33, 34, 39], [23, 24, 32])})
-    assert "is −26% (95% interval −49% to +7.4%)" in slower.reason
+    assert "on time: 26 s against 35.2 s (−26%, 95% interval −49% to +7.4%)" in slower.reason
     share = judged({"metric": "answer_share", "margin": 0.05}, {"a": arms([0.5], [0.6])}, runner="replay")
-    assert "is +10 pts (exact), within the margin of 5 pts." in share.reason
+    assert share.reason == "new is better than baseline on answer share: 60.0% against 50.0% (+10 pts)."
 
 
 @pytest.mark.parametrize(
@@ -172,7 +172,7 @@ def test_gains_elsewhere_do_not_hide_a_worse_target(slowdown, verdict):
     }
     result = judged(TIME, values)
     assert result.verdict == verdict
-    assert result.reason.startswith("c is clearly worse") == (verdict != "pass")
+    assert result.reason.startswith("For c alone, new is worse") == (verdict != "pass")
 
 
 def test_the_runs_that_it_asks_for_do_decide_it():
@@ -270,3 +270,46 @@ def test_an_auto_run_is_judged_at_the_level_at_which_it_stopped(tmp_path):
     assert benchlib.gate(results, fixed).verdict == "pass"
     assert needs_another_round(in_a_run(results, auto, tmp_path, rounds=3))
     assert benchlib.gate(in_a_run(results, auto, tmp_path, rounds=3), fixed).verdict == "inconclusive"
+
+
+def test_replayed_repeats_that_differ_are_not_exact():
+    bar = {"metric": "answer_share", "margin": 0.05}
+    steady = judged(bar, {"a": arms([0.6] * 3, [0.6] * 3)}, runner="replay")
+    varying = judged(bar, {"a": arms([0.6] * 3, [0.9, 0.1, 0.9])}, runner="replay")
+    assert (steady.verdict, varying.verdict) == ("pass", "inconclusive")
+
+
+def on_history(tmp_path, changes, files=50, unmoved=190):
+    """The recall bar's result for questions from history, of which the first ones move by `changes`."""
+    recalls = [0.5 + change for change in [*changes, *[0] * unmoved]]
+    questions = [
+        {"id": f"q{n}", "text": "?", "kind": "history", "answer": [f"f{n % files}.py:1"]}
+        for n in range(len(recalls))
+    ]
+    values = {f"a/q{n}": arms([0.5], [recall]) for n, recall in enumerate(recalls)}
+    study = study_of({"metric": "recall", "margin": 0.05}, targets={"a": {"questions": questions}})
+    results = in_a_run(results_of("recall", values, runner="replay"), study, tmp_path, rounds=1)
+    return benchlib.gate(results).bars[0]
+
+
+@pytest.mark.parametrize(
+    ("changes", "verdict"),
+    [
+        ([], "pass"),
+        ([0.5], "pass"),
+        ([0.5, -0.5, 0.2], "pass"),
+        ([-0.02] * 9, "pass"),
+        ([-0.5], "inconclusive"),
+        ([-0.5] * 4, "inconclusive"),
+        ([-0.5] * 6, "fail"),
+        ([-0.5] * 12 + [0.1] * 3, "fail"),
+    ],
+)
+def test_a_change_that_moves_few_questions_is_judged_on_those(tmp_path, changes, verdict):
+    assert on_history(tmp_path, changes).verdict == verdict
+
+
+def test_questions_about_one_file_count_as_one_piece_of_evidence(tmp_path):
+    changes = [-0.3 if n % 12 < 4 else 0.3 if n % 12 < 6 else 0 for n in range(240)]
+    assert on_history(tmp_path, changes, files=240, unmoved=0).verdict == "fail"
+    assert on_history(tmp_path, changes, files=12, unmoved=0).verdict == "inconclusive"
