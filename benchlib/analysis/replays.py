@@ -1,15 +1,19 @@
 """The same query on every build: from a replay run's own trials, or from the replays that a run stores."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import msgspec
 import polars as pl
 
 from benchlib.analysis.sections import render_of
 from benchlib.parsers.allocations import Allocation, read_allocations
 from benchlib.parsers.envelope import read_sections
+from benchlib.parsers.readings import Reading
+from benchlib.parsers.transcripts.claude_code import deliveries
 from benchlib.parsers.transcripts.timeline import Timeline
 from benchlib.parsers.transcripts.tools import split_tool
 from benchlib.study.errors import BenchlibError
@@ -122,6 +126,7 @@ def _as_record(results: "Results", run: Run, trial: str, arm: str) -> ReplayReco
             arguments=call.input,
             text=call.result or "",
             is_error=bool(call.is_error),
+            reading=msgspec.to_builtins(call.reading),
         )
         for call in timeline.calls
     ]
@@ -146,26 +151,37 @@ def _side_by_side(
             allocation = next((each for each in allocations if each.query in call.arguments.values()), None)
             if allocation:
                 allocations.remove(allocation)
-            files = _files(run, record, call.text, file_lines)
+            files = _files(run, record, call, file_lines)
             replayed.queries[place].responses[record.arm] = Response(files, call.is_error, allocation)
     return replayed
 
 
 def _files(
-    run: Run, record: ReplayRecord, text: str, file_lines: dict[str, int | None]
+    run: Run, record: ReplayRecord, call: ReplayedCall, file_lines: dict[str, int | None]
 ) -> dict[str, SentFile]:
     preset, tree = run.manifest.presets.get(record.arm), Timeline([], [], [], tree=record.tree_path)
+    # What each file's source was: the lines that matched or, with no reading, the text as it was sent.
+    source: dict[str, list[object]] = defaultdict(list)
+    if call.reading is None:
+        reader = preset.envelope if preset else None
+        sections = deliveries(call.text, reader)
+        for claimed in read_sections(call.text, reader):
+            code = [line for line in claimed.code.split("\n") if not line.startswith(("...", "…"))]
+            source[tree.relative(claimed.path)] += [claimed.lines, *code]
+    else:
+        reading = msgspec.convert(call.reading, Reading)
+        sections = tuple(reading.sections)
+        for span in reading.spans:
+            source[span.path] += span.lines
     files: dict[str, SentFile] = {}
-    for section in read_sections(text, preset.envelope if preset else None):
+    for section in sections:
         path = tree.relative(section.path)
-        lines = len(section.lines) or section.code.count("\n") + 1
-        render = render_of(section.render, lines, file_lines.get(path))
-        source = [line for line in section.code.split("\n") if not line.startswith(("...", "…"))]
+        render = render_of(section.render, section.lines, file_lines.get(path))
         so_far = files.get(path, SentFile(0, 0, render, 0))
         files[path] = SentFile(
             so_far.chars + section.chars,
             so_far.code_chars + section.code_chars,
             "whole" if render == "whole" else so_far.render,
-            hash((so_far.fingerprint, section.lines, *source)),
+            hash(tuple(source[path])),
         )
     return files

@@ -47,6 +47,8 @@ class Results:
     percentages: list[str] = field(default_factory=list)
     # The trials that `with_trials` was told to do without.
     filtered_out: pl.DataFrame = field(default_factory=partial(schema.frame, "trials"))
+    spans: pl.DataFrame = field(default_factory=partial(schema.frame, "spans"))
+    wrong_source: pl.DataFrame = field(default_factory=partial(schema.frame, "wrong_source"))
 
     @classmethod
     def of(cls, path: Path, frames: Mapping[str, Any], run: "Run | None" = None) -> Self:

@@ -1,101 +1,127 @@
-"""Mined questions marked against their known answers: the `expected` frame, and the columns of `trials`."""
+"""Trials marked against known answers: rows of the `expected` frame, and `recall` and its neighbours."""
 
 import json
-from functools import cache
+from collections.abc import Sequence
+from functools import cache, lru_cache
 from statistics import fmean
 from typing import Any
 
-import polars as pl
 from msgspec.structs import replace
 
-from benchlib.analysis import schema
 from benchlib.parsers.answers import answers_in
 from benchlib.parsers.envelope import read_answer
 from benchlib.parsers.listed_places import listed_places
 from benchlib.parsers.responses import Hit
-from benchlib.parsers.transcripts.timeline import Timeline, trial_timeline
-from benchlib.parsers.transcripts.tools import split_tool
+from benchlib.parsers.transcripts.timeline import Timeline
+from benchlib.parsers.transcripts.tools import LOOKUPS, split_tool
 from benchlib.source.marking import mark
-from benchlib.study.probing import Probing, mined_kind, probing_of
-from benchlib.study.questions import MinedKind, Question
-from benchlib.study.records import COUNTED_STATUSES, IndexRecord, TrialRecord
+from benchlib.study.answers import HISTORY, HISTORY_BUDGET, answer_lines, composed
+from benchlib.study.blank_lines import BlankLines
+from benchlib.study.probing import NOT_OFFERED, Probing, mined_kind, probing_of
+from benchlib.study.questions import MinedKind, Question, Task
+from benchlib.study.records import COUNTED_STATUSES, IndexRecord, TreeRecord, TrialRecord
 from benchlib.study.run import Run
-
-COLUMNS = ("recall", "precision", "found", "response_chars", "chars_per_found", "tool_definition_chars")
 
 Row = dict[str, Any]
 
 
-def add_retrieval(run: Run, trials: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The `expected` frame of these trials, and the trials with their `COLUMNS` filled."""
-    mined = {
-        (target, task.id): questions
-        for target in trials["target"].unique()
-        if target in run.study.targets
-        for task in run.tasks(target)
-        if (questions := [question for question in task.questions if mined_kind(question)])
-    }
-    definitions = cache(lambda target, arm: _definition_chars(run, target, arm))
-    files = cache(lambda target: set(run.file_lines(target)))
-    places: list[Row] = []
-    rows: list[Row] = []
-    for trial, target, task, arm in trials.select("trial", "target", "task", "arm").iter_rows():
-        row: Row = {"trial": trial, "tool_definition_chars": definitions(target, arm)}
-        record = run.trial(trial) if (target, task) in mined else None
-        if record and record.status in COUNTED_STATUSES:
-            figures, its_places = mark_trial(run, record, mined[target, task], files(target))
-            row |= figures
-            places += its_places
-        rows.append(row)
-    dtypes = schema.dtypes("trials")
-    columns = pl.DataFrame(rows, schema={name: dtypes[name] for name in ("trial", *COLUMNS)})
-    joined = trials.drop(COLUMNS, strict=False).join(columns, on="trial", how="left", maintain_order="left")
-    return schema.frame("expected", places), schema.conform("trials", joined)
+class Marker:
+    """Marks a run's trials. `blanks` stands in for the run's own record, which the first release lacks."""
 
+    def __init__(self, run: Run, blanks: BlankLines | None = None) -> None:
+        self._run = run
+        self._definition_chars = cache(lambda target, arm: _definition_chars(run, target, arm))
+        self._files = lru_cache(maxsize=1)(lambda target: set(run.file_lines(target)))
+        self._blanks = lru_cache(maxsize=1)(lambda target: blanks or _stored_blanks(run, target))
 
-def mark_trial(
-    run: Run, record: TrialRecord, questions: list[Question], files: set[str]
-) -> tuple[Row, list[Row]]:
-    timeline = trial_timeline(run, record)
-    probing = probing_of(run.manifest.presets.get(record.arm), run.folder)
-    marks, places = [], []
-    for question in questions:
-        kind = mined_kind(question)
-        if kind is None or (record.is_replay and kind not in probing.probe):
-            continue
+    def mark(
+        self, record: TrialRecord, timeline: Timeline, task: Task, answer: Sequence[str] = ()
+    ) -> tuple[Row, list[Row]]:
+        """The trial's columns of `trials`, and its rows of `expected`. `answer` replaces the study's."""
+        figures: Row = {"tool_definition_chars": self._definition_chars(record.target, record.arm)}
+        if record.status not in COUNTED_STATUSES or record.reason == NOT_OFFERED:
+            return figures | ({"response_chars": None} if record.reason == NOT_OFFERED else {}), []
+        recalls, precisions, expected = [], [], []
+        for question in task.questions:
+            if kind := mined_kind(question):
+                places, precision = self._mark_mined(record, timeline, question, kind)
+                precisions += [] if precision is None else [precision]
+            else:
+                places = self._mark_lines(record, timeline, question, answer or question.answer)
+            if places:
+                recalls.append(fmean(place["found"] for place in places))
+                about = {"question": question.id, "kind": question.kind, "language": question.language}
+                expected += [{"trial": record.trial, **about, **place} for place in places]
+        if not expected:
+            return figures, []
+        found = sum(place["found"] for place in expected)
+        chars = sum(call.result_chars or 0 for call in timeline.calls if call.kind in LOOKUPS)
+        return figures | {
+            "recall": fmean(recalls),
+            "precision": fmean(precisions) if precisions else None,
+            "found": found,
+            "chars_per_found": chars / found if found else None,
+        }, expected
+
+    def _mark_lines(
+        self, record: TrialRecord, timeline: Timeline, question: Question, answer: Sequence[str]
+    ) -> list[Row]:
+        wanted = answer_lines(answer)
+        if not wanted or not timeline.verified:
+            return []
+        arrivals: dict[tuple[str, int], int] = {}
+        so_far = 0
+        for call in timeline.calls:
+            if call.reading is None or call.question not in (None, question.id):
+                continue
+            for span in call.reading.spans:
+                if (path := composed(span.path)) in wanted:
+                    for line, arrival in zip(span.lines, span.arrivals, strict=True):
+                        arrivals.setdefault((path, line), so_far + arrival)
+            so_far += call.reading.chars
+        budget = HISTORY_BUDGET if question.kind == HISTORY else so_far
+        places = []
+        for path, lines in wanted.items():
+            for line in self._blanks(record.target).without_blanks(path, lines):
+                arrived = arrivals.get((path, line))
+                found = arrived is not None and arrived <= budget
+                places.append({"path": path, "line": line, "found": found, "arrived_chars": arrived})
+        return places
+
+    def _mark_mined(
+        self, record: TrialRecord, timeline: Timeline, question: Question, kind: MinedKind
+    ) -> tuple[list[Row], float | None]:
+        run = self._run
         if record.is_replay:
-            hits = _replayed_hits(timeline, question, kind, probing, record.tree_path)
+            probing = probing_of(run.manifest.presets.get(record.arm), run.folder)
+            if kind not in probing.probe:
+                return [], None
+            hits = _replayed_hits(timeline, question, kind, probing)
         else:
             answer = _answer_to(question, timeline.final_text or "", run, record)
-            hits = _agents_hits(listed_places(answer, files, record.tree_path), question, kind)
-        marks.append(mark(question, kind, hits))
-        about = {"trial": record.trial, "question": question.id, "kind": kind, "language": question.language}
-        marked = zip(question.expected, marks[-1].found, strict=True)
-        places += [about | vars(place) | {"found": found} for place, found in marked]
-    if not marks:
-        return {}, []
-    precisions = [each.precision for each in marks if each.precision is not None]
-    found = sum(sum(each.found) for each in marks)
-    chars = sum(call.result_chars or 0 for call in timeline.calls)
-    figures = {
-        "recall": fmean([each.recall for each in marks]),
-        "precision": fmean(precisions) if precisions else None,
-        "found": found,
-        "response_chars": chars,
-        "chars_per_found": chars / found if found else None,
-    }
-    return figures, places
+            hits = _agents_hits(
+                listed_places(answer, self._files(record.target), timeline.tree), question, kind
+            )
+        marks = mark(question, kind, hits)
+        marked = zip(question.expected, marks.found, strict=True)
+        return [vars(place) | {"found": found} for place, found in marked], marks.precision
 
 
-def _replayed_hits(
-    timeline: Timeline, question: Question, kind: MinedKind, probing: Probing, tree: str | None
-) -> list[Hit]:
+def _stored_blanks(run: Run, target: str) -> BlankLines:
+    tree = run.find(TreeRecord, target)
+    stored = run.find(BlankLines, tree.digest) if tree and tree.digest else None
+    return stored or BlankLines(digest="", filled={})
+
+
+def _replayed_hits(timeline: Timeline, question: Question, kind: MinedKind, probing: Probing) -> list[Hit]:
     """The last response of the probe's own tools is the answer; the earlier ones only led to it."""
     probe = probing.probe[kind]
     tools = {call.tool for call in probe.calls}
     for call in reversed(timeline.calls):
         if call.question == question.id and split_tool(call.tool)[1] in tools:
-            return [] if call.is_error else read_answer(call.result or "", probe, probing.envelope, tree)
+            if call.is_error:
+                return []
+            return read_answer(call.result or "", probe, probing.envelope, timeline.tree)
     return []
 
 

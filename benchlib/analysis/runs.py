@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
 from functools import cache, lru_cache
+from pathlib import Path
 from typing import Any
 
 from benchlib.analysis.breaches import suspected_breaches
@@ -13,7 +14,8 @@ from benchlib.analysis.grades import add_grades
 from benchlib.analysis.loading import frames
 from benchlib.analysis.loading.rows import Row, Rows
 from benchlib.analysis.results import Results
-from benchlib.analysis.retrieval import add_retrieval
+from benchlib.analysis.retrieval import Marker
+from benchlib.analysis.verification import blank_lines, index_of_folder, read_calls
 from benchlib.parsers.answers import answers_in, tally
 from benchlib.parsers.scorecards import answer_row
 from benchlib.parsers.transcripts.prices import Prices, load_prices
@@ -38,18 +40,26 @@ def load_run(
     trials: Collection[str] | None = None,
     answer: Sequence[str] = (),
     generated: Sequence[str] = (),
+    tree: Path | str | None = None,
 ) -> Results:
     """All of a run, or only some `targets` or `trials`, for which it reads no other trial's files.
 
     `answer` and `generated` replace the study's globs. With `trials`, `counted` chooses among those alone.
+    `tree` is the folder of source against which to verify trials that the run did not verify.
     """
     rows, prices = Rows(), load_prices(run.folder)
     records = _records(run, targets, trials, rows)
     counted = {record.slot: record.trial for record in records if record.status in COUNTED_STATUSES}
     tasks = cache(lambda target: {task.id: task for task in run.tasks(target)})
     file_lines = lru_cache(maxsize=1)(run.file_lines)
+    if tree is not None and len({record.target for record in records}) > 1:
+        raise BenchlibError(f"{run.folder} has several targets, so one tree cannot verify it")
+    index = None if tree is None else index_of_folder(tree)
+    marker = Marker(run, blank_lines(index) if index else None)
     for record in records:
         timeline = trial_timeline(run, record)
+        if index and not timeline.verified:
+            timeline.take_readings(read_calls(timeline, index))
         row = _add_trial(rows, run, record, timeline, prices)
         row["counted"] = counted.get(record.slot) == record.trial
         target, arm = run.study.targets.get(record.target), run.study.arms.get(record.arm)
@@ -64,14 +74,17 @@ def load_run(
                 row |= fallback_columns(timeline, steps)
         if not record.is_replay:
             _add_answers(rows, run, record, task, timeline, row)
+        figures, expected = marker.mark(record, timeline, task, answer)
+        row |= figures
+        rows.extend("expected", expected)
     _doubt_unread_envelopes(rows, run)
+    rows.doubt_wrong_source()
     if trials is not None:
         targets = {record.target for record in records}
     _add_targets(rows, run, [name for name in run.study.targets if targets is None or name in targets])
     built = frames.build([rows])
     built["grades"], built["trials"] = add_grades(run, built["trials"])
     built["failures"] = failures_frame(run, built["trials"], built["grades"])
-    built["expected"], built["trials"] = add_retrieval(run, built["trials"])
     return Results.of(run.folder, built, run)
 
 
@@ -120,15 +133,16 @@ def _add_trial(rows: Rows, run: Run, record: TrialRecord, timeline: Timeline, pr
 
 
 def _doubt_unread_envelopes(rows: Rows, run: Run) -> None:
-    """A server whose layout is not understood would seem to miss every answer file."""
-    judged = [row for row in rows.by_frame.get("trials", []) if row.get("answers_missed") is not None]
+    """Without the tree, a server whose layout is not understood would seem to miss every answer file."""
+    unverified = [row for row in rows.by_frame.get("trials", []) if not row.get("verified")]
+    judged = [row for row in unverified if row.get("answers_missed") is not None]
     asked = {row["arm"] for row in judged if row["server_calls"]}
     unread = asked - {row["arm"] for row in judged if row["envelope_chars"]}
     for arm in sorted(unread) if run.study.kind != "probe" else ():
         rows.problem(
             None,
             f"no source was recognised in any response of arm {arm}, so its answer files count as missed; "
-            "if its server does send source, its preset needs an [envelope] table",
+            "if its server does send source, run it again or give its tree with --tree",
         )
 
 

@@ -96,6 +96,9 @@ CALLS = {
     "is_error": _flag("Whether it failed; null if no result was logged."),
     "result_chars": _count("Characters of text in the result, as the model saw it."),
     "question": _text("Under replay, the question that it was made for."),
+    "delivered_lines": _count("Lines of the tree in its response; null if the trial is not verified."),
+    "wrong_lines": _count("Lines that a server presented as a file's, and that are not; null likewise."),
+    "places": _count("Places in the tree that the response names outside its source; null likewise."),
 }
 
 SECTIONS = {
@@ -104,12 +107,31 @@ SECTIONS = {
     "path": _text("The file, from the tree's root."),
     "chars": _count("From its header through the blank line after its closing fence. Shares use this."),
     "code_chars": _count("What lies inside the fence."),
-    "lines": _count("How many lines of the file it delivers."),
+    "lines": _count("How many lines of the file it delivers; if verified, those that match the tree."),
     "render": _text(
         "`whole`, `clusters` or `stub`; null where that takes the file's length, and it is unknown."
     ),
     "is_answer": _flag("Whether the file matches an `answer` glob; null if there are none."),
     "is_generated": _flag("Whether the file matches a `generated` glob; null if there are none."),
+}
+
+SPANS = {
+    "trial": _TRIAL,
+    "call_id": _text("The server call, read or search whose response holds it."),
+    "path": _text("The file, from the tree's root."),
+    "first_line": _count("Its first line, from 1. Neither this nor the last is blank."),
+    "last_line": _count("Its last line."),
+}
+
+WRONG_SOURCE = {
+    "trial": _TRIAL,
+    "call_id": _text("The server call whose response holds it."),
+    "path": _text("The file that it is presented as."),
+    "kind": _text("`wrong text`, `wrong numbers`, `wrong path`, `lost indentation` or `empty` (a fence)."),
+    "lines": _count("How many lines are wrong in that way. An empty fence counts as one."),
+    "line": _count("The line that the first of them is said to be; null if the response does not say."),
+    "sent": _text("That line as it was sent, up to 200 characters."),
+    "real": _text("That line of the file; null if there is none."),
 }
 
 STEPS = {
@@ -180,13 +202,16 @@ FAILURES = {
 EXPECTED = {
     "trial": _TRIAL,
     "question": _QUESTION,
-    "kind": _text("The kind of mined question."),
+    "kind": _text("The kind of question."),
     "language": _text("The language of its subject."),
     "path": _text("The place's file, from the tree's root."),
     "line": _count("Its line, from 1."),
     "symbol": _text("Its name."),
     "node_type": _text("The construct's tree-sitter node type."),
-    "found": _flag("Whether the trial found it."),
+    "found": _flag("Whether the trial found it; for a question from history, within 16,000 characters."),
+    "arrived_chars": _count(
+        "For a line of an `answer`, the characters of all responses up to its end; null if it never came."
+    ),
 }
 
 INDEXES = {
@@ -214,12 +239,14 @@ FRAMES = {
     "messages": Frame("API message", MESSAGES),
     "calls": Frame("tool call", CALLS),
     "sections": Frame("file in a response", SECTIONS),
+    "spans": Frame("run of consecutive lines of the tree that a response delivered", SPANS),
+    "wrong_source": Frame("file and kind of fault in a server's response", WRONG_SOURCE),
     "steps": Frame("thing that a run's agent did after a server's response", STEPS),
     "questions": Frame("question", QUESTIONS),
     "answers": Frame("answered question", ANSWERS),
     "grades": Frame("grade of an answer", GRADES),
     "failures": Frame("failed answer of an arm with a server, in a counted trial", FAILURES),
-    "expected": Frame("place in a mined question's known answer, for each trial", EXPECTED),
+    "expected": Frame("place or line in a question's known answer, for each trial", EXPECTED),
     "indexes": Frame("index built", INDEXES),
     "problems": Frame("thing skipped or doubted", PROBLEMS),
 }

@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from benchlib.parsers.readings import Delivery
 from benchlib.parsers.transcripts.claude_code import deliveries
-from benchlib.parsers.transcripts.events import Delivery
 from benchlib.parsers.transcripts.timeline import Timeline
+from benchlib.study.answers import answer_files, is_answer
 from benchlib.study.globs import matches
 
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ def parse_envelope(text: str) -> "pl.DataFrame":
 
 def render_of(hint: str | None, lines: int, file_lines: int | None) -> str | None:
     """`whole`, `clusters` or `stub`, from what the text shows (`hint`) and the lines of section and file."""
-    if hint == "stub" or file_lines is None:
+    if hint in ("stub", "whole") or file_lines is None:
         return hint
     if hint is None and lines >= file_lines - min(TRAILING_BLANK_LINES, file_lines // 10):
         return "whole"
@@ -54,7 +55,7 @@ def section_rows(
                 {
                     "call_id": call.id,
                     **_row(section, path, file_lines.get(path)),
-                    "is_answer": matches(path, answer) if answer else None,
+                    "is_answer": is_answer(path, answer) if answer else None,
                     "is_generated": matches(path, generated) if generated else None,
                 }
             )
@@ -70,12 +71,35 @@ def envelope_columns(rows: list[dict[str, Any]], answer: Sequence[str]) -> dict[
             return None
         return float(sum(row["chars"] for row in rows if row[flag]) / total)
 
-    missed = sum(not any(matches(row["path"], [glob]) for row in rows) for glob in answer)
+    missed = sum(not any(is_answer(row["path"], file) for row in rows) for file in answer_files(answer))
     return {
         "envelope_chars": total,
         "answer_share": share("is_answer"),
         "generated_share": share("is_generated"),
         "answers_missed": missed if answer else None,
+    }
+
+
+def delivery_columns(timeline: Timeline, answer: Sequence[str]) -> dict[str, Any]:
+    """The columns of `trials` that say whether a server's responses were sound."""
+    calls = [call for call in timeline.calls if call.kind == "server"]
+    answered = [call for call in calls if call.is_error is False]
+    columns: dict[str, Any] = {
+        "failed_calls": sum(bool(call.is_error) for call in calls),
+        "empty_calls": sum(c.reading.is_empty if c.reading else not c.result_chars for c in answered),
+    }
+    if not timeline.verified:
+        return columns
+    readings = [call.reading for call in answered if call.reading]
+    lines: dict[str, set[int]] = {}
+    for span in (span for reading in readings for span in reading.spans):
+        lines.setdefault(span.path, set()).update(span.lines)
+    return columns | {
+        "delivered_lines": sum(map(len, lines.values())),
+        "answer_lines": sum(len(lines[path]) for path in lines if is_answer(path, answer))
+        if answer
+        else None,
+        "wrong_lines": sum(reading.wrong_lines for reading in readings),
     }
 
 

@@ -4,6 +4,8 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+import msgspec
+
 from benchlib.analysis.fallbacks import fallback_columns, steps_after_responses
 from benchlib.parsers.transcripts.events import Call
 from benchlib.parsers.transcripts.timeline import trial_timeline
@@ -12,7 +14,10 @@ from benchlib.runners.lookups import lookup_tools, moved
 from benchlib.setup import cache
 from benchlib.setup.environment import fill, scrub
 from benchlib.setup.server import Server
+from benchlib.setup.trees import pinned_tree
 from benchlib.setup.workspace import borrowed
+from benchlib.source.line_index import LineIndex, index_of
+from benchlib.source.reading import read_response
 from benchlib.study.errors import BenchlibError
 from benchlib.study.files import read_text
 from benchlib.study.records import COUNTED_STATUSES, IndexRecord, TrialRecord
@@ -57,7 +62,9 @@ def _store(run: Run, record: TrialRecord) -> None:
             # Another round of this target may be under way, with its own server on the first index.
             with borrowed(run, record.target, arm) as workspace:
                 if workspace.server:
-                    _replay(workspace.server, record, calls, replay)
+                    _replay(
+                        workspace.server, record, calls, replay, index_of(pinned_tree(run, record.target))
+                    )
         except Exception as error:
             replay.error = scrub(str(error)) or type(error).__name__
         run.save(replay)
@@ -71,7 +78,9 @@ def _safe_calls(run: Run, record: TrialRecord, calls: list[Call]) -> list[Call]:
     return [call for call in answered if _tool(call) in safe]
 
 
-def _replay(server: Server, record: TrialRecord, calls: list[Call], replay: ReplayRecord) -> None:
+def _replay(
+    server: Server, record: TrialRecord, calls: list[Call], replay: ReplayRecord, index: LineIndex
+) -> None:
     """In order, on a fresh connection, since a server may hold back source that it has already sent."""
     replay.tree_path = str(server.tree)
     with tempfile.TemporaryDirectory() as folder:
@@ -83,13 +92,16 @@ def _replay(server: Server, record: TrialRecord, calls: list[Call], replay: Repl
             for call in calls:
                 arguments = moved(call.input, record.tree_path, replay.tree_path)
                 result = connection.call(_tool(call), arguments)
+                text = scrub(result.text).encode(errors="replace").decode()
+                reading = read_response("" if result.is_error else text, index, replay.tree_path, arguments)
                 replay.calls.append(
                     ReplayedCall(
                         call_id=call.id,
                         tool=_tool(call),
                         arguments=call.input,
-                        text=scrub(result.text).encode(errors="replace").decode(),
+                        text=text,
                         is_error=result.is_error,
+                        reading=msgspec.to_builtins(reading),
                     )
                 )
         if diagnostic.is_file():

@@ -5,7 +5,8 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from benchlib.analysis.retrieval import mark_trial
+from benchlib.analysis.retrieval import Marker
+from benchlib.analysis.verification import store_readings
 from benchlib.parsers.transcripts.timeline import trial_timeline
 from benchlib.reporting.text import printable
 from benchlib.runners import replay
@@ -29,14 +30,17 @@ def reproduce(run: Run, trial: str) -> str:
             outcome = replay.play(Assignment(copy, arm, task, "", workspace, copy.begin_trial(record)))
         finally:
             release(copy, record.target)
-        calls = trial_timeline(copy, record).calls
-        _, places = mark_trial(copy, record, list(task.questions), set())
+        store_readings(copy, record)
+        timeline = trial_timeline(copy, record)
+        _, places = Marker(copy).mark(record.model_copy(update=dict(outcome)), timeline, task)
     parts = [question.text for question in task.questions] + ([outcome.reason] if outcome.reason else [])
     parts += [
-        f"> {call.tool} {json.dumps(call.input, ensure_ascii=False)}\n\n{call.result}" for call in calls
+        f"> {call.tool} {json.dumps(call.input, ensure_ascii=False)}\n\n{call.result}"
+        for call in timeline.calls
     ]
     marks = [
-        f"{'found ' if place['found'] else 'MISSED'}  {place['path']}:{place['line']}  {place['symbol']}"
+        f"{'found ' if place['found'] else 'MISSED'}  {place['path']}:{place['line']}  "
+        + (place.get("symbol") or "")
         for place in places
     ]
     return printable("\n\n".join(filter(None, [*parts, "\n".join(marks)])))

@@ -11,6 +11,7 @@ from typing import Self
 from filelock import FileLock, Timeout
 
 from benchlib.analysis.loading.spending import trial_cost
+from benchlib.analysis.verification import store_readings
 from benchlib.execution.journal import Journal
 from benchlib.execution.plan import agents_at_once
 from benchlib.runners.prompts import build_prompt
@@ -126,6 +127,9 @@ class Bench:
         reason = outcome.reason and scrub(outcome.reason)
         record = record.model_copy(update={**dict(outcome), "reason": reason})
         scrub_folder(self.run.trial_folder(record.trial))
+        # Without its tree a trial is unverified, which is better than losing one that was paid for.
+        with suppress(BenchlibError):
+            store_readings(self.run, record)
         self.run.finish_trial(record)
         Journal(self.run).add(record.trial)
         self.attempts[record.task].append(record)

@@ -1,4 +1,7 @@
-"""The envelope: which source a server's response delivered, file by file."""
+"""The source that a response claims to deliver, by its headers and a preset's rules.
+
+This is all there is to go by without the tree. `source/reading.py` checks the claims against it.
+"""
 
 import re
 from collections.abc import Iterator
@@ -23,7 +26,15 @@ _LINE_RANGE = re.compile(r"(:|#L)\d+([-:]L?\d+)?$")
 _FENCE = re.compile(r"(`{3,})([^`\s]*)\s*$")
 _NUMBERED = re.compile(r" *(\d{1,9})\t")
 _OMISSION = re.compile(r"\.\.\. \((gap|trimmed)\b|… (\+\d|lines? \d)")
-_TRUNCATION = "... (output truncated"
+_MAX_HEADER_CHARS = 2000
+TRUNCATION = "... (output truncated"
+
+
+class Header(Struct, frozen=True):
+    # Its place among the response's lines.
+    at: int
+    path: str
+    suffix: str
 
 
 class Section(Struct, frozen=True):
@@ -64,50 +75,52 @@ def read_answer(text: str, probe: "Probe", reader: "Reader | None", tree: str | 
 def _fenced_sections(text: str) -> Iterator[Section]:
     # Not splitlines(): form feeds and U+2028 occur inside lines of source.
     lines = text.split("\n")
-    at = 0
-    while at < len(lines):
-        header = _HEADER.match(lines[at].rstrip())
-        opening = _opening_fence(lines, at + 1) if header else None
-        if header is None or opening is None:
-            at += 1
+    opening = 0
+    while opening < len(lines):
+        header = fence_header(lines, opening) if _FENCE.match(lines[opening]) else None
+        if header is None:
+            opening += 1
             continue
-        end, closed = _end_of_code(lines, opening)
+        end, closed = end_of_code(lines, opening)
         after = end + closed
         if closed and after < len(lines) and not lines[after].strip():
             after += 1
         code = lines[opening + 1 : end]
         numbers = tuple(sorted({int(found[1]) for found in map(_NUMBERED.match, code) if found}))
         body = "\n".join(code) if closed else "\n".join(code).rstrip("\n")
-        place = header["bold"] or header["quoted"] or header["plain"]
+        has_holes = bool(numbers) and numbers[-1] != len(numbers)
+        is_partial = has_holes or not closed or any(map(_OMISSION.match, code))
         yield Section(
-            path=_LINE_RANGE.sub("", place).removeprefix("./"),
+            path=header.path,
             # The text's last line has no line end to count.
-            chars=sum(len(line) + 1 for line in lines[at:after]) - (after == len(lines)),
+            chars=sum(len(line) + 1 for line in lines[header.at : after]) - (after == len(lines)),
             code_chars=len(body),
             lines=numbers,
-            render=_render(header["suffix"] or "", code, numbers, closed),
+            render=render_hint(header.suffix) or ("clusters" if is_partial else None),
             code=body,
         )
-        at = after
+        opening = after
 
 
-def _opening_fence(lines: list[str], start: int) -> int | None:
-    """Only blank lines and quoted notes may stand between a file's header and its fence."""
-    for at in range(start, len(lines)):
-        if _FENCE.match(lines[at]):
-            return at
-        if lines[at].strip() and not lines[at].startswith(">"):
-            break
-    return None
+def fence_header(lines: list[str], opening: int) -> Header | None:
+    """The header above a fence. Only blank lines and quoted notes may stand between them."""
+    at = opening - 1
+    while at >= 0 and (not lines[at].strip() or lines[at].startswith(">")):
+        at -= 1
+    header = _HEADER.match(lines[at].rstrip()[:_MAX_HEADER_CHARS]) if at >= 0 else None
+    if header is None:
+        return None
+    place = header["bold"] or header["quoted"] or header["plain"]
+    return Header(at, _LINE_RANGE.sub("", place).removeprefix("./"), header["suffix"] or "")
 
 
-def _end_of_code(lines: list[str], opening: int) -> tuple[int, bool]:
+def end_of_code(lines: list[str], opening: int) -> tuple[int, bool]:
     """The line after the code, and whether it is a closing fence, which a cut response lacks."""
     ticks = len(lines[opening]) - len(lines[opening].lstrip("`"))
     numbered = opening + 1 < len(lines) and bool(_NUMBERED.match(lines[opening + 1]))
     inside_example = False
     for at in range(opening + 1, len(lines)):
-        if lines[at].startswith(_TRUNCATION):
+        if lines[at].startswith(TRUNCATION):
             return at, False
         fence = _FENCE.match(lines[at])
         if fence is None or len(fence[1]) < ticks:
@@ -124,13 +137,9 @@ def _end_of_code(lines: list[str], opening: int) -> tuple[int, bool]:
     return len(lines), False
 
 
-def _render(suffix: str, code: list[str], numbers: tuple[int, ...], closed: bool) -> Render | None:
-    if "· skeleton" in suffix:
-        return "stub"
-    has_holes = bool(numbers) and numbers[-1] != len(numbers)
-    if "· focused" in suffix or has_holes or not closed or any(map(_OMISSION.match, code)):
-        return "clusters"
-    return None
+def render_hint(suffix: str) -> Render | None:
+    """What codegraph says of a file at the end of its header."""
+    return "stub" if "· skeleton" in suffix else "clusters" if "· focused" in suffix else None
 
 
 def _sections_by_rule(text: str, reader: "Reader") -> list[Section]:

@@ -1,6 +1,7 @@
 """Path globs, in which `**` crosses folders and `*` does not."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from functools import lru_cache
 
@@ -26,4 +27,6 @@ def as_regex(glob: str) -> str:
 
 
 def matches(path: str, globs: Iterable[str]) -> bool:
-    return any(re.match(glob_pattern(glob), path) for glob in globs)
+    """An accent matches whether it is one character with its letter, or two as macOS may store it."""
+    path = unicodedata.normalize("NFC", path)
+    return any(re.match(glob_pattern(unicodedata.normalize("NFC", glob)), path) for glob in globs)

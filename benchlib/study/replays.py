@@ -18,6 +18,8 @@ class ReplayedCall(BaseModel):
     arguments: dict[str, Any]
     text: str
     is_error: bool
+    # A `parsers.readings.Reading` as plain data; None in a run of the first release.
+    reading: dict[str, Any] | None = None
 
 
 class ReplayRecord(Record):

@@ -11,9 +11,9 @@ from typing import Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from benchlib.study.answers import is_answer, split_answer
 from benchlib.study.errors import BenchlibError
 from benchlib.study.files import read_text, user_path, write_atomically
-from benchlib.study.globs import matches
 from benchlib.study.presets import Preset
 from benchlib.study.questions import Question, Task, tasks_of
 from benchlib.study.records import FileList, Record, Slot, TreeRecord, TrialRecord
@@ -103,6 +103,9 @@ class Run:
         path = self._path(kind, key)
         return _read(path, kind) if path.is_file() else None
 
+    def has(self, kind: type[Record], *key: str) -> bool:
+        return self._path(kind, key).is_file()
+
     def all(self, kind: type[R]) -> list[R]:
         return [_read(path, kind) for path in sorted((self.folder / kind.folder).rglob("*.json"))]
 
@@ -123,14 +126,21 @@ class Run:
         return listed.lines if listed else {}
 
     def unmatched_answers(self, target: str) -> list[str]:
-        """A sentence for each `answer` glob that no file of the tree matches."""
+        """A sentence for each entry of an `answer` that names nothing in the tree."""
         globs = {glob: question.id for question in self.questions(target) for glob in question.answer}
         files = self.file_lines(target) if globs else {}
-        return [
-            f'the answer "{glob}" of {target}/{question} matches no file of the tree, so every arm misses it'
-            for glob, question in globs.items()
-            if files and glob not in files and not any(matches(path, [glob]) for path in files)
-        ]
+        doubts = []
+        for entry, question in globs.items() if files else ():
+            name, lines = split_answer(entry)
+            found = (
+                name if name in files else next((path for path in files if is_answer(path, [entry])), None)
+            )
+            about = f'the answer "{entry}" of {target}/{question}'
+            if found is None:
+                doubts.append(f"{about} matches no file of the tree, so every arm misses it")
+            elif lines and lines.start > (files[found] or 0):
+                doubts.append(f"{about} starts after the file's last line, {files[found] or 0}")
+        return doubts
 
     def planned(self) -> list[Slot]:
         return [

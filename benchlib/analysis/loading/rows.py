@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct, field
 
-from benchlib.analysis.sections import envelope_columns, section_rows
+from benchlib.analysis.sections import delivery_columns, envelope_columns, section_rows
 from benchlib.parsers.transcripts.events import MAIN, Call, Log, Message
 from benchlib.parsers.transcripts.prices import PRICES, Prices
 from benchlib.parsers.transcripts.timeline import Timeline
@@ -20,7 +20,7 @@ _ENCODER = msgspec.json.Encoder()
 _EVENT_COLUMNS = (
     "thread", "message_id", "started_at", "model", "input_tokens", "output_tokens",
     "cache_read_tokens", "cache_write_tokens", "call_id", "tool", "server", "kind", "duration_s", "is_error",
-    "result_chars", "question",
+    "result_chars", "question", "delivered_lines", "wrong_lines", "places",
 )  # fmt: skip
 # Spelt out, the keys would be a third of each line's size, and of the time to write and read it.
 SHORT_KEYS = dict(zip(_EVENT_COLUMNS, ascii_lowercase, strict=False))
@@ -49,6 +49,9 @@ class _CallRow(Struct, gc=False, rename=SHORT_KEYS, omit_defaults=True):
     result_chars: int | None
     server: str | None = None
     question: str | None = None
+    delivered_lines: int | None = None
+    wrong_lines: int | None = None
+    places: int | None = None
 
 
 class Events(Struct):
@@ -88,7 +91,8 @@ class Rows(Struct):
                 self.problem(log.file, message, line)
             self._doubt_servers(log, timeline)
         if any(log.recognised for log in timeline.logs):
-            row |= _call_columns(timeline.calls, replayed)
+            row |= _call_columns(timeline.calls, replayed) | {"verified": timeline.verified}
+            self._add_readings(trial, timeline)
             if not replayed:
                 row |= self._token_columns(timeline, prices)
         return row
@@ -103,7 +107,37 @@ class Rows(Struct):
     ) -> None:
         sections = section_rows(timeline, file_lines, answer, generated)
         self.extend("sections", ({"trial": row["trial"], **section} for section in sections))
-        row |= envelope_columns(sections, answer)
+        row |= envelope_columns(sections, answer) | delivery_columns(timeline, answer)
+
+    def doubt_wrong_source(self) -> None:
+        """One problem for each arm that sent wrong source, with its largest case as the example."""
+        arms = {row["trial"]: row.get("arm") for row in self.by_frame.get("trials", [])}
+        by_arm: dict[str | None, list[Row]] = {}
+        for row in self.by_frame.get("wrong_source", []):
+            by_arm.setdefault(arms[row["trial"]], []).append(row)
+        for arm, rows in by_arm.items():
+            worst = max(rows, key=lambda row: row["lines"])
+            self.problem(
+                None,
+                f"{f'arm {arm}' if arm else 'a server'} sent {sum(row['lines'] for row in rows):,} lines of "
+                f"source that differ from the tree, such as {describe_wrong(worst)} (trial {worst['trial']})",
+            )
+
+    def _add_readings(self, trial: str, timeline: Timeline) -> None:
+        for call in timeline.calls:
+            if (reading := call.reading) is None:
+                continue
+            about = {"trial": trial, "call_id": call.id}
+            self.extend(
+                "spans",
+                (about | {"path": s.path, "first_line": s.first, "last_line": s.last} for s in reading.spans),
+            )
+            if call.server:
+                self.extend("wrong_source", (about | msgspec.structs.asdict(each) for each in reading.wrong))
+            if reading.refused:
+                self.problem(
+                    timeline.logs[0].file, f"the response to {call.id} was not read: {reading.refused}"
+                )
 
     def _token_columns(self, timeline: Timeline, prices: Prices) -> Row:
         spending = spending_of(timeline, prices)
@@ -140,6 +174,15 @@ class Rows(Struct):
                 )
 
 
+def describe_wrong(row: Mapping[str, Any]) -> str:
+    """A row of `wrong_source` in words."""
+    if row["kind"] == "empty":
+        return f"an empty fence for {row['path']}"
+    place = f"{row['path']}:{row['line']}" if row["line"] else row["path"]
+    real = "no such line" if row["real"] is None else repr(row["real"])
+    return f"{row['kind']} at {place}, where it sent {row['sent']!r} and the tree has {real}"
+
+
 def _message_rows(messages: list[Message]) -> list[_MessageRow]:
     return [
         _MessageRow(
@@ -156,14 +199,22 @@ def _call_rows(calls: list[Call]) -> list[_CallRow]:
         _CallRow(
             call.thread, call.id, call.message_id, call.tool, call.kind,
             call.at, call.duration_s, call.is_error, call.result_chars, call.server, call.question,
+            *_reading_counts(call),
         )
         for call in calls
     ]  # fmt: skip
 
 
+def _reading_counts(call: Call) -> tuple[int | None, int | None, int | None]:
+    if (reading := call.reading) is None or reading.refused:
+        return None, None, None
+    return reading.delivered_lines, reading.wrong_lines if call.server else None, len(reading.places)
+
+
 def _call_columns(calls: list[Call], replayed: bool) -> Row:
     kinds = Counter([call.kind for call in calls])
     columns: Row = {"calls": len(calls), "server_calls": kinds["server"]}
+    columns["response_chars"] = sum([call.result_chars or 0 for call in calls if call.kind in LOOKUPS])
     if replayed:
         return columns
     through_shell = [call.kind for call in calls if call.tool == SHELL]

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from benchlib.parsers.envelope import read_sections
+from benchlib.parsers.readings import Delivery
 from benchlib.parsers.transcripts.claude_records import (
     ApiUsage,
     Block,
@@ -14,7 +15,7 @@ from benchlib.parsers.transcripts.claude_records import (
     texts_in,
     value_of,
 )
-from benchlib.parsers.transcripts.events import MAIN, Call, Delivery, Log, Message, Result
+from benchlib.parsers.transcripts.events import MAIN, Call, Log, Message, Result
 from benchlib.parsers.transcripts.tools import kind_of, split_tool
 from benchlib.parsers.transcripts.usage import Usage
 

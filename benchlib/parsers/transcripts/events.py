@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from benchlib.parsers.readings import Delivery, Reading
 from benchlib.parsers.transcripts.claude_records import Problem, ServerState
 from benchlib.parsers.transcripts.usage import Usage
 
@@ -27,17 +28,6 @@ class Message(Struct, gc=False):
     text: str = ""
 
 
-class Delivery(Struct, gc=False):
-    """A section of a server's response, without its source."""
-
-    path: str
-    chars: int
-    code_chars: int
-    lines: int
-    # What the text alone shows: `clusters`, `stub` or None.
-    render: str | None
-
-
 class Call(Struct, gc=False):
     """One tool call and its result."""
 
@@ -53,7 +43,9 @@ class Call(Struct, gc=False):
     duration_s: float | None = None
     is_error: bool | None = None
     result_chars: int | None = None
+    # From matched lines if the response has a `reading`, and otherwise from what it claims.
     sections: tuple[Delivery, ...] = ()
+    reading: Reading | None = None
     # Only where texts are kept. `subagent` is the thread that the call started.
     input: dict[str, Any] = {}
     result: str | None = None

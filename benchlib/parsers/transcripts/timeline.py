@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from msgspec import Struct
 
+from benchlib.parsers.readings import Reading, load_readings
 from benchlib.parsers.transcripts import shell
 from benchlib.parsers.transcripts.events import MAIN, Call, Log, Message
 from benchlib.parsers.transcripts.files import find_logs, read_log
@@ -34,6 +35,8 @@ class Timeline(Struct, dict=True):
     tree: str | None = None
     # Whether a subagent was to give the answer, which the main thread then does not repeat.
     delegated: bool = False
+    # Whether every response has been matched against the tree.
+    verified: bool = False
 
     @classmethod
     def of(cls, logs: Iterable[Log]) -> "Timeline":
@@ -42,6 +45,14 @@ class Timeline(Struct, dict=True):
         messages = _in_order([log.messages for log in logs])
         calls = _in_order([log.calls for log in logs])
         return cls(logs, messages, calls, tree=next((log.cwd for log in logs if log.cwd), None))
+
+    def take_readings(self, readings: dict[str, Reading]) -> None:
+        """From here on, what a server delivered is what matched the tree, and not what it claimed."""
+        self.verified = not any(reading.refused for reading in readings.values())
+        for call in self.calls:
+            call.reading = readings.get(call.id)
+            if call.reading and call.server:
+                call.sections = tuple(call.reading.sections)
 
     @cached_property
     def prompts(self) -> dict[str, str]:
@@ -130,6 +141,8 @@ def trial_timeline(run: "Run", record: "TrialRecord") -> Timeline:
     timeline = read_timeline(trial_files(run, record.trial), preset.envelope if preset else None)
     timeline.tree = record.tree_path or timeline.tree
     timeline.delegated = bool(arm and arm.subagent)
+    if (readings := load_readings(run.trial_folder(record.trial))) is not None:
+        timeline.take_readings(readings)
     if record.prompt is not None:
         timeline.prompts[MAIN] = record.prompt
     return timeline

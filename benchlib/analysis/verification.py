@@ -1,0 +1,55 @@
+"""Matching a trial's responses against its tree, and storing the result so that analysis needs no tree."""
+
+from pathlib import Path
+
+from benchlib.parsers.readings import Reading, save_readings
+from benchlib.parsers.transcripts.timeline import Timeline, trial_timeline
+from benchlib.parsers.transcripts.tools import LOOKUPS
+from benchlib.setup import git
+from benchlib.setup.trees import pinned_tree
+from benchlib.source.line_index import LineIndex, index_of
+from benchlib.source.reading import budget_chars, read_response
+from benchlib.study.answers import composed
+from benchlib.study.blank_lines import BlankLines, as_bits
+from benchlib.study.errors import BenchlibError
+from benchlib.study.files import user_path
+from benchlib.study.records import TreeRecord, TrialRecord
+from benchlib.study.run import Run
+
+
+def read_calls(timeline: Timeline, index: LineIndex) -> dict[str, Reading]:
+    """For each answered server call, read and search, by its id. An error delivers nothing."""
+    return {
+        call.id: Reading(budget_chars(call.result, timeline.tree))
+        if call.is_error
+        else read_response(call.result, index, timeline.tree, call.input)
+        for call in timeline.calls
+        if call.kind in LOOKUPS and call.result is not None
+    }
+
+
+def store_readings(run: Run, record: TrialRecord) -> None:
+    """Call it when the trial's transcript is complete, and before the trial is marked as finished."""
+    tree = pinned_tree(run, record.target)
+    index = index_of(tree)
+    readings = read_calls(trial_timeline(run, record), index)
+    save_readings(run.trial_folder(record.trial), readings, durable=not record.is_replay)
+    pinned = run.find(TreeRecord, record.target)
+    if pinned and pinned.digest and not run.has(BlankLines, pinned.digest):
+        run.save(blank_lines(index, pinned.digest))
+
+
+def blank_lines(index: LineIndex, digest: str = "") -> BlankLines:
+    filled = {
+        composed(path): as_bits(index.numbers[positions.start : positions.stop])
+        for path, positions in index.positions.items()
+    }
+    return BlankLines(digest=digest, filled=filled)
+
+
+def index_of_folder(tree: Path | str) -> LineIndex:
+    """The index of a user's own folder as it is now, without the files that git ignores."""
+    folder = user_path(tree).resolve()
+    if not folder.is_dir():
+        raise BenchlibError(f"{tree}: no such folder; the tree is the source that the agent worked in")
+    return LineIndex(folder, sorted(git.working_files(folder, folder)))

@@ -1,0 +1,349 @@
+"""A response in any layout, split into pieces that may be lines of source, with what is claimed of each."""
+
+import html
+import re
+from dataclasses import dataclass, field, replace
+from itertools import accumulate, count, pairwise
+from pathlib import PurePosixPath
+
+from benchlib.parsers.envelope import TRUNCATION, end_of_code, fence_header, render_hint
+from benchlib.parsers.readings import NamedPlace
+from benchlib.source.json_text import Container, Document, Text, Value, decoded, read_json
+from benchlib.source.line_index import LineIndex, squeezed
+
+MAX_JSON_DEPTH = 3
+# How many of the files named just before some source it may belong to.
+MAX_CLAIMED_PATHS = 8
+
+_NUMBER = re.compile(r"[ .>*]{0,12}L?(\d{1,9})(\t| {0,3}[|│→]|[:-]| |$)")
+_GREP_NUMBER = re.compile(r"[:-](\d{1,9})([:-])")
+_FENCE = re.compile(r"\s{0,12}(`{3,}+|~{3,}+)[^`]*+$")
+_ADDED_COMMENT = re.compile(r"\s(?://|#|--|/\*|<!--|;|%|←|<-)")
+_JSON_START = re.compile(r'\A\s*+[\[{]|\[?\{\s*+"|\["')
+_JSON_STRING = re.compile(r'\s*+"((?:[^"\\\n]++|\\.)*+)"\s*+')
+_CLOSING_TAG = re.compile(r"</([\w-]{1,40})>")
+_TAG = re.compile(r"</?([\w-]{1,40})(?:\s[^<>]{0,500})?>(?:<!\[CDATA\[)?")
+_RANGE = r"L?(\d{1,9})(?: ?[-–] ?L?(\d{1,9})|\W{1,3}(?:end_?line|line_?end|end)\W{1,3}(\d{1,9}))?"
+_LINE_WORD = r"(?:(?:start|begin|first)[_ ]?(?:line)?|line[_ ]?(?:start|number|no|range)|lines?|range)"
+_LINES_AFTER_PATH = re.compile(
+    rf"(?:[`*]{{0,3}}[:#]|\W{{1,6}}{_LINE_WORD}\W{{1,4}}|\W{{1,5}}(?=L\d|\d+ ?[-–] ?\d)){_RANGE}",
+    re.IGNORECASE,
+)
+_LINES_ALONE = re.compile(
+    rf"^\W{{0,12}}{_LINE_WORD}\W{{1,4}}{_RANGE}|(?<!\S)(\d{{1,9}})-(\d{{1,9}})(?!\S)", re.IGNORECASE
+)
+_END_ALONE = re.compile(r"\W{0,12}(?:end[_ ]?line|line[_ ]?end)\W{1,4}(\d{1,9})", re.IGNORECASE)
+_LINE_KEY, _END_KEY = re.compile(_LINE_WORD, re.IGNORECASE), re.compile(r"(?i)(end|last)_?(line)?|line_?end")
+_PATH_KEY = re.compile(r"(?i)(file|rel|relative)?_?path|file(_?name)?")
+_CODE_KEY = re.compile(r"(?i)(\w+_)?(code|snippet)|source")
+_TEXT_KEY = re.compile(r"(?i)(\w+_)?(content|text|body|chunk)")
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A file's header and the fence below it, whose whole size counts as the file's."""
+
+    chars: int
+    code_chars: int
+    render: str | None
+
+
+@dataclass(eq=False)
+class Listing:
+    """A stretch of a response, and where it is said to come from."""
+
+    # The files named just before it or beside it, the nearest last.
+    paths: list[str] = field(default_factory=list)
+    # A path that it is given and that is not in the tree.
+    unknown_path: str | None = None
+    line: int | None = None
+    end_line: int | None = None
+    # Whether all of it is presented as that file's source.
+    is_source: bool = False
+    # The piece that opens its fence, if it is a fence that directly follows the naming of a file.
+    fence: "Piece | None" = None
+    is_cut_short: bool = False
+    frame: Frame | None = None
+
+
+@dataclass(eq=False, slots=True)
+class Piece:
+    """One line of a response, or of a string inside it."""
+
+    text: str
+    # Offsets in the response.
+    start: int
+    end: int
+    # Source runs on only within one block: the response's own text, or one JSON string or list of strings.
+    block: int
+    listing: Listing
+    # Without any line number, path or tag in front.
+    body: str
+    number: int | None = None
+    separator: str = ""
+    # The hashes of the lines of the tree that it may be, each with whether it then has a number.
+    keys: dict[int, bool] = field(default_factory=dict)
+    is_blank: bool = False
+    # Set by matching: the positions of the lines that it delivers, and whether `number` is a line number.
+    positions: range = range(0)
+    is_numbered: bool = False
+
+
+class Layout:
+    """The `pieces` of a response, the `places` that it names and the listings of its `fences`."""
+
+    def __init__(self, text: str, index: LineIndex, root: str | None, asked_about: list[str]) -> None:
+        self.pieces: list[Piece] = []
+        # Each with the piece that names it, since a name inside delivered source is no place.
+        self.places: list[tuple[NamedPlace, Piece | None]] = []
+        self.fences: list[Listing] = []
+        self._index, self._root, self._blocks = index, root, count()
+        self._listing = Listing(asked_about[-MAX_CLAIMED_PATHS:])
+        # The files named since the last source.
+        self._named: list[str] = []
+        self._tags: set[str] = set()
+        response = Text(text, lambda offset: offset)
+        if quoted := _JSON_STRING.fullmatch(text):
+            response = decoded(response, *quoted.span(1))
+        self._read_text(response, 0, next(self._blocks))
+
+    def _read_text(self, text: Text, depth: int, block: int) -> None:
+        # Not splitlines(): form feeds and U+2028 occur inside lines of source.
+        lines = text.text.split("\n")
+        starts = [0, *accumulate(len(line) + 1 for line in lines)]
+        self._tags.update(_CLOSING_TAG.findall(text.text))
+        at = json_tried = fence_end = 0
+        while at < len(lines):
+            start, end = starts[at], starts[at + 1] - 1
+            if at >= fence_end and _FENCE.match(lines[at]):
+                at, fence_end = self._read_fence(text, lines, starts, at, block)
+                continue
+            opener = _JSON_START.search(lines[at]) if start >= json_tried and depth < MAX_JSON_DEPTH else None
+            if opener and not _NUMBER.match(lines[at]):
+                document = read_json(text, start + opener.start())
+                json_tried = document.end
+                if self._is_layout(text.text[start : document.end], lines[at], document):
+                    self._read_line(text, start, start + opener.start(), block)
+                    self._read_json(document, depth + 1)
+                    while starts[at + 1] <= document.end:
+                        at += 1
+                    start, end, block = document.end, starts[at + 1] - 1, next(self._blocks)
+            self._read_line(text, start, end, block)
+            at += 1
+
+    def _is_layout(self, text: str, first_line: str, document: Document) -> bool:
+        """Whether JSON is the response's own, and not a file of the tree that it delivers."""
+        lines = [line for line in map(squeezed, text.split("\n")) if line]
+        known = sum(self._index.has(hash(line)) for line in (lines if lines[1:] else [squeezed(first_line)]))
+        is_json = bool(document.values) and (document.is_closed or len(document.values) > 1)
+        return is_json and known < 0.9 * len(lines)
+
+    def _read_fence(
+        self, text: Text, lines: list[str], starts: list[int], opening: int, block: int
+    ) -> tuple[int, int]:
+        """Returns the line to go on from, and the first line that may open another fence."""
+        self._read_line(text, starts[opening], starts[opening + 1] - 1, block)
+        listing = replace(self._listing, is_source=self._listing.line is not None, fence=self.pieces[-1])
+        header = fence_header(lines, opening)
+        if header and (named := self._whole_path(header.path)):
+            listing = replace(listing, paths=[named], is_source=True)
+        elif header and self._looks_like_path(header.path) and ("/" in header.path or not self._named):
+            listing = Listing(unknown_path=header.path, is_source=True, fence=listing.fence)
+        elif not self._named:
+            # Nothing says that it holds source, so its lines are read like any others.
+            return opening + 1, self._fence_end(lines, opening, [])[0] + 1
+        end, closed = self._fence_end(lines, opening, listing.paths)
+        listing.is_cut_short = not closed
+        if header:
+            after = end + closed + (closed and end + 1 < len(lines) and not lines[end + 1].strip())
+            code = "\n".join(lines[opening + 1 : end])
+            listing.frame = Frame(
+                text.raw(min(starts[after], len(text.text))) - text.raw(starts[header.at]),
+                len(code if closed else code.rstrip("\n")),
+                render_hint(header.suffix),
+            )
+        self.fences.append(listing)
+        for at in range(opening + 1, end):
+            self.pieces.append(self._piece(text, starts[at], starts[at + 1] - 1, block, listing))
+        self._listing, self._named = Listing(listing.paths), []
+        return end, end + 1
+
+    def _fence_end(self, lines: list[str], opening: int, paths: list[str]) -> tuple[int, bool]:
+        mark = _FENCE.findall(lines[opening])[0]
+        if lines[opening].startswith("`") and any(mark in self._index.text(p).squeezed for p in paths[-1:]):
+            # The file has fences of its own, so the first one may not be the end.
+            return end_of_code(lines, opening)
+        for at in range(opening + 1, len(lines)):
+            if lines[at].startswith(TRUNCATION) or lines[at].strip() == mark:
+                return at, lines[at].strip() == mark
+        return len(lines), False
+
+    def _read_line(self, text: Text, start: int, end: int, block: int) -> None:
+        """A line outside any fence: source, a header, or prose."""
+        whole = self._piece(text, start, end, block, self._listing)
+        tags = [] if whole.keys or not self._tags else _TAG.finditer(text.text, start, end)
+        cuts = [tag.start() for tag in tags if tag[1] in self._tags and tag.start() > start]
+        for first, last in pairwise([start, *cuts, end]):
+            piece = self._piece(text, first, last, block, self._listing) if cuts else whole
+            if not piece.is_blank:
+                self._read_claims(piece)
+            self.pieces.append(piece)
+
+    def _read_claims(self, piece: Piece) -> None:
+        """Notes the places that a line names, and takes the last of them for the source that follows."""
+        previous = self.pieces[-1] if self.pieces else None
+        is_next_line = piece.number is not None and previous and previous.number == piece.number - 1
+        mentions = [] if piece.keys and piece.number else list(self._index.mentions(piece.text, self._root))
+        if mentions and (piece.keys or is_next_line):
+            # Source names files too. A header is little more than the path.
+            lead = piece.body[: mentions[0].start - len(piece.text) + len(piece.body)]
+            is_header = not piece.keys or len(piece.text.strip()) <= mentions[0].end - mentions[0].start + 12
+            mentions = mentions if is_header and not re.search(r"\w[ (=]", lead) else []
+        if not mentions:
+            if not piece.keys and not is_next_line:
+                self._read_lines_alone(piece)
+            elif piece.number or len(piece.text) > 8:
+                self._named = []
+            return
+        if row := _GREP_NUMBER.match(piece.text, mentions[0].end):
+            self._take_body(piece, piece.text[row.end() :], int(row[1]), row[2])
+            if piece.keys or piece.is_blank:
+                self.places.append((NamedPlace(mentions[0].path, piece.number, None, piece.end), None))
+                piece.listing = self._listing = Listing([mentions[0].path])
+                return
+        for mention in mentions:
+            found = _LINES_AFTER_PATH.match(piece.text, mention.end)
+            place = NamedPlace(mention.path, *_line_range(found), piece.end)
+            self.places.append((place, piece))
+            self._named = [*self._named, mention.path][-MAX_CLAIMED_PATHS:]
+        piece.listing = self._listing = Listing(self._named, None, place.line, place.end_line)
+
+    def _read_lines_alone(self, piece: Piece) -> None:
+        """`lines: 10-20` below a path, or a row of a table that is grouped by file."""
+        listing = self._listing
+        if not listing.paths:
+            return
+        if found := _LINES_ALONE.search(piece.text):
+            line, end_line = _line_range(found)
+            self.places.append((NamedPlace(listing.paths[-1], line, end_line, piece.end), piece))
+            piece.listing = self._listing = Listing(listing.paths, None, line, end_line)
+        elif (found := _END_ALONE.match(piece.text)) and listing.line and self.places:
+            listing.end_line = self.places[-1][0].end_line = int(found[1])
+
+    def _read_json(self, document: Document, depth: int) -> None:
+        outer, claims = self._listing, self._json_claims(document)
+        block, previous = 0, None
+        for value in document.values:
+            if not value.is_string:
+                continue
+            if not (value.container.is_array and value.container is previous):
+                block = next(self._blocks)
+                claim = claims[value.container]
+                is_source = _holds_source(value) and bool(claim.paths or claim.unknown_path)
+                self._listing = replace(claim, paths=claim.paths or outer.paths, is_source=is_source)
+                self._named = []
+            previous = value.container
+            if self._listing.is_source and not _FENCE.match(value.text.text.partition("\n")[0]):
+                starts = [0, *accumulate(len(line) + 1 for line in value.text.text.split("\n"))]
+                for start, after in pairwise(starts):
+                    self.pieces.append(self._piece(value.text, start, after - 1, block, self._listing))
+            else:
+                self._listing.is_source = False
+                self._read_text(value.text, depth, block)
+        self._listing, self._named = Listing(outer.paths), []
+
+    def _json_claims(self, document: Document) -> dict[Container, Listing]:
+        """The file and lines of each object: its own, those of a part such as `location`, or its parent's."""
+        claims = {container: self._own_claim(container) for container in document.containers}
+        for container in reversed(document.containers):
+            own, parent = claims[container], container.parent
+            if parent and not parent.is_array and (not container.is_array or not own.paths):
+                shared = claims[parent]
+                if own.line is not None and shared.line is None and not (own.paths and shared.paths):
+                    shared.paths = own.paths or shared.paths
+                    shared.line, shared.end_line = own.line, own.end_line
+                elif _END_KEY.fullmatch(container.key) and shared.end_line is None:
+                    shared.end_line = own.line
+        for container, claim in claims.items():
+            if container.parent and not (claim.paths or claim.unknown_path):
+                inherited = claims[container.parent]
+                claim.paths, claim.unknown_path = inherited.paths, inherited.unknown_path
+                if container.is_array and not container.parent.is_array and claim.line is None:
+                    claim.line, claim.end_line = inherited.line, inherited.end_line
+            if claim.paths and claim.line is not None and container.values:
+                end = container.values[-1].text.raw(len(container.values[-1].text.text))
+                self.places.append((NamedPlace(claim.paths[-1], claim.line, claim.end_line, end), None))
+        return claims
+
+    def _own_claim(self, container: Container) -> Listing:
+        claim = Listing()
+        if container.parent and not container.parent.is_array and (path := self._whole_path(container.key)):
+            claim.paths = [path]
+        for value in container.values:
+            text = value.text.text
+            numbers = re.fullmatch(_RANGE, text)
+            is_second = container.is_array and claim.line is not None and _LINE_KEY.fullmatch(value.key)
+            if numbers and (is_second or _END_KEY.fullmatch(value.key)):
+                claim.end_line = int(numbers[1])
+            elif numbers and (_LINE_KEY.fullmatch(value.key) or (container.is_array and numbers[2])):
+                claim.line, claim.end_line = int(numbers[1]), _line_range(numbers)[1] or claim.end_line
+            elif container.is_array and _holds_source(value):
+                continue
+            elif path := self._whole_path(text.partition("::")[0]):
+                is_first = _PATH_KEY.fullmatch(value.key) or not claim.paths
+                claim.paths = [*claim.paths[-2:], path] if is_first else [path, *claim.paths[-2:]]
+            elif _PATH_KEY.fullmatch(value.key) and self._looks_like_path(text):
+                claim.unknown_path = text
+        return claim
+
+    def _whole_path(self, text: str) -> str | None:
+        """The file, if the text is its path and at most some lines after that."""
+        for mention in self._index.mentions(text, self._root) if len(text) < 1000 else ():
+            is_first = not text[: mention.start] or text[mention.start - 1] in "/\\"
+            if is_first and re.fullmatch(rf"([:#]{_RANGE})?", text[mention.end :]):
+                return mention.path
+        return None
+
+    def _looks_like_path(self, text: str) -> bool:
+        return PurePosixPath(text).suffix in self._index.extensions and "\n" not in text
+
+    def _piece(self, text: Text, start: int, end: int, block: int, listing: Listing) -> Piece:
+        line = text.text[start:end]
+        piece = Piece(line, text.raw(start), text.raw(end), block, listing, line)
+        if not (bare := squeezed(line).lstrip("\ufeff")):
+            piece.is_blank = True
+            return piece
+        if self._index.has(hash(bare)):
+            piece.keys[hash(bare)] = False
+        elif (tag := _TAG.match(line.lstrip())) and tag[1] in self._tags and not listing.is_source:
+            line = line.lstrip()[tag.end() :] or line
+        if found := _NUMBER.match(line):
+            self._take_body(piece, line[found.end() :], int(found[1]), found[2].strip(" "))
+        elif not piece.keys:
+            self._take_body(piece, line, None, "")
+        return piece
+
+    def _take_body(self, piece: Piece, body: str, number: int | None, separator: str) -> None:
+        """Finds which lines of the tree a piece may be, once what stands before its source is gone."""
+        piece.body, piece.number, piece.separator = body, number, separator
+        if not body.strip():
+            follows = number is not None and bool(self.pieces) and self.pieces[-1].number == number - 1
+            piece.is_blank = follows or separator == "\t" or not piece.keys
+            return
+        forms = [body.lstrip("\ufeff"), body.removesuffix("]]>"), html.unescape(body)]
+        forms += [body[: comment.start()] for comment in _ADDED_COMMENT.finditer(body[:1000])][:-5:-1]
+        if key := next(filter(self._index.has, map(hash, map(squeezed, dict.fromkeys(forms)))), None):
+            piece.keys.setdefault(key, number is not None)
+
+
+def _holds_source(value: Value) -> bool:
+    """`text` and `content` also hold messages, which are one line long."""
+    is_long = "\n" in value.text.text.strip() or value.container.is_array
+    return bool(_CODE_KEY.fullmatch(value.key) or _TEXT_KEY.fullmatch(value.key)) and (
+        is_long or value.key.lower().endswith(("code", "snippet"))
+    )
+
+
+def _line_range(found: re.Match[str] | None) -> tuple[int | None, int | None]:
+    numbers = [int(group) for group in found.groups() if group] if found else []
+    return (numbers[0] if numbers else None), (numbers[1] if numbers[1:] else None)

@@ -1,0 +1,145 @@
+"""Finding text that a response presents as a file's source, and that is not."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import groupby, pairwise
+from typing import NamedTuple
+
+from benchlib.parsers.readings import WrongKind
+from benchlib.source.layout import Listing, Piece
+from benchlib.source.line_index import LineIndex, squeezed
+from benchlib.source.matching import before_cut, number_is_right
+
+# This many lines numbered one after another are source, wherever they stand.
+MIN_NUMBERED_LINES = 3
+
+# What a server may put among unnumbered source: a comment, or a note that lines were left out.
+_NOTE = re.compile(
+    r"\s*+(//|#|--|/\*|<!--|;|%|[⋮⋯]|\W*+$|[\[(<].*\b(omitted|elided|truncated|more|lines?)\b)|.*(\.\.\.|…)"
+)
+
+
+class Fault(NamedTuple):
+    """One wrong line."""
+
+    piece: Piece | None
+    path: str
+    kind: WrongKind
+    line: int | None
+    real: str | None
+
+
+def faults_in(listing: Listing, pieces: list[Piece], index: LineIndex) -> Iterator[Fault]:
+    """`pieces` are the listing's own, after matching."""
+    if listing.fence and listing.fence.positions:
+        # The fence is itself a line of a document that was delivered.
+        return
+    files = Counter(index.path_at(piece.positions.start) for piece in pieces if piece.positions)
+    is_source = listing.is_source or bool(listing.fence and files)
+    shown = pieces if is_source else _numbered_source(pieces, bool(files))
+    named = [path for path, _ in files.most_common() if _is_named(path, listing)] or listing.paths[-1:]
+    if not named:
+        path = listing.unknown_path
+        yield from (Fault(p, path, "wrong path", p.number, None) for p in shown if path and not p.is_blank)
+        return
+    path = named[0]
+    if listing.fence and is_source and all(p.is_blank and p.number is None for p in shown):
+        if index.positions[path] and not listing.is_cut_short:
+            yield Fault(None, path, "empty", None, None)
+        return
+    matched = [piece for piece in shown if piece.positions]
+    is_numbered = any(p.is_numbered for p in matched) or bool(_numbered_source(shown, False))
+    for piece in shown:
+        if kind := _fault_of(piece, path, named, is_numbered, index):
+            line = piece.number if is_numbered else listing.line
+            if not is_numbered and line is not None:
+                line += shown.index(piece) if len(shown) < 1000 else 0
+            yield Fault(piece, path, kind, line, _real_line(index, path, line))
+    own = [piece for piece in matched if index.path_at(piece.positions.start) == path]
+    if not is_numbered and own and _range_is_wrong(listing, own, shown, index):
+        real = _real_line(index, path, listing.line)
+        yield from (Fault(piece, path, "wrong numbers", listing.line, real) for piece in own)
+    yield from _lost_indentation(path, own, index)
+
+
+def _is_named(path: str, listing: Listing) -> bool:
+    """A server may give only the end of a path."""
+    return path in listing.paths or f"/{path}".endswith(f"/{listing.unknown_path}")
+
+
+def _numbered_source(pieces: list[Piece], has_matches: bool) -> list[Piece]:
+    """Lists in prose are numbered too, so `1: ...` is source only beside lines that matched."""
+    separators = ("\t", "|", "│", "→", *([":"] if has_matches else []))
+    numbered = [(at, piece) for at, piece in enumerate(pieces) if piece.separator in separators]
+    streaks = groupby(numbered, key=lambda pair: (pair[1].number or 0) - pair[0])
+    groups = [[piece for _, piece in streak] for _, streak in streaks]
+    return [piece for group in groups if len(group) >= MIN_NUMBERED_LINES for piece in group]
+
+
+def _fault_of(
+    piece: Piece, path: str, named: list[str], is_numbered: bool, index: LineIndex
+) -> WrongKind | None:
+    if piece.positions:
+        if index.path_at(piece.positions.start) not in named:
+            return "wrong path"
+        is_right = not piece.is_numbered or number_is_right(piece, index.numbers[piece.positions.start])
+        return None if is_right else "wrong numbers"
+    file, sent = index.text(path), before_cut(piece.body)
+    if "\ufffd" in sent:
+        # The file is not UTF-8, and the server could not decode it.
+        return None
+    if not is_numbered:
+        is_part = before_cut(piece.text) in file.squeezed or sent in file.squeezed
+        return None if is_part or _NOTE.match(piece.text) else "wrong text"
+    if piece.number is None or not piece.separator:
+        return None
+    lines = [line for line in (piece.number, piece.number + 1) if number_is_right(piece, line)]
+    for line in lines:
+        start, end = file.starts[line - 1 : line + 1] if 0 < line <= len(file.lines) else (0, 0)
+        if piece.is_blank:
+            if start == end:
+                return None
+        # A line may be cut, or joined with the next ones. A blank one may gain a comment.
+        elif file.squeezed.find(sent, start, end + len(sent) - 1) >= 0 or (
+            (start == end or not sent) and _NOTE.match(piece.body)
+        ):
+            return None
+    return "wrong text"
+
+
+def _range_is_wrong(listing: Listing, own: list[Piece], shown: list[Piece], index: LineIndex) -> bool:
+    """Unnumbered source may have context around the lines claimed, and those may count from 0."""
+    if listing.line is None:
+        return False
+    first, last = index.numbers[own[0].positions[0]], index.numbers[own[-1].positions[-1]]
+    start = first - shown.index(own[0])
+    if listing.end_line is not None and listing.end_line - listing.line == last - start:
+        return listing.line not in (start, start - 1)
+    is_all_matched = all(piece.positions or piece.is_blank for piece in shown)
+    return is_all_matched and (listing.line > last or (listing.end_line or listing.line + 1) + 1 < start)
+
+
+def _lost_indentation(path: str, own: list[Piece], index: LineIndex) -> Iterator[Fault]:
+    """A server may dedent a whole block, and may start it in the middle of a line."""
+    lines = {
+        piece: index.numbers[piece.positions.start]
+        for previous, piece in pairwise(own)
+        if len(piece.positions) == 1 and piece.positions.start == previous.positions.stop
+    }
+    if len({_indent(piece.body) for piece in lines}) != 1:
+        return
+    real = {piece: _real_line(index, path, line) or "" for piece, line in lines.items()}
+    margin = min(map(_indent, real.values()))
+    for piece, text in real.items():
+        if _indent(text) > margin and squeezed(text):
+            yield Fault(piece, path, "lost indentation", lines[piece], text)
+
+
+def _indent(text: str) -> int:
+    return len(text) - len(text.lstrip())
+
+
+def _real_line(index: LineIndex, path: str, line: int | None) -> str | None:
+    lines = index.text(path).lines
+    return lines[line - 1] if line and line <= len(lines) else None
