@@ -39,7 +39,7 @@ _REACHES = (1.3, 1.8, 2.6, 4)
 
 _BOT = re.compile(r"(?i)\bbot\b|dependabot|renovate|github.actions|greenkeeper|scala.steward|weblate")
 _TEST = re.compile(
-    r"(?i:(^|/)([\w.]*[._-])?(tests?|specs?|t|e2e|testdata|fixtures|__tests__)/|(^|/)test_|[._-](tests?|spec)\.)"
+    r"(?i:(^|/)([\w.]*[._-])?(tests?|specs?|t|e2e|testdata|fixtures|__tests__)/|(^|/)test[_.]|[._-](tests?|spec)\.)"
     r"|[a-z]Tests?[./]|(Spec|_SUITE)\.|(^|/)conftest\.py"
 )
 _COPY = re.compile(

@@ -24,7 +24,7 @@ _HOUSEKEEPING = re.compile(
     r"|(review|pr|cr) (comments?|feedback|suggestions?)|code review|merge conflicts?"
     r"|(compiler?|build) warnings?"
     r"|bump\w*|(prepare|start)\w* (for )?(the )?(next )?(release|version)|(release|version) v?\d[\w.]*)\b"
-    r"|^(revert|merge|release|fixup!|squash!|style\b)"
+    r"|^(revert|merge|release|fixup!|squash!|style\b|tests?[(:])|\bformat$(?<!\w format)"
 )
 _EMPTY_WORDS = frozenset(
     re.findall(
