@@ -1,6 +1,7 @@
 """Reading text as people save it, and writing files that are whole or absent."""
 
 import json
+import logging
 import os
 import uuid
 from pathlib import Path
@@ -9,13 +10,19 @@ from benchlib.study.errors import BenchlibError
 
 MAX_TEXT_BYTES = 256 * 2**20
 
+# It would warn of every empty file that it decodes.
+logging.getLogger("bs4.dammit").setLevel(logging.ERROR)
+
 
 def decode(data: bytes) -> str:
     """Text with plain line ends, from UTF-8, UTF-16, UTF-32 or Windows-1252."""
     # Imported late, since it would slow every `--help` and log worker.
     from bs4.dammit import UnicodeDammit
 
-    text = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), "cp1252"]).unicode_markup or ""
+    text = (
+        UnicodeDammit(data, user_encodings=[json.detect_encoding(data), "cp1252", "latin-1"]).unicode_markup
+        or ""
+    )
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
