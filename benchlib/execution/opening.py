@@ -23,13 +23,13 @@ from benchlib.study import resources
 from benchlib.study.errors import BenchlibError
 from benchlib.study.files import write_atomically
 from benchlib.study.lock_file import LOCK_FILE
-from benchlib.study.presets import Preset
 from benchlib.study.probing import GREP_AND_READ
 from benchlib.study.records import BuildRecord, FileList, IndexRecord, TreeRecord
 from benchlib.study.run import MANIFEST, Manifest, Run
 
 _ENDED = "ended"
 _MAX_CHANGES_SHOWN = 8
+_EARLIER_MAX_OUTPUT_TOKENS = 16000
 
 
 def default_folder(plan: Plan, parent: Path | None = None) -> Path:
@@ -111,21 +111,26 @@ def _changes(stored: Run, plan: Plan) -> list[str]:
         and (stored.folder / name).is_file()
         and (stored.folder / name).read_bytes() != content
     ]
-    wanted = plan.manifest.model_copy(update={"presets": _presets_to_resume_with(stored.manifest, plan)})
+    wanted = plan.manifest.model_copy(deep=True)
+    _keep_earlier_defaults(stored.manifest, wanted, plan)
     changes = changed_settings(stored.manifest, wanted) + edited + _moved_aliases(stored, plan)
     return changes or changed_sources(stored, wanted)
 
 
-def _presets_to_resume_with(stored: Manifest, plan: Plan) -> dict[str, Preset]:
-    """Shipped presets change between releases of benchlib. A run goes on with the ones that it began with."""
+def _keep_earlier_defaults(stored: Manifest, wanted: Manifest, plan: Plan) -> None:
+    """Shipped presets and defaults change between releases. A run goes on with those that it began with."""
     available = resources.available("servers", near=plan.source.folder)
     shipped = {name for name, path in available.items() if path.is_relative_to(resources.SHIPPED / "data")}
-    kept = {
+    wanted.presets |= {
         name: preset
         for name, preset in stored.presets.items()
         if name in plan.manifest.presets and plan.study.arms[name].server in shipped
     }
-    return plan.manifest.presets | kept
+    written = plan.source.table
+    for name, arm in stored.study.arms.items():
+        is_set = "max_output_tokens" in (written | written.get("arms", {}).get(name, {}))
+        if name in wanted.study.arms and not is_set and arm.max_output_tokens == _EARLIER_MAX_OUTPUT_TOKENS:
+            wanted.study.arms[name].max_output_tokens = arm.max_output_tokens
 
 
 def _moved_aliases(stored: Run, plan: Plan) -> list[str]:
@@ -154,7 +159,7 @@ def _take_over(stored: Run, run: Run, plan: Plan) -> None:
         )
     old, new = stored.manifest, run.manifest
     new.id, new.created_at = old.id, old.created_at
-    new.presets = _presets_to_resume_with(old, plan)
+    _keep_earlier_defaults(old, new, plan)
     new.rounds = max([new.rounds, *(record.repeat for record in stored.each_trial())])
     _keep_targets(old, new, plan)
     if old.study.repeats == "auto":

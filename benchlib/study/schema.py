@@ -50,8 +50,8 @@ class Agent(Settings):
     """A trial's time."""
     max_cost_usd: Annotated[float, Field(gt=0)] = 2.0
     """A trial's cost. The request that crosses it is the last."""
-    max_output_tokens: Count = 16000
-    """For one reply, on the `api` runner."""
+    max_output_tokens: Count = 64000
+    """For one reply, its thinking included, on the `api` runner."""
     caching: bool = True
     """Prompt caching."""
     retries: Annotated[int, Field(ge=0)] = 8
@@ -165,6 +165,8 @@ class Judge(Settings):
     """Model requests for one verdict."""
     max_cost_usd: Annotated[float, Field(gt=0)] = 1.0
     """The cost of one verdict."""
+    max_output_tokens: Count = 64000
+    """As for an agent."""
     base_url: Location | None = None
     """As for an agent."""
     server_source: str | None = None

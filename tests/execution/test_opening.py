@@ -42,6 +42,14 @@ def test_a_change_that_affects_results_is_refused_by_name(study, tmp_path):
     assert len(Run.open(tmp_path / "run").trials()) == 2
 
 
+def test_a_run_begun_under_the_earlier_output_limit_goes_on_with_it(tmp_path):
+    study = toy_study(tmp_path, queries=["greet"])
+    run_in_process(study | {"max_output_tokens": 16000}, tmp_path / "run")
+    assert prepared_run(study, tmp_path / "run").study.arms["new"].max_output_tokens == 16000
+    with pytest.raises(BenchlibError, match="max_output_tokens was 16000 and is now 64000"):
+        prepared_run(study | {"max_output_tokens": 64000}, tmp_path / "run")
+
+
 def test_a_newer_format_and_a_foreign_folder_are_refused(study, tmp_path):
     manifest = tmp_path / "run" / "run.json"
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 2}))

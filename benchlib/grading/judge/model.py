@@ -24,7 +24,7 @@ from benchlib.setup.environment import scrub
 from benchlib.study.errors import BenchlibError, RunStopped
 from benchlib.study.grades import VerdictRecord
 from benchlib.study.run import Run
-from benchlib.study.schema import FILE_TOOLS, Arm, Judge
+from benchlib.study.schema import FILE_TOOLS, Agent, Arm, Judge
 
 DEFAULT_WORKERS = 4
 MAX_ERRORS_IN_A_ROW = 4
@@ -168,7 +168,7 @@ class JudgeModel:
     def _converse(self, inquiry: JudgeRequest, allowance_usd: float | None) -> Ending:
         folder = self.run.folder / "judge" / self._digest(inquiry) / uuid.uuid4().hex[:8]
         folder.mkdir(parents=True)
-        shared = self.settings.model_dump(include={"effort", "max_turns", "max_cost_usd", "base_url"})
+        shared = self.settings.model_dump(include=Agent.model_fields.keys() - {"model", "runner"})
         agent = Arm(**shared, model=self.model, tools=list(FILE_TOOLS), instructions=inquiry.system)
         if self.settings.runner == "headless":
             return converse(self.run, agent, inquiry.prompt, inquiry.tree, folder, allowance_usd)
