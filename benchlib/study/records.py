@@ -137,6 +137,8 @@ class Outcome(BaseModel):
     client: str | None = None
     # A subscription paid, so the dollars are only what the API would have charged.
     notional_cost: bool = False
+    # What the user should know about how the arm was set up, such as a tool that had to be left out.
+    warnings: list[str] = []
 
 
 class TrialRecord(Outcome):

@@ -7,13 +7,26 @@ import pytest
 
 from benchlib.runners.api import agent_loop
 from benchlib.runners.api import runner as api
+from benchlib.runners.limits import ANSWER_NOW
 from benchlib.runners.protocol import Assignment
 from benchlib.runners.throttle import Throttle
 from benchlib.setup.workspace import Workspace
 from benchlib.study.errors import BenchlibError, RunStopped
 from benchlib.study.run import TRANSCRIPT, Manifest, Run
 from benchlib.study.schema import Study
-from tests.support.scripted_model import EMPTY_BALANCE, KEY, TOKENS, Call, Reply, ScriptedModel, turns
+from tests.support.api_rules import canonical
+from tests.support.scripted_model import (
+    EMPTY_BALANCE,
+    KEY,
+    MONTHLY_LIMIT,
+    NO_RETENTION,
+    OWN_LIMIT,
+    TOKENS,
+    Call,
+    Reply,
+    ScriptedModel,
+    turns,
+)
 
 GREP = Call("Grep", {"pattern": "greet"})
 # At the price below, a dollar.
@@ -115,7 +128,43 @@ def test_an_agent_out_of_turns_is_asked_for_its_answers(play, model):
 
     assert (outcome.status, outcome.reason) == ("capped", "max_turns (2) was reached")
     assert [request.may_call for request in model.requests] == [True, True, False]
-    assert play.messages()[-1]["content"] == [{"type": "text", "text": "What I have."}]
+    assert play.messages()[-1]["content"][-1] == {"type": "text", "text": "What I have."}
+
+
+def test_an_agent_that_will_not_answer_is_told_twice_and_stopped(play, model):
+    model.script = Reply(calls=[GREP])
+    outcome = play(max_turns=1)
+
+    assert (outcome.status, len(model.log)) == ("capped", 3)
+    assert outcome.reason == "max_turns (1) was reached, and the agent would not answer"
+    assert ["not made" in result for result in model.requests[-1].results] == [False, True]
+
+
+@pytest.mark.parametrize("limit", [{"max_calls": 3}, {"max_turns": 3}])
+def test_reaching_a_limit_adds_only_the_notice_to_the_bill(play, model, limit):
+    (play.tree / "long.py").write_text("print('a line of source')\n" * 2000)
+    model.script = turns(*[Reply(calls=[Call("Read", {"file_path": "long.py"})])] * 3, "Here.")
+    assert (play("free").status, play("held", **limit).status) == ("ok", "capped")
+
+    free, held = ([message["usage"] for message in play.messages(name)] for name in ("free", "held"))
+    notice = len(canonical({"type": "text", "text": ANSWER_NOW})) // 4
+    extra = {name: held[-1][name] - free[-1][name] for name in TOKENS}
+    assert held[:-1] == free[:-1]
+    assert extra == dict.fromkeys(TOKENS, 0) | {"cache_creation_input_tokens": notice}
+    assert held[-1]["cache_read_input_tokens"] > 30_000
+
+
+def test_a_turn_with_many_calls_keeps_the_cache(play, model):
+    model.script = turns(Reply(calls=[GREP] * 15), "Here.")
+    play(instructions="Long instructions. " * 500)
+    first, second = (message["usage"] for message in model.messages)
+    assert second["cache_read_input_tokens"] == first["cache_creation_input_tokens"] > 0
+
+
+def test_by_default_a_model_has_room_to_think(play, model):
+    model.script = Reply("Here.", thinking_tokens=40_000)
+    assert play().status == "ok"
+    assert play("low", max_output_tokens=16_000).reason == "a reply reached max_output_tokens (16000)"
 
 
 def test_an_answer_in_the_last_turn_is_not_capped(play, model):
@@ -148,7 +197,10 @@ def test_a_denied_tool_makes_the_trial_invalid_and_is_not_run(play, model):
         (Reply("Half", stop_reason="max_tokens"), "capped", "max_output_tokens"),
         (Reply("Half", stop_reason="model_context_window_exceeded"), "capped", "context"),
         (Reply(error=(400, "invalid_request_error", "prompt is too long: 9 > 8")), "capped", "context"),
-        (Reply("No.", stop_reason="refusal"), "error", "refused"),
+        (Reply("No.", refusal="cyber"), "error", "refused to go on (cyber)"),
+        (Reply(error=413), "error", "413: Request exceeds the maximum size"),
+        (Reply(error=500, headers={"x-should-retry": "false"}), "error", "500"),
+        (Reply("Half", cut="error", stream_error=400), "error", "invalid_request_error"),
         (Reply(error=(400, "invalid_request_error", f"odd {KEY}")), "error", "400: odd ***"),
     ],
 )
@@ -197,6 +249,10 @@ def test_a_model_with_no_price_runs_only_without_a_budget(play, model):
     [
         (Reply(error=401), "ANTHROPIC_API_KEY"),
         (Reply(error=EMPTY_BALANCE), "add credit"),
+        (Reply(error=MONTHLY_LIMIT), "spend limit is reached"),
+        (Reply("Half", cut="error", stream_error=MONTHLY_LIMIT), "spend limit is reached"),
+        (Reply(error=OWN_LIMIT), "spend limit is reached"),
+        (Reply(error=NO_RETENTION), "choose another model"),
         (Reply(error=404), "model's name"),
         (Reply(error=429, retry_after=7200), "in 2.0 hours"),
     ],
@@ -206,6 +262,33 @@ def test_what_only_the_user_can_mend_stops_the_run_at_once(play, model, reply, w
     with pytest.raises(RunStopped, match=words):
         play()
     assert len(model.log) == 1
+
+
+@pytest.mark.parametrize(
+    ("settings", "advice"),
+    [
+        ({"model": "claude-haiku-4-5", "effort": "low"}, "remove `effort`"),
+        ({"model": "claude-haiku-4-5", "max_output_tokens": 100_000}, "lower max_output_tokens"),
+    ],
+)
+def test_a_setting_that_the_model_refuses_stops_the_run(play, model, settings, advice):
+    with pytest.raises(RunStopped, match=advice):
+        play(**settings)
+    assert model.broken_rules.pop() and len(model.log) == 1
+
+
+def test_a_key_that_needs_a_workspace_stops_the_run_until_the_header_is_given(play, model, monkeypatch):
+    model.workspace = "wrkspc_1"
+    with pytest.raises(RunStopped, match="ANTHROPIC_CUSTOM_HEADERS"):
+        play()
+    monkeypatch.setenv("ANTHROPIC_CUSTOM_HEADERS", "anthropic-workspace-id: wrkspc_1")
+    assert play("again").status == "ok"
+
+
+def test_a_passing_rate_limit_that_speaks_of_billing_is_retried(play, model):
+    passing = Reply(error=(429, "rate_limit_error", "Over your usage limit for this minute; see billing."))
+    model.script = lambda request: passing if request.attempt == 1 else "Here."
+    assert play().status == "ok"
 
 
 def test_retries_are_limited(play, model):
@@ -232,7 +315,7 @@ def test_an_agent_sends_nothing_while_another_has_paused_the_run(play, model):
     throttle.pause(0.5)
     throttle.pause(0)
     play()
-    assert model.messages[0]["content"][0]["text"] == "0.0"
+    assert model.messages[0]["content"][-1]["text"] == "0.0"
 
 
 def test_with_a_fifth_of_requests_failing_every_trial_ends_and_the_totals_are_right(play, model):

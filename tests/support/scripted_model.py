@@ -6,6 +6,10 @@
         assert model.totals()["output_tokens"] == ...
 
 A script is a function of the request alone, so one model serves any number of agents at once.
+
+The model is strict. It refuses what the real API refuses (api_rules.py), and the `with` block then fails,
+unless the test has cleared `model.broken_rules`. It bills the cache by prefix (prompt_cache.py), and it
+thinks before every reply where the real model does.
 """
 
 import json
@@ -16,18 +20,35 @@ from collections import Counter
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from benchlib.runners.limits import ANSWER_NOW
+from tests.support import api_rules
+from tests.support.prompt_cache import PromptCache, prefixes
+
 KEY = "sk-ant-api03-invented-for-tests-0123456789abcdefghij"
 TOKENS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
-EMPTY_BALANCE = "empty balance"
+EMPTY_BALANCE, OWN_LIMIT, MONTHLY_LIMIT = "empty balance", "own limit", "monthly limit"
+NO_WORKSPACE, NO_RETENTION = "no workspace", "no retention"
+# Each is the status, the type, the message and perhaps the error's code.
 ERRORS = {
     400: (400, "invalid_request_error", "The request is not valid."),
     401: (401, "authentication_error", "invalid x-api-key"),
     404: (404, "not_found_error", "model: no such model"),
+    413: (413, "request_too_large", "Request exceeds the maximum size"),
     429: (429, "rate_limit_error", "This request would exceed your rate limit."),
     500: (500, "api_error", "Internal server error"),
     529: (529, "overloaded_error", "Overloaded"),
     EMPTY_BALANCE: (400, "invalid_request_error", "Your credit balance is too low to access the API."),
+    OWN_LIMIT: (400, "invalid_request_error", "You have reached your specified API usage limits."),
+    MONTHLY_LIMIT: (429, "rate_limit_error", "Access resumes next month.", "enforced_spend_limit_reached"),
+    NO_WORKSPACE: (
+        400,
+        "invalid_request_error",
+        "anthropic-workspace-id is required when authenticating with an identity-linked API key",
+    ),
+    NO_RETENTION: (400, "invalid_request_error", "Your organization must have data retention enabled."),
 }
+# A model that always thinks hides a longer note before a call in its thinking.
+LONGEST_NOTE_CHARS = 300
 
 
 @dataclass
@@ -41,19 +62,27 @@ class Reply:
     text: str = ""
     calls: list[Call] = field(default_factory=list)
     thinking: str = ""
-    # Exactly these counts. By default all four follow from the sizes of the request and the reply.
+    # Spent on thinking that is not shown. If they exceed the request's `max_tokens`, the reply has no text.
+    thinking_tokens: int = 0
+    # The category of a refusal, such as "cyber".
+    refusal: str | None = None
+    # By default the model that was asked.
+    model: str | None = None
+    # Exactly these counts. By default they follow from the request, the cache and the reply.
     usage: dict | None = None
     stop_reason: str | None = None
     # Before the first byte, and between the events of a stream.
     delay_s: float = 0
     event_delay_s: float = 0
-    # A key of ERRORS, or (status, type, message).
+    # A key of ERRORS, or a tuple like its values.
     error: int | str | tuple | None = None
     retry_after: float | None = 0
     headers: dict = field(default_factory=dict)
-    # The stream stops after its first delta: True drops the connection, "error" sends an error event,
+    # The stream stops in its first text or call: True drops the connection, "error" sends an error event,
     # and "quiet" ends the response as if it were whole.
     cut: bool | str = False
+    # The key in ERRORS of that error event.
+    stream_error: int | str = 529
 
 
 def text_of(content):
@@ -94,7 +123,9 @@ class Request:
 
     @property
     def may_call(self):
-        return bool(self.tools) and self.body.get("tool_choice", {}).get("type") != "none"
+        """Whether the agent has tools, and has not been told to answer now."""
+        is_forbidden = self.body.get("tool_choice", {}).get("type") == "none"
+        return bool(self.tools) and not is_forbidden and ANSWER_NOW not in json.dumps(self.body["messages"])
 
     @property
     def results(self):
@@ -128,11 +159,18 @@ def turns(*replies):
 
 
 class ScriptedModel:
-    """`script(request)` gives a `Reply` or its text. With `key=None`, any key is accepted."""
+    """`script(request)` gives a `Reply` or its text.
 
-    def __init__(self, script="Done.", key=KEY):
+    With `key=None`, any key is accepted. With a `workspace`, each request must name it in a header.
+    """
+
+    def __init__(self, script="Done.", key=KEY, workspace=None):
         self.script = script
         self.key = key
+        self.workspace = workspace
+        self.cache = PromptCache()
+        self.broken_rules = []
+        self._calls_with_thinking = set()
         self.log = []
         self._sent = Counter()
         self._lock = threading.Lock()
@@ -154,6 +192,7 @@ class ScriptedModel:
     def __exit__(self, *error):
         self._server.shutdown()
         self._server.server_close()
+        assert error[0] or not self.broken_rules, f"the real API would refuse this: {self.broken_rules[0]}"
 
     @property
     def requests(self):
@@ -170,39 +209,67 @@ class ScriptedModel:
         return {name: sum(usage.get(name, 0) for usage in usages) for name in TOKENS}
 
     def answer(self, body, headers):
+        """The request, the script's reply or the API's refusal, and the message to send, if any."""
         conversation = json.dumps([body.get("system"), body.get("tools"), body["messages"]])
         with self._lock:
             self._sent[hash(conversation)] += 1
             request = Request(body, headers, self._sent.total(), self._sent[hash(conversation)])
+        parts = prefixes(body)
+        reply = self._refusal(body, headers, parts[-1].tokens if parts else 0)
+        reply = reply or (self.script(request) if callable(self.script) else self.script)
+        reply = Reply(reply) if isinstance(reply, str) else reply
+        if reply.error:
+            return request, reply, None
+        with self._lock:
+            message = _message(body, reply, self.cache.bill(parts))
+            if any(block["type"] == "thinking" for block in message["content"]):
+                self._calls_with_thinking |= {block["id"] for block in message["content"] if "id" in block}
+        return request, reply, message
+
+    def _refusal(self, body, headers, input_tokens):
         offered = (headers.get("x-api-key"), headers.get("authorization", "").removeprefix("Bearer "))
         if self.key and self.key not in offered:
-            return request, Reply(error=401)
-        reply = self.script(request) if callable(self.script) else self.script
-        return request, Reply(reply) if isinstance(reply, str) else reply
+            return Reply(error=401)
+        if self.workspace and headers.get("anthropic-workspace-id") != self.workspace:
+            return Reply(error=NO_WORKSPACE)
+        if int(headers["content-length"]) > api_rules.MAX_BODY_BYTES:
+            return Reply(error=413)
+        if api_rules.RETIRED.match(body["model"]):
+            return Reply(error=404)
+        for broken in api_rules.broken_rules(body, headers, input_tokens, self._calls_with_thinking):
+            self.broken_rules.append(broken)
+            return Reply(error=(400, "invalid_request_error", broken))
+        return None
 
 
-def _message(request, reply):
+def _message(body, reply, input_usage):
+    always_thinks = api_rules.ALWAYS_THINKING.match(body["model"])
+    text, calls = reply.text, reply.calls
+    stop_reason = reply.stop_reason or ("refusal" if reply.refusal else "tool_use" if calls else "end_turn")
+    output_tokens = 5 + reply.thinking_tokens + len(reply.thinking + text) // 4 + 20 * len(calls)
+    if always_thinks and calls and len(text) > LONGEST_NOTE_CHARS:
+        text = ""
+    if output_tokens > body["max_tokens"]:
+        text = text[: max(body["max_tokens"] - reply.thinking_tokens, 0) * 4]
+        calls, output_tokens, stop_reason = [], body["max_tokens"], "max_tokens"
     content = []
-    if reply.thinking:
-        content.append({"type": "thinking", "thinking": reply.thinking, "signature": "c2NyaXB0ZWQ="})
-    if reply.text:
-        content.append({"type": "text", "text": reply.text})
-    for call in reply.calls:
+    if always_thinks or reply.thinking:
+        signature = api_rules.signature(body, body["messages"], reply.thinking)
+        content.append({"type": "thinking", "thinking": reply.thinking, "signature": signature})
+    if text:
+        content.append({"type": "text", "text": text})
+    for call in calls:
         content.append({"type": "tool_use", "id": _new_id("toolu"), "name": call.name, "input": call.input})
-    usage = {
-        "input_tokens": 10 + len(json.dumps(request.body["messages"])) // 40,
-        "output_tokens": 5 + len(reply.text) // 4 + 20 * len(reply.calls),
-        "cache_read_input_tokens": 1000 * request.turn,
-        "cache_creation_input_tokens": 300,
-    }
+    usage = input_usage | {"output_tokens": output_tokens}
     return {
         "id": _new_id("msg"),
         "type": "message",
         "role": "assistant",
-        "model": request.body["model"],
+        "model": reply.model or body["model"],
         "content": content,
-        "stop_reason": reply.stop_reason or ("tool_use" if reply.calls else "end_turn"),
+        "stop_reason": stop_reason,
         "stop_sequence": None,
+        **({"stop_details": {"type": "refusal", "category": reply.refusal}} if reply.refusal else {}),
         "usage": usage if reply.usage is None else {"input_tokens": 0, "output_tokens": 0, **reply.usage},
     }
 
@@ -212,35 +279,40 @@ def _new_id(prefix):
 
 
 def _beginning(message):
-    return {**message, "content": [], "stop_reason": None, "usage": {**message["usage"], "output_tokens": 1}}
+    unknown_yet = {name: None for name in message if name.startswith("stop_")}
+    return {**message, **unknown_yet, "content": [], "usage": {**message["usage"], "output_tokens": 1}}
 
 
 def _events(message):
     yield {"type": "message_start", "message": _beginning(message)}
+    yield {"type": "ping"}
     for index, block in enumerate(message["content"]):
         if block["type"] == "text":
             empty = {"text": ""}
             deltas = [{"type": "text_delta", "text": line} for line in block["text"].splitlines(True)]
         elif block["type"] == "thinking":
             empty = {"thinking": "", "signature": ""}
-            deltas = [{"type": f"{part}_delta", part: block[part]} for part in empty]
+            deltas = [{"type": f"{part}_delta", part: block[part]} for part in empty if block[part]]
         else:
-            empty = {"input": {}}
-            deltas = [{"type": "input_json_delta", "partial_json": json.dumps(block["input"])}]
+            empty, whole = {"input": {}}, json.dumps(block["input"])
+            halves = (whole[: len(whole) // 2], whole[len(whole) // 2 :])
+            deltas = [{"type": "input_json_delta", "partial_json": half} for half in halves]
         yield {"type": "content_block_start", "index": index, "content_block": block | empty}
         for delta in deltas:
             yield {"type": "content_block_delta", "index": index, "delta": delta}
         yield {"type": "content_block_stop", "index": index}
     yield {
         "type": "message_delta",
-        "delta": {"stop_reason": message["stop_reason"], "stop_sequence": None},
-        "usage": {"output_tokens": message["usage"]["output_tokens"]},
+        "delta": {name: value for name, value in message.items() if name.startswith("stop_")},
+        # Cumulative: a client that adds these to the first event's counts bills the input twice.
+        "usage": {name: count for name, count in message["usage"].items() if name != "cache_creation"},
     }
     yield {"type": "message_stop"}
 
 
-def _error(kind, message):
-    return {"type": "error", "error": {"type": kind, "message": message}}
+def _error(kind, message, code=None):
+    details = {"details": {"error_code": code}} if code else {}
+    return {"type": "error", "error": {"type": kind, "message": message, **details}}
 
 
 class _Server(ThreadingHTTPServer):
@@ -280,16 +352,16 @@ class _Handler(BaseHTTPRequestHandler):
         else:
             self.do_GET()
 
-    def _reply(self, request, reply):
+    def _reply(self, request, reply, message):
         log = self.server.model.log
         if reply.error:
-            status, kind, words = ERRORS.get(reply.error, reply.error)
+            status, *error = ERRORS.get(reply.error, reply.error)
             log.append(Exchange(request, status))
             time.sleep(reply.delay_s)
-            wait = {} if reply.retry_after is None else {"retry-after": reply.retry_after}
-            self._send_json(status, _error(kind, words), wait | reply.headers)
+            has_wait = reply.retry_after is not None and reply.error != MONTHLY_LIMIT
+            wait = {"retry-after": reply.retry_after} if has_wait else {}
+            self._send_json(status, _error(*error), wait | reply.headers)
             return
-        message = _message(request, reply)
         log.append(Exchange(request, 200, _beginning(message) if reply.cut else message, bool(reply.cut)))
         time.sleep(reply.delay_s)
         if request.body.get("stream"):
@@ -305,7 +377,10 @@ class _Handler(BaseHTTPRequestHandler):
         )
         events = list(_events(message))
         if reply.cut:
-            events = events[:-2][:3] + ([_error(*ERRORS[529][1:])] if reply.cut == "error" else [])
+            kinds = [event.get("delta", {}).get("type") for event in events]
+            last = next((n for n, kind in enumerate(kinds) if kind in ("text_delta", "input_json_delta")), 0)
+            events = events[: last + 1]
+            events += [_error(*ERRORS[reply.stream_error][1:])] if reply.cut == "error" else []
         for event in events:
             chunk = f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode()
             self.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))

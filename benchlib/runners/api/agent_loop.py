@@ -1,26 +1,26 @@
 """An agent: ask the model, make its calls, and again, until it answers or reaches a limit."""
 
 import time
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import count
 from typing import Any
 
 from benchlib.parsers.transcripts.prices import Prices, no_price
 from benchlib.parsers.transcripts.usage import Usage
 from benchlib.runners.api.messages_api import CLIENT, ContextFull, MessagesApi
+from benchlib.runners.limits import ANSWER_NOW, MAX_ANSWER_NOTICES, Halt, Limits
 from benchlib.runners.throttle import Throttle
+from benchlib.runners.tools.file_tools import page_of_saved_result, path_in
 from benchlib.runners.tools.tool import Tool, ToolError
 from benchlib.runners.transcript import Transcript
 from benchlib.study.errors import BenchlibError, RunStopped
-from benchlib.study.records import Outcome, Status
+from benchlib.study.records import Outcome
 from benchlib.study.schema import Agent
 
 FIRST_BACKOFF_S, MAX_BACKOFF_S = 0.5, 60.0
 MAX_RETRY_AFTER_S = 3600
-ANSWER_NOW = (
-    "Your budget is spent, and you can call no more tools. "
-    "Give your final answer now, from what you have found, in the form that was asked for."
-)
+_BREAKPOINT = {"cache_control": {"type": "ephemeral"}}
 
 Json = dict[str, Any]
 
@@ -28,16 +28,14 @@ Json = dict[str, Any]
 @dataclass(frozen=True)
 class Ending:
     outcome: Outcome
-    # The model's last words.
+    # The last text that the model wrote.
     text: str
     # None if the model has no price.
     cost_usd: float | None
 
 
 class _Stop(Exception):
-    def __init__(self, status: Status, reason: str) -> None:
-        self.status = status
-        self.reason = reason
+    """Ends the conversation early. Its arguments are those of a `Halt`."""
 
 
 @dataclass
@@ -50,19 +48,23 @@ class AgentLoop:
     transcript: Transcript
     throttle: Throttle
     prices: Prices
-    # Tools that exist, and that this agent was denied.
+    # Built-in tools that this agent's arm does not allow. A call to one makes the trial invalid.
     forbidden: Collection[str] = ()
     allowance_usd: float | None = None
+    # The whole text of each result that was cut, by path. Any agent may read these.
+    saved_results: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._model = self.prices.resolve(self.settings.model)
+        self._limits = Limits(self.settings, self.allowance_usd)
         self._messages: list[Json] = []
         self._text = ""
-        self._calls = self._server_calls = 0
+        self._calls = count()
         self._started = self._waited_s = self._cost_usd = 0.0
         self._is_priced = self.prices.price(self._model) is not None
-        # The budget that has run out, if one has.
-        self._spent: str | None = None
+        # The limit on turns or calls that the agent has reached, and how often it was told to answer.
+        self._capped_by: str | None = None
+        self._notices = 0
 
     def run(self, prompt: str) -> Ending:
         """Only `RunStopped` is raised. Any other failure is an ending, so that what it cost is known."""
@@ -73,9 +75,9 @@ class AgentLoop:
             self._started = time.monotonic()
             try:
                 self._converse(api, prompt)
-                outcome.status, outcome.reason = ("capped" if self._spent else "ok"), self._spent
+                outcome.status, outcome.reason = ("capped" if self._capped_by else "ok"), self._capped_by
             except _Stop as stop:
-                outcome.status, outcome.reason = stop.status, stop.reason
+                outcome.status, outcome.reason = Halt(*stop.args)
             except ContextFull as error:
                 outcome.status, outcome.reason = "capped", f"the model's context is full: {error}"
             except RunStopped:
@@ -86,19 +88,19 @@ class AgentLoop:
         return Ending(outcome, self._text, self._cost_usd if self._is_priced else None)
 
     def _converse(self, api: MessagesApi, prompt: str) -> None:
+        only_server_tools = all(tool.name.startswith("mcp__") for tool in self.tools)
         self._tell(prompt)
-        for _ in range(self.settings.max_turns):
-            calls = self._ask(api, may_call=True)
-            if not calls:
-                return
+        turns = count(1)
+        while calls := self._ask(api):
+            if self._notices == MAX_ANSWER_NOTICES:
+                raise _Stop("capped", f"{self._capped_by}, and the agent would not answer")
             self._messages.append({"role": "user", "content": [self._make(call) for call in calls]})
-            if self.tools and all(map(self._spent_budget, self.tools)):
-                self._spent = self._spent_budget(self.tools[0])
-                break
-        else:
-            self._spent = f"max_turns ({self.settings.max_turns}) was reached"
-        self._tell(ANSWER_NOW)
-        self._ask(api, may_call=False)
+            out_of_turns = self._limits.turns_reached(next(turns))
+            if reached := self._limits.calls_reached(only_server_tools) or out_of_turns:
+                # Only words tell it so. Taking its tools away, or `tool_choice`, would lose the prompt cache.
+                self._capped_by = reached
+                self._notices += 1
+                self._tell(ANSWER_NOW)
 
     def _tell(self, text: str) -> None:
         if not self._messages:
@@ -106,26 +108,27 @@ class AgentLoop:
         self._messages[-1]["content"].append({"type": "text", "text": text})
         self.transcript.user(text)
 
-    def _ask(self, api: MessagesApi, may_call: bool) -> list[Json]:
-        """Get the next reply, and return the calls in it."""
-        message = self._reply(api, self._request(may_call))
+    def _ask(self, api: MessagesApi) -> list[Json]:
+        """Gets the next reply, and returns the calls in it."""
+        message = self._reply(api, self._request())
         # The API refuses an empty text block, though models send them.
         content = [block for block in message["content"] if block["type"] != "text" or block["text"].strip()]
         self._messages.append({"role": "assistant", "content": content})
         self._text = "\n".join(block["text"] for block in content if block["type"] == "text") or self._text
         calls = [block for block in content if block["type"] == "tool_use"]
         for call in calls:
-            if call["name"] in self.forbidden:
+            if call["name"] in self.forbidden and path_in(call["input"]) not in self.saved_results:
                 raise _Stop("invalid", f"the agent called {call['name']}, which its arm does not allow")
         if message["stop_reason"] == "max_tokens":
             raise _Stop("capped", f"a reply reached max_output_tokens ({self.settings.max_output_tokens})")
         if message["stop_reason"] == "model_context_window_exceeded":
             raise ContextFull("its reply was cut short")
         if message["stop_reason"] == "refusal":
-            raise _Stop("error", "the model refused to go on")
+            category = (message.get("stop_details") or {}).get("category")
+            raise _Stop("error", "the model refused to go on" + (f" ({category})" if category else ""))
         return calls
 
-    def _request(self, may_call: bool) -> Json:
+    def _request(self) -> Json:
         request: Json = {
             "model": self._model,
             "max_tokens": self.settings.max_output_tokens,
@@ -137,26 +140,25 @@ class AgentLoop:
                 {"name": tool.name, "description": tool.description, "input_schema": tool.input_schema}
                 for tool in self.tools
             ]
-            if not may_call:
-                request["tool_choice"] = {"type": "none"}
         if self.settings.effort:
             request["output_config"] = {"effort": self.settings.effort}
         if self.settings.caching:
-            request["cache_control"] = {"type": "ephemeral"}
+            request |= _BREAKPOINT | {"messages": _with_previous_request_marked(self._messages)}
         return request
 
     def _reply(self, api: MessagesApi, request: Json) -> Json:
-        """A whole message. The time of failed requests and of pauses is not the agent's."""
+        """Sends the request until a whole reply comes. Failed requests and pauses count as waiting."""
         failures = 0
         while True:
-            self._check_money()
+            if halt := self._limits.cost_reached(self._cost_usd):
+                raise _Stop(*halt)
             self._waited_s += self.throttle.wait()
             sent_at = time.monotonic()
             response = api.send(request, self._time_left())
             if response.message is not None:
                 self._record(response.message, response.failure is not None, response.out_of_time)
             if response.out_of_time:
-                raise self._out_of_time()
+                raise _Stop(*self._limits.out_of_time())
             if response.message is not None and response.failure is None:
                 return response.message
             failures += 1
@@ -175,7 +177,7 @@ class AgentLoop:
         self.throttle.pause(retry_after_s)
 
     def _record(self, message: Json, failed: bool, out_of_time: bool) -> None:
-        """A broken reply is billed, but is no part of the answer; one that time cut short keeps its text."""
+        """A broken reply is billed, but its content is dropped. One cut by the time limit keeps its text."""
         if failed or out_of_time:
             kept = [block for block in message["content"] if out_of_time and block["type"] == "text"]
             message = {**message, "content": kept}
@@ -191,37 +193,25 @@ class AgentLoop:
             text, is_error = self._call(call["name"], call["input"]), False
         except ToolError as error:
             text, is_error = str(error), True
-        text = text.encode(errors="replace").decode() or "(no output)"
+        text = text.encode(errors="replace").decode() if text.strip() else "(no output)"
         self.transcript.tool_result(call["id"], text, is_error, time.monotonic() - started)
         return {"type": "tool_result", "tool_use_id": call["id"], "content": text, "is_error": is_error}
 
     def _call(self, name: str, arguments: object) -> str:
-        tool = next((tool for tool in self.tools if tool.name == name), None)
-        if tool is not None and (spent := self._spent_budget(tool)):
-            self._spent = spent
-            raise ToolError(f"This call was not made: {spent}.")
-        self._calls += 1
-        self._server_calls += name.startswith("mcp__")
-        if tool is None:
-            raise ToolError(f"No such tool available: {name}")
+        reached = self._capped_by if self._notices else self._limits.calls_reached(name.startswith("mcp__"))
+        if reached:
+            self._capped_by = reached
+            raise ToolError(f"This call was not made: {reached}.")
+        # Not by the call's own id, which a local model may repeat.
+        self._limits.count_call(str(next(self._calls)), name)
         if not isinstance(arguments, dict):
             raise ToolError("A tool's input must be a JSON object.")
-        return tool.call(arguments)
-
-    def _spent_budget(self, tool: Tool) -> str | None:
-        limit = self.settings.max_calls
-        if limit is not None and self._calls >= limit:
-            return f"max_calls ({limit}) was reached"
-        limit = self.settings.max_server_calls
-        if tool.name.startswith("mcp__") and limit is not None and self._server_calls >= limit:
-            return f"max_server_calls ({limit}) was reached"
-        return None
-
-    def _check_money(self) -> None:
-        if self._cost_usd >= self.settings.max_cost_usd:
-            raise _Stop("capped", f"max_cost_usd ({self.settings.max_cost_usd:g}) was reached")
-        if self.allowance_usd is not None and self._cost_usd >= self.allowance_usd:
-            raise _Stop("incomplete", "--max-cost was reached")
+        for tool in self.tools:
+            if tool.name == name:
+                return tool.call(arguments)
+        if name == "Read" and (saved := self.saved_results.get(path_in(arguments))):
+            return page_of_saved_result(saved, arguments)
+        raise ToolError(f"No such tool available: {name}")
 
     def _elapsed(self) -> float:
         return time.monotonic() - self._started - self._waited_s
@@ -229,8 +219,16 @@ class AgentLoop:
     def _time_left(self) -> float:
         seconds = self.settings.max_seconds - self._elapsed()
         if seconds <= 0:
-            raise self._out_of_time()
+            raise _Stop(*self._limits.out_of_time())
         return seconds
 
-    def _out_of_time(self) -> _Stop:
-        return _Stop("capped", f"max_seconds ({self.settings.max_seconds:g}) was reached")
+
+def _with_previous_request_marked(messages: list[Json]) -> list[Json]:
+    """Adds a cache breakpoint where the previous request ended.
+
+    The API looks for a cached prefix only 20 blocks back, and one turn with many calls adds more than that.
+    """
+    if len(messages) < 3:
+        return messages
+    *earlier, last = messages[-3]["content"]
+    return [*messages[:-3], {"role": "user", "content": [*earlier, last | _BREAKPOINT]}, *messages[-2:]]

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 import anthropic
 
+from benchlib.runners.api_errors import stop_if_lasting
 from benchlib.setup.environment import expand, scrub
 from benchlib.study.errors import BenchlibError, RunStopped
 
@@ -17,7 +18,15 @@ CLIENT = f"anthropic {anthropic.__version__}"
 CONNECT_TIMEOUT_S, SILENCE_TIMEOUT_S = 15, 600
 
 _URL = re.compile(r"https?://([^/\s]*@)?([\w.-]+|\[[\da-f:.]+\])(:\d{1,5})?(/\S*)?", re.IGNORECASE)
-_NO_MONEY = re.compile(r"credit balance|usage limit|spend limit|billing", re.IGNORECASE)
+# An error in the middle of a stream has status 200, so its type stands for the status. Others are retried.
+_STATUS_OF_TYPE = {
+    "invalid_request_error": 400,
+    "authentication_error": 401,
+    "billing_error": 402,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "rate_limit_error": 429,
+}
 _TOO_LONG = re.compile(r"prompt is too long|context (size|window|length|limit)", re.IGNORECASE)
 
 
@@ -36,7 +45,7 @@ class Response:
 
 
 def endpoint(base_url: str | None) -> str:
-    """Where requests go, fit to show: without a password, and with the study's variables unfilled."""
+    """Where requests go, for showing to the user: no password, and `${NAME}` left as it is written."""
     return re.sub(r"//[^/]*@", "//", _url(base_url))
 
 
@@ -99,28 +108,31 @@ class MessagesApi:
         if out_of_time:
             return Response(message, out_of_time=True)
         if isinstance(reader.error, anthropic.APIStatusError):
-            return self._refusal(reader.error, message)
+            return self._after_error(reader.error, message)
         if reader.error is not None:
             return Response(message, failure=scrub(f"{self._name}: {reader.error}"))
         if message is None or not message.get("stop_reason"):
             return Response(message, failure=f"{self._name} ended its stream before the message was whole")
         return Response(message)
 
-    def _refusal(self, error: anthropic.APIStatusError, message: dict[str, Any] | None) -> Response:
-        status = error.status_code
+    def _after_error(self, error: anthropic.APIStatusError, message: dict[str, Any] | None) -> Response:
+        """The response to retry after. An error that no retry can mend is raised."""
+        status, headers = error.status_code, error.response.headers
         words = scrub(str(error.api_message or error.message))[:500]
         said = f"{self._name} answered {error.type if status == 200 else status}: {words}"
+        if status == 200:
+            status = _STATUS_OF_TYPE.get(error.type or "", 500)
+        if _TOO_LONG.search(words):
+            raise ContextFull(words)
+        stop_if_lasting(status, f"{said} ({error.error_code})" if error.error_code else said)
         if status in (401, 403):
             raise RunStopped(f"{said}; check ANTHROPIC_API_KEY")
-        if status == 402 or (status == 400 and _NO_MONEY.search(words)):
+        if status == 402:
             raise RunStopped(f"{said}; add credit, then run the same command again")
         if status == 404:
             raise RunStopped(f"{said}; check the model's name and base_url")
-        if status == 413 or _TOO_LONG.search(words):
-            raise ContextFull(words)
-        # An error in the middle of a stream has the status with which the stream began.
-        if status in (200, 408, 409, 429) or status >= 500:
-            wait = error.response.headers.get("retry-after", "")
+        if (status in (408, 409, 429) or status >= 500) and headers.get("x-should-retry") != "false":
+            wait = headers.get("retry-after", "")
             return Response(message, said, float(wait) if re.fullmatch(r"\d+(\.\d+)?", wait) else None)
         raise BenchlibError(said)
 

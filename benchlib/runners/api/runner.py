@@ -1,7 +1,6 @@
 """The `api` runner: benchlib's own agent, on the Messages API."""
 
 import re
-from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,6 +12,7 @@ from benchlib.runners.prompts import render
 from benchlib.runners.protocol import Assignment, Check
 from benchlib.runners.throttle import Throttle
 from benchlib.runners.tools.file_tools import FileTools
+from benchlib.runners.tools.server_tools import ServerTool, fit_tools
 from benchlib.runners.tools.tool import Tool, ToolError
 from benchlib.runners.transcript import Transcript
 from benchlib.setup.environment import scrub
@@ -25,8 +25,8 @@ from benchlib.study.schema import FILE_TOOLS, Arm
 if TYPE_CHECKING:
     from benchlib.setup.connection import Connection
 
-# Claude Code's limit of 25,000 tokens, at four characters to a token.
-MAX_SERVER_RESULT_CHARS = 100_000
+# Claude Code shows the two ends of a longer error.
+MAX_ERROR_CHARS = 10_000
 MAX_CLAUDE_MD_BYTES = 2**20
 
 
@@ -61,8 +61,10 @@ def play(assignment: Assignment) -> Outcome:
     tools = [tool for tool in file_tools.tools() if tool.name in given]
 
     with server.connect(folder / "server.log") if server else nullcontext() as connection:
+        warnings: list[str] = []
         if server and connection:
-            tools += _server_tools(server.name, connection, arm.server_tools)
+            offered, warnings = fit_tools(server.name, connection.tools, arm.server_tools)
+            tools += [_callable(tool, connection, file_tools) for tool in offered]
         system = render(
             "api-system",
             run.folder,
@@ -83,30 +85,23 @@ def play(assignment: Assignment) -> Outcome:
             load_prices(run.folder),
             forbidden=[name for name in FILE_TOOLS if name not in given],
             allowance_usd=assignment.allowance_usd,
+            saved_results=file_tools.saved_results,
         )
         outcome = loop.run(assignment.prompt).outcome
     outcome.client = f"{outcome.client} with {file_tools.engine.name}"
+    outcome.warnings = warnings
     return outcome
 
 
-def _server_tools(server: str, connection: "Connection", chosen: Sequence[str] | None) -> list[Tool]:
-    listed = [tool for tool in connection.tools if chosen is None or tool["name"] in chosen]
-    return [_server_tool(server, connection, tool) for tool in listed]
-
-
-def _server_tool(server: str, connection: "Connection", listed: dict[str, Any]) -> Tool:
+def _callable(tool: ServerTool, connection: "Connection", file_tools: FileTools) -> Tool:
     def call(arguments: dict[str, Any]) -> str:
-        result = connection.call(listed["name"], arguments)
-        text = result.text
-        if len(text) > MAX_SERVER_RESULT_CHARS:
-            text = f"{text[:MAX_SERVER_RESULT_CHARS]}\n\n[Cut here. The result has {len(text):,} characters.]"
-        if result.is_error:
-            raise ToolError(text)
-        return text
+        result = connection.call(tool.own_name, arguments)
+        text, half = result.text, MAX_ERROR_CHARS // 2
+        if not result.is_error:
+            return file_tools.cut_to(tool.max_result_chars, text)
+        raise ToolError(text if len(text) <= MAX_ERROR_CHARS else f"{text[:half]}\n[...]\n{text[-half:]}")
 
-    # MCP allows dots and slashes in a name, and the API does not.
-    name = re.sub(r"[^A-Za-z0-9_-]", "_", listed["name"])
-    return Tool(f"mcp__{server}__{name}", listed.get("description", ""), listed["inputSchema"], call)
+    return Tool(tool.name, tool.description, tool.input_schema, call)
 
 
 def _claude_md(tree: Path) -> dict[str, str]:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from functools import cache
 from inspect import getdoc
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, TextIO, TypeVar
 
 from pydantic import ValidationError
@@ -26,6 +27,8 @@ MAX_GLOB_FILES, GLOB_PAGE = 500, 100
 MAX_WHOLE_FILE_BYTES = 256 * 2**10
 # 25,000 tokens, at four characters to a token.
 MAX_READ_CHARS = 100_000
+# Claude Code can pass such a page on only through a hook, which it cuts at 10,000 characters.
+SAVED_PAGE_CHARS = 9_000
 NO_FILES = "No files found"
 
 Parameters = TypeVar("Parameters", bound=Input)
@@ -40,17 +43,24 @@ class FileTools:
         self._private = [path for path in paths if self._root in path.parents]
         program = shutil.which("rg")
         self.engine: Engine = Ripgrep(program) if program else BuiltinSearch()
-        # Output that was too large to show, by the path under which Read finds it.
-        self._saved: dict[str, str] = {}
+        # Output that was too large to show, by the path under which Read and Grep find it.
+        self.saved_results: dict[str, str] = {}
 
     def tools(self) -> list[Tool]:
         return [_tool(Grep, self.grep), _tool(Glob, self.glob), _tool(Read, self.read)]
 
     def grep(self, asked: Grep) -> str:
+        if asked.path in self.saved_results:
+            with TemporaryDirectory() as folder:
+                copy = Path(folder, Path(asked.path).name)
+                copy.write_text(self.saved_results[asked.path], encoding="utf-8", errors="replace")
+                return self._search(Scope(copy.parent, copy, [], []), asked)
         path = self._locate(asked.path, f"Path does not exist: {asked.path}.")
         # Commas and spaces separate globs, except inside braces.
         globs = re.findall(r"(?:\{[^{}]*\}|[^,\s])+", asked.glob)
-        scope = Scope(self._root, path, self._private, globs, asked.type)
+        return self._search(Scope(self._root, path, self._private, globs, asked.type), asked)
+
+    def _search(self, scope: Scope, asked: Grep) -> str:
         if asked.output_mode == "count":
             text = _counts(self.engine.counts(scope, asked), asked)
         elif asked.output_mode == "content":
@@ -59,7 +69,7 @@ class FileTools:
             text = _content(self.engine.lines(scope, asked, wanted), asked)
         else:
             text = _file_names(self.engine.matching_files(scope, asked), asked)
-        return text if len(text) <= MAX_GREP_CHARS else self._preview(text)
+        return self.cut_to(MAX_GREP_CHARS, text)
 
     def glob(self, asked: Glob) -> str:
         base, pattern = asked.path, asked.pattern.removeprefix("./")
@@ -77,8 +87,8 @@ class FileTools:
         return "\n".join([*paths[:GLOB_PAGE], note])
 
     def read(self, asked: Read) -> str:
-        if asked.file_path in self._saved:
-            return _numbered(io.StringIO(self._saved[asked.file_path]), asked)
+        if asked.file_path in self.saved_results:
+            return _numbered(io.StringIO(self.saved_results[asked.file_path]), asked)
         path = self._locate(asked.file_path, "File does not exist.")
         if path.is_dir():
             raise ToolError(f"{asked.file_path} is a directory. List it with Glob.")
@@ -104,14 +114,31 @@ class FileTools:
             raise ToolError(f"{missing} Note: your current working directory is {self._root}.")
         return path
 
-    def _preview(self, text: str) -> str:
-        name = f"/tool-results/{len(self._saved) + 1}.txt"
-        self._saved[name] = text
+    def cut_to(self, max_chars: int, text: str) -> str:
+        """A longer text is saved, and the model gets a preview and the path, as in Claude Code."""
+        if len(text) <= max_chars:
+            return text
+        name = f"/tool-results/{len(self.saved_results) + 1}.txt"
+        self.saved_results[name] = text
         preview = text[:PREVIEW_CHARS].rpartition("\n")[0]
+        if len(preview) < PREVIEW_CHARS // 2:
+            preview = text[:PREVIEW_CHARS]
         return (
             f"<persisted-output>\nOutput too large ({len(text) / 1024:.1f}KB). "
             f"Full output saved to: {name}\n\nPreview (first 2KB):\n{preview}\n...\n</persisted-output>"
         )
+
+
+def path_in(arguments: object) -> str:
+    """The path that a file tool's call names, or an empty string."""
+    return (
+        str(arguments.get("file_path") or arguments.get("path") or "") if isinstance(arguments, dict) else ""
+    )
+
+
+def page_of_saved_result(text: str, arguments: dict[str, Any]) -> str:
+    """Answers a Read of a saved result by an agent whose arm has no Read."""
+    return _tool(Read, lambda asked: _numbered(io.StringIO(text), asked, SAVED_PAGE_CHARS)).call(arguments)
 
 
 def _tool(parameters: type[Parameters], function: Callable[[Parameters], str]) -> Tool:
@@ -169,8 +196,8 @@ def _counts(counts: list[tuple[str, int]], asked: Grep) -> str:
     return f"{text}\n\n{total}" + (f" with pagination = {paging}" if paging else "")
 
 
-def _numbered(text: TextIO, asked: Read) -> str:
-    first, room = max(asked.offset, 1), MAX_READ_CHARS
+def _numbered(text: TextIO, asked: Read, max_chars: int = MAX_READ_CHARS) -> str:
+    first, room = max(asked.offset, 1), max_chars
     shown: list[str] = []
     number = 0
     for number, line in enumerate(_lines(text), 1):
@@ -179,7 +206,7 @@ def _numbered(text: TextIO, asked: Read) -> str:
         numbered = f"{number}\t{line}"
         room -= len(numbered) + 1
         if room < 0 and not shown:
-            return f"{numbered[:MAX_READ_CHARS]}\n\n[Line {number} is too long, and is cut here.]"
+            return f"{numbered[:max_chars]}\n\n[Line {number} is too long, and is cut here.]"
         if room < 0:
             return "\n".join([*shown, f"\n[The file goes on. For the next page, use offset={number}.]"])
         shown.append(numbered)
