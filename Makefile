@@ -4,13 +4,17 @@ UV := $(or $(shell command -v uv 2>/dev/null),.tools/uv/bin/uv)
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint setup docs pins
+.PHONY: demo test quick lint setup docs pins
 
 demo: $(READY)
 	$(BIN)/benchlib demo
 
 test: $(READY)
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
+
+# Without the tests that start real programs.
+quick: $(READY)
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile -m "not slow"
 
 lint: $(READY)
 	$(BIN)/ruff check .
