@@ -59,7 +59,7 @@ TRIALS = {
     ),
     "status": _text("`ok`, `capped`, `invalid`, `error` or `incomplete`."),
     "reason": _text("Why the status is not `ok`."),
-    "runner": _text("What played the agent; for a log, `headless` (a stream) or `session`."),
+    "runner": _text("What played the agent; for a Claude Code log, `headless` (a stream) or `session`."),
     "model": _text("The model that answered most of the main thread's requests."),
     "client": _text("The client's version."),
     "started_at": _time("When it began."),
@@ -86,7 +86,7 @@ CALLS = {
     "seq": _count("Its place among the trial's calls, from 1, over all threads."),
     "call_id": _text("The API's id of the call."),
     "message_id": _text("The message that made it."),
-    "tool": _text("The name that the model used, such as `Read` or `mcp__codegraph__codegraph_explore`."),
+    "tool": _text("As Claude Code names it, for every agent: `Read`, `mcp__codegraph__codegraph_explore`."),
     "server": _text("The MCP server whose tool it is."),
     "kind": _text(
         "`server`, `read`, `search`, `edit`, `subagent`, `shell` or `other`. Bash goes by its command."
@@ -99,6 +99,10 @@ CALLS = {
     "delivered_lines": _count("Lines of the tree in its response; null if the trial is not verified."),
     "wrong_lines": _count("Lines that a server presented as a file's, and that are not; null likewise."),
     "places": _count("Places in the tree that the response names outside its source; null likewise."),
+    "sent_chars": _count(
+        "Characters that the server sent, of which Codex and OpenCode may show the model less. "
+        "Null where the log does not say."
+    ),
 }
 
 SECTIONS = {

@@ -22,7 +22,7 @@ def command(
         bool, typer.Option("--json", help="Print trials, sections and problems as JSON.")
     ] = False,
 ) -> None:
-    """Show the tools, tokens and cost in Claude Code logs."""
+    """Show the tools, tokens and cost in the logs of Claude Code, Codex or OpenCode."""
     from benchlib.analysis.loading.repositories import load_logs_or_repository
 
     results = load_logs_or_repository(path, answer or (), generated or ())

@@ -1,5 +1,6 @@
 """Making a run of someone else's transcripts, so that they get the same reports and gate."""
 
+import os
 import re
 import shlex
 import shutil
@@ -14,7 +15,8 @@ from benchlib.analysis.breaches import servers_of
 from benchlib.execution.layout import find_transcripts
 from benchlib.execution.opening import is_unused
 from benchlib.execution.pins import pin_target
-from benchlib.parsers.transcripts.files import find_logs
+from benchlib.parsers.transcripts.files import copy_log, find_logs
+from benchlib.parsers.transcripts.formats import ANY_LOG
 from benchlib.parsers.transcripts.prices import PRICES, load_prices
 from benchlib.parsers.transcripts.timeline import SESSION_FOLDER, read_timeline
 from benchlib.parsers.transcripts.totals import ending_of, main_model, times_of
@@ -53,7 +55,7 @@ def import_transcripts(
         for slot, path in find_transcripts(folder, layout).items()
     ]
     if all(trial.record.runner == "" for trial in found):
-        raise BenchlibError(f"{folder}: no file that matches {layout} is a Claude Code log")
+        raise BenchlibError(f"{folder}: no file that matches {layout} is a {ANY_LOG}")
     made = _study(folder.name, found, baseline or (given.baseline_arm if given else None), given)
     options = ["--layout", layout, "--baseline", made.baseline_arm, *(["--study", study] if study else [])]
     manifest = Manifest(
@@ -79,14 +81,14 @@ def _read(path: Path, **slot: Any) -> _Found:
     logs = [log for log in timeline.logs if log.recognised]
     if not logs:
         # Kept, so that an arm cannot look good by having crashed.
-        record = TrialRecord(**slot, runner="", status="error", reason=f"{path.name} is no Claude Code log")
+        record = TrialRecord(**slot, runner="", status="error", reason=f"{path.name} is no {ANY_LOG}")
         return _Found(record, files, {})
     status, reason = ending_of(timeline)
     start, seconds, waited = times_of(timeline)
     record = TrialRecord.model_validate(
         {
             **slot,
-            "runner": "headless" if any(log.is_stream for log in logs) else "interactive",
+            "runner": logs[0].runner or ("headless" if any(log.is_stream for log in logs) else "interactive"),
             "status": status,
             "reason": reason,
             "started_at": None if start is None else datetime.fromtimestamp(start, UTC),
@@ -161,6 +163,7 @@ def _usual_servers(trials: list[_Found]) -> dict[str, int]:
 def _arm(trials: list[_Found], server: str | None) -> dict[str, Any]:
     return {
         "server": server,
+        "runner": _commonest([trial.record.runner for trial in trials]),
         "model": _commonest([trial.record.model for trial in trials]) or "unknown",
         "name_server": False,
     }
@@ -203,9 +206,10 @@ def _fill(run: Run, found: list[_Found]) -> None:
     for trial in found:
         folder = run.begin_trial(trial.record)
         transcript, *subagents = trial.files
-        shutil.copyfile(transcript, folder / TRANSCRIPT)
+        copy_log(transcript, folder / TRANSCRIPT)
         for file in subagents:
-            copy = folder / SESSION_FOLDER / Path(file).relative_to(Path(transcript).parent)
+            shared = os.path.commonpath([file, Path(transcript).parent])
+            copy = folder / SESSION_FOLDER / Path(file).relative_to(shared)
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy)
         run.finish_trial(trial.record)

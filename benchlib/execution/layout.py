@@ -4,7 +4,8 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
-from benchlib.parsers.transcripts.files import SUBAGENTS
+from benchlib.parsers.transcripts.codex import is_subagent
+from benchlib.parsers.transcripts.files import SUBAGENTS, find_logs
 from benchlib.study.errors import BenchlibError, suggest
 from benchlib.study.globs import as_regex
 from benchlib.study.questions import ALL_QUESTIONS
@@ -15,26 +16,41 @@ _FIELD = re.compile(r"(\{[^{}]*\})")
 
 
 def find_transcripts(folder: Path, layout: str) -> dict[Slot, Path]:
-    """Files that agree in target, task and arm are repeats: as `{repeat}` numbers them, or else in order."""
+    """Files that agree in target, task and arm are repeats: as `{repeat}` numbers them, or else in order.
+
+    A layout that matches no file may match folders, each of whose sessions is then a trial.
+    """
     pattern = _pattern(layout)
     if not folder.is_dir():
         raise BenchlibError(f"{folder}: no such folder")
-    paths = [path.relative_to(folder) for path in folder.rglob("*") if path.is_file()]
+    paths = [path.relative_to(folder) for path in folder.rglob("*")]
     names = sorted((path.as_posix() for path in paths if _may_be_trial(path)), key=_natural)
-    groups: dict[tuple[str, str, str], list[re.Match[str]]] = defaultdict(list)
+    files = [name for name in names if (folder / name).is_file()]
+    matching = [*filter(None, map(pattern.fullmatch, files))] or filter(None, map(pattern.fullmatch, names))
+    groups: dict[tuple[str, str, str], dict[Path, re.Match[str]]] = defaultdict(dict)
     spellings: dict[tuple[str, str], str] = {}
-    for found in filter(None, map(pattern.fullmatch, names)):
+    for found in matching:
         parts = {"target": folder.name, "task": ALL_QUESTIONS} | found.groupdict()
         target, task, arm = (_name(field, parts[field], spellings) for field in ("target", "task", "arm"))
-        groups[target, task, arm].append(found)
+        for session in _sessions_at(folder / found.string):
+            groups[target, task, arm][session] = found
     if not groups:
-        example = f"; it has files such as {max(names, key=lambda name: '.json' in name)}" if names else ""
+        example = f"; it has files such as {max(files, key=lambda name: '.json' in name)}" if files else ""
         raise BenchlibError(f"{folder}: no file matches {layout}{example}")
     return {
-        Slot(*key, repeat): folder / found.string
+        Slot(*key, repeat): session
         for key, group in groups.items()
-        for repeat, found in zip(_repeats(group), group, strict=True)
+        for repeat, session in zip(_repeats(list(group.values())), group, strict=True)
     }
+
+
+def _sessions_at(path: Path) -> list[Path]:
+    """A folder of sessions and a database hold several trials, and a subagent's log is none."""
+    if path.is_dir():
+        sessions = [each for each in map(Path, find_logs(path)) if _may_be_trial(each.relative_to(path))]
+    else:
+        sessions = [*map(Path, find_logs(path))] if path.suffix == ".db" else [path]
+    return [session for session in sessions if not is_subagent(session)]
 
 
 def _pattern(layout: str) -> re.Pattern[str]:
@@ -57,8 +73,9 @@ def _pattern(layout: str) -> re.Pattern[str]:
 
 
 def _may_be_trial(path: Path) -> bool:
-    is_subagent = SUBAGENTS in path.parts[:-1] or re.fullmatch(r"agent-[0-9a-f]{7,}\.jsonl", path.name)
-    return not is_subagent and not any(part.startswith((".", "__MACOSX")) for part in path.parts)
+    is_part = SUBAGENTS in path.parts[:-1] or re.fullmatch(r"agent-[0-9a-f]{7,}\.jsonl", path.name)
+    is_journal = path.suffix in (".db-wal", ".db-shm")
+    return not (is_part or is_journal) and not any(part.startswith((".", "__MACOSX")) for part in path.parts)
 
 
 def _name(field: str, written: str, spellings: dict[tuple[str, str], str]) -> str:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from benchlib.analysis.loading.log_workers import read_all
 from benchlib.analysis.loading.logs import Request, why_no_log
 from benchlib.parsers.transcripts.files import find_logs, read_log
+from benchlib.parsers.transcripts.formats import ANY_LOG
 from benchlib.parsers.transcripts.prices import PRICES, load_prices
 from benchlib.study.errors import BenchlibError
 from benchlib.study.files import user_path
@@ -27,7 +28,7 @@ class NothingToLoad(BenchlibError):
 def load(
     path: str | os.PathLike[str], answer: str | Iterable[str] = (), generated: str | Iterable[str] = ()
 ) -> "Results":
-    """The frames of a run, a Claude Code log, a folder of logs or scorecards, or a metrics table.
+    """The frames of a run, an agent's log, a folder of logs or scorecards, or a metrics table.
 
     `answer` and `generated` are globs of files, for the envelope's shares; in a run they replace the study's.
     """
@@ -47,8 +48,8 @@ def load(
     if results := _logs(path, answer, generated) or _scorecards(path) or _table(path):
         return results
     if path.is_dir():
-        raise NothingToLoad(f"{path} is no run, and holds no Claude Code log or scorecard")
-    raise NothingToLoad(f"{path} is no Claude Code log: {why_no_log(read_log(str(path))) or 'it is empty'}")
+        raise NothingToLoad(f"{path} is no run, and holds no {ANY_LOG}, and no scorecard")
+    raise NothingToLoad(f"{path} is no {ANY_LOG}: {why_no_log(read_log(str(path))) or 'it is empty'}")
 
 
 def is_run(folder: Path) -> bool:

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from benchlib.analysis.loading.rows import Row, Rows
 from benchlib.parsers.transcripts.events import Log
-from benchlib.parsers.transcripts.files import SUBAGENTS, read_log
+from benchlib.parsers.transcripts.files import SUBAGENTS, read_logs
 from benchlib.parsers.transcripts.prices import Prices
 from benchlib.parsers.transcripts.sessions import identity, sessions_in
 from benchlib.parsers.transcripts.timeline import Timeline
@@ -37,7 +37,7 @@ class Part(Struct):
 def read_groups(groups: list[list[str]], request: Request) -> list[Part]:
     parts = []
     for files in groups:
-        logs = [read_log(file) for file in files]
+        logs = read_logs(files)
         part = Part(Rows(), {}, [])
         for trial, timeline in sessions_in(logs, request.root).items():
             part.files[trial] = [log.file for log in timeline.logs]
@@ -49,6 +49,7 @@ def read_groups(groups: list[list[str]], request: Request) -> list[Part]:
             if row["server_calls"]:
                 part.rows.add_envelope(row, timeline, {}, request.answer, request.generated)
         for log in logs:
+            part.identities += filter(None, (log.thread_id, log.copied_from))
             if not log.recognised and (why := why_no_log(log)):
                 part.rows.problem(log.file, f"skipped: {why}")
         parts.append(part)
@@ -60,7 +61,7 @@ def why_no_log(log: Log) -> str | None:
     if log.problems and log.problems[0].line is None:
         return log.problems[0].message
     is_routine = not log.has_content or SUBAGENTS in Path(log.file).parts
-    return None if is_routine else "it has no message of a Claude Code stream or session"
+    return None if is_routine else "it has no message of an agent's stream or session"
 
 
 def _outcome(timeline: Timeline) -> Row:
@@ -75,7 +76,7 @@ def _outcome(timeline: Timeline) -> Row:
         "counted": status in ("ok", "capped"),
         "status": status,
         "reason": reason,
-        "runner": "headless" if streams else "session",
+        "runner": timeline.logs[0].runner or ("headless" if streams else "session"),
         "started_at": None if start is None else datetime.fromtimestamp(start, UTC),
         "duration_s": seconds,
         "waited_s": waited,

@@ -20,7 +20,7 @@ _ENCODER = msgspec.json.Encoder()
 _EVENT_COLUMNS = (
     "thread", "message_id", "started_at", "model", "input_tokens", "output_tokens",
     "cache_read_tokens", "cache_write_tokens", "call_id", "tool", "server", "kind", "duration_s", "is_error",
-    "result_chars", "question", "delivered_lines", "wrong_lines", "places",
+    "result_chars", "question", "sent_chars", "delivered_lines", "wrong_lines", "places",
 )  # fmt: skip
 # Spelt out, the keys would be a third of each line's size, and of the time to write and read it.
 SHORT_KEYS = dict(zip(_EVENT_COLUMNS, ascii_lowercase, strict=False))
@@ -49,6 +49,7 @@ class _CallRow(Struct, gc=False, rename=SHORT_KEYS, omit_defaults=True):
     result_chars: int | None
     server: str | None = None
     question: str | None = None
+    sent_chars: int | None = None
     delivered_lines: int | None = None
     wrong_lines: int | None = None
     places: int | None = None
@@ -199,6 +200,7 @@ def _call_rows(calls: list[Call]) -> list[_CallRow]:
         _CallRow(
             call.thread, call.id, call.message_id, call.tool, call.kind,
             call.at, call.duration_s, call.is_error, call.result_chars, call.server, call.question,
+            call.sent_chars,
             *_reading_counts(call),
         )
         for call in calls

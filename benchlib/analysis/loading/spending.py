@@ -1,6 +1,6 @@
 """What a run's trials have spent, for the budget. It needs no frames, and reads unfinished trials too."""
 
-from benchlib.parsers.transcripts.files import read_log
+from benchlib.parsers.transcripts.files import read_logs
 from benchlib.parsers.transcripts.prices import load_prices
 from benchlib.parsers.transcripts.timeline import Timeline, trial_files
 from benchlib.parsers.transcripts.totals import spending_of
@@ -12,6 +12,6 @@ def trial_cost(run: Run, record: TrialRecord) -> float | None:
     """The dollars that its logs show so far; None if it used a model that has no price."""
     if record.is_replay:
         return 0.0
-    timeline = Timeline.of(map(read_log, trial_files(run, record.trial)))
+    timeline = Timeline.of(read_logs(trial_files(run, record.trial)))
     spending = spending_of(timeline, load_prices(run.folder))
     return None if spending.unpriced else spending.priced_usd

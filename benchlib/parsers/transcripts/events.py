@@ -26,6 +26,8 @@ class Message(Struct, gc=False):
     written_bytes: int = 0
     # Only where texts are kept.
     text: str = ""
+    # What its copies in forked sessions share with it, where they do not share its id.
+    fingerprint: str | None = None
 
 
 class Call(Struct, gc=False):
@@ -43,6 +45,8 @@ class Call(Struct, gc=False):
     duration_s: float | None = None
     is_error: bool | None = None
     result_chars: int | None = None
+    # The size of the server's whole response, where the log shows it apart from what the model saw.
+    sent_chars: int | None = None
     # From matched lines if the response has a `reading`, and otherwise from what it claims.
     sections: tuple[Delivery, ...] = ()
     reading: Reading | None = None
@@ -76,9 +80,15 @@ class Log(Struct):
 
     file: str
     session: str | None = None
+    # The runner that writes such logs; None for Claude Code, which has two.
+    runner: str | None = None
+    # Where a file holds one thread: its id, when it began, and the thread whose history it starts with.
+    thread_id: str | None = None
+    created_at: float | None = None
+    copied_from: str | None = None
     is_stream: bool = False
     has_content: bool = False
-    # Whether it has any record of a kind that only a Claude Code log has.
+    # Whether it has any record of a kind that only an agent's log has.
     recognised: bool = False
     cwd: str | None = None
     client: str | None = None

@@ -34,6 +34,8 @@ def sessions_in(logs: Iterable[Log], root: str) -> dict[str, Timeline]:
 
 def identity(message: Message) -> str:
     """The same for a message and its copies."""
+    if message.fingerprint:
+        return message.fingerprint
     return message.id if len(message.id) >= _UNIQUE_ID_LENGTH else f"{message.id}@{message.at}"
 
 

@@ -11,7 +11,7 @@ from msgspec import Struct
 from benchlib.parsers.readings import Reading, load_readings
 from benchlib.parsers.transcripts import shell
 from benchlib.parsers.transcripts.events import MAIN, Call, Log, Message
-from benchlib.parsers.transcripts.files import find_logs, read_log
+from benchlib.parsers.transcripts.files import find_logs, read_logs
 from benchlib.parsers.transcripts.tools import SHELL
 
 if TYPE_CHECKING:
@@ -122,7 +122,7 @@ class Timeline(Struct, dict=True):
 
 def read_timeline(files: Sequence[str | Path], reader: "Reader | None" = None) -> Timeline:
     """With texts, inputs and results. `files` are all of one session."""
-    timeline = Timeline.of(read_log(str(file), True, reader) for file in files)
+    timeline = Timeline.of(read_logs(map(str, files), True, reader))
     _link_subagents(timeline)
     return timeline
 
