@@ -84,10 +84,13 @@ def score_basis(grades: pl.DataFrame) -> str:
         return "The answers are not graded."
     parts = [f"{counts[grader]:,} by {name}" for grader, name in _GRADER_NAMES.items() if counts[grader]]
     sentences = [f"Answers graded: {', '.join(parts)}."]
-    if counts["source"]:
+    by_source = grades.filter(scored, grader="source")
+    if unknown := by_source["completeness"].null_count():
         sentences.append(
             "The source check measures whether citations are true, not whether an answer is complete."
         )
+    if known := by_source.height - unknown:
+        sentences.append(f"Marked against a known answer as well: {known:,}.")
     if unchecked := grades.filter("final", "applies", pl.col("grade").is_null()).height:
         sentences.append(
             f"Left out of the scores, since none of their citations could be checked: {unchecked:,}."

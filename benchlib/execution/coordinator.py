@@ -45,6 +45,7 @@ class Coordinator:
             self._waiting = [block for block in blocks if not self._is_done(block)]
             self.progress.expect(sum(sum(self._pending(block).values()) for block in self._waiting))
             self._drain()
+            self._grade_known_answers()
             if self._waiting or not self._needs_another_round():
                 return self._waiting
             self.run.manifest.rounds += 1
@@ -139,6 +140,17 @@ class Coordinator:
         if self.run.study.traits.retries_weak_answers:
             return task_count(self.run.study, block.target) * sum(map(self.plan.slot_cap, block.arms))
         return sum(tasks * self.plan.slot_cap(arm) for arm, tasks in self._pending(block).items())
+
+    def _grade_known_answers(self) -> None:
+        """It is free, and lets a bar on `score` decide whether another round is needed."""
+        questions = (each for target in self.plan.study.targets for each in self.run.questions(target))
+        if self.plan.uses_model and any(question.has_known_answer for question in questions):
+            from benchlib.grading.graders import Grading
+
+            try:
+                Grading(self.run, only_known=True).store()
+            except BenchlibError as error:
+                self.progress.say(f"The answers are not graded: {error}")
 
     def _needs_another_round(self) -> bool:
         if self.plan.index_only or self.run.manifest.rounds >= self.plan.most_rounds:

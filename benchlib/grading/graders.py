@@ -20,13 +20,14 @@ from benchlib.study.run import Run
 class Grading:
     """The source check's grades of a run, and what a judge would be asked. Making one stores nothing."""
 
-    def __init__(self, run: Run, judge: JudgeModel | None = None) -> None:
+    def __init__(self, run: Run, judge: JudgeModel | None = None, only_known: bool = False) -> None:
         self._run = run
         self._judge = judge
         self._source_grades: list[GradeRecord] = []
         self._panels: list[Panel] = []
         self._lost: list[str] = []
-        for target, grouped in groupby(submissions(run), key=lambda answer: answer.target):
+        chosen = [each for each in submissions(run) if each.question.has_known_answer or not only_known]
+        for target, grouped in groupby(chosen, key=lambda answer: answer.target):
             answers = list(grouped)
             try:
                 # One for the target, so that no file is parsed twice.
@@ -38,8 +39,8 @@ class Grading:
             if judge:
                 self._panels += panels_of(run, target, answers, checker)
         if not self._source_grades:
-            raise BenchlibError("\n".join(self._lost))
-        self.inquiries = list({hearing.inquiry: None for panel in self._panels for hearing in panel.hearings})
+            raise BenchlibError("\n".join(self._lost) or "no question with a known answer was answered")
+        self.inquiries = list({each.inquiry: None for panel in self._panels for each in panel.hearings})
 
     def preview(self) -> str:
         lines = [*self._lost, f"Source check: {len(self._source_grades):,} answers, free."]

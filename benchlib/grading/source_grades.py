@@ -3,11 +3,13 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from statistics import fmean
 
 from benchlib.grading.citations.check import Citation, CitationChecker
 from benchlib.grading.citations.evidence import own_name
 from benchlib.grading.submissions import Submission
 from benchlib.source.tree import SourceTree
+from benchlib.study.answers import answer_files, is_answer
 from benchlib.study.grades import GradeRecord, grade_of
 
 _MAX_LISTED, _MAX_LISTED_CHARS = 15, 200
@@ -38,7 +40,7 @@ def summary(citations: Sequence[Citation]) -> str:
 
 
 def source_grade(submission: Submission, checker: CitationChecker) -> GradeRecord:
-    """It says whether citations are true, and of completeness only where the answer is known.
+    """Marks whether the citations are true and, where the answer is known, whether it is complete.
 
     An answer that cites nothing in the source fails, or an arm could score by saying less. One whose
     citations are all unchecked gets no grade.
@@ -47,7 +49,7 @@ def source_grade(submission: Submission, checker: CitationChecker) -> GradeRecor
         return submission.fail_as_missing("source")
     citations = checker.citations(submission.text)
     share = true_share(citations)
-    if (recall := submission.recall) is not None:
+    if (recall := _completeness(submission, citations, checker)) is not None:
         # A true citation of the wrong place must not lift the grade.
         grade = grade_of([recall if share is None else min(share, recall)])
         reason = f"It has {recall:.0%} of the known answer. {summary(citations)}"
@@ -56,6 +58,19 @@ def source_grade(submission: Submission, checker: CitationChecker) -> GradeRecor
         reason = "It cites nothing that it found in the source."
         return submission.record("source", specificity=0.0, grade="FAIL", reason=reason)
     return submission.record("source", correctness=share, grade=grade_of([share]), reason=summary(citations))
+
+
+def _completeness(
+    submission: Submission, citations: Sequence[Citation], checker: CitationChecker
+) -> float | None:
+    """The share of the known answer that the agent's answer has; None if no answer is known."""
+    wanted = answer_files(submission.question.answer)
+    if submission.recall is not None or not wanted:
+        return submission.recall
+    cited = [checker.files_for(each.path) for each in citations if each.path and each.verdict != "wrong"]
+    # A short path that fits several files names none of them.
+    named = [files[0] for files in cited if len(files) == 1]
+    return fmean(any(is_answer(path, entries) for path in named) for entries in wanted)
 
 
 def _points_to_source(answer: str, checker: CitationChecker) -> bool:

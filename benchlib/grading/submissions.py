@@ -52,7 +52,8 @@ def submissions(run: Run) -> list[Submission]:
             text = texts.get((trial.trial, question.id), "").strip()
             if trial.tree_path:
                 text = text.replace(f"{trial.tree_path}/", "").replace(trial.tree_path, ".")
-            recall = recalls.get((trial.trial, question.id))
+            # For other questions, `expected` says what the tools delivered, not what the agent answered.
+            recall = recalls.get((trial.trial, question.id)) if question.expected else None
             found.append(
                 Submission(trial.trial, trial.target, trial.arm, trial.repeat, question, text, recall)
             )

@@ -64,6 +64,11 @@ class Question(Settings):
     """For a mined question, the known answer."""
     tolerated: list[Place] = []
     """For a mined question, what is true or unsettled but not required; it counts neither way."""
+
+    @property
+    def has_known_answer(self) -> bool:
+        return bool(self.answer or self.expected)
+
     named: bool | None = None
     """For a question from history, whether its text names a file or a definition of its answer."""
 

@@ -289,3 +289,66 @@ def test_a_go_answer_about_dependencies_is_checked(tmp_path):
     (tmp_path / "main.go").write_text('package main\n\nimport "sync"\n\nvar name = "time"\n')
     text = "`sync` (main.go:3)\n`time` (main.go:5)\nSee go.mod:1 and go.mod:90."
     assert verdicts(CitationChecker(tmp_path), text) == ["confirmed", "unchecked", "confirmed", "wrong"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Shape src/shapes.py:2 (make_shape:76, grow_by:3)",
+        "- **Shape** (line 2, src/shapes.py)\n- **clamp** (line 1, src/util.py)",
+        "They are at shapes.py:2/util.py:1/page.tsx:1.",
+        "**Tests to add:**\n1. `src/test_circles.py`\n2. `tests/test_circles.py`",
+        '"files_to_create": [\n  "src/circles.py",',
+        "Create `src/acme.py`.\n\nThen run `tests/acme_test.py`.",
+        "- **Lifecycle** (`src/shapes.py:2-35`): growing",
+        "`clamp` feeds `make_shape` (src/util.py:1, src/shapes.py:76)",
+        "`make_shape` (src/shapes.py:2,76)",
+        "src/shapes.py:2: `amount`",
+        "`Shape.new` (src/shapes.py:3)",
+        "app/page.tsx:1",
+        "src/shapes.py passes size_limit:5000",
+    ],
+)
+def test_what_real_answers_write_is_no_false_alarm(checker, text):
+    assert set(verdicts(checker, text)) in ({"confirmed"}, {"unchecked"}, {"confirmed", "unchecked"})
+
+
+def test_a_name_with_its_own_line_is_checked_there(checker):
+    rows = checker.citations("Shape src/shapes.py:2 (grow_by:3, make_shape:300)")
+    assert [(row.symbol, row.line, row.verdict) for row in rows[1:]] == [
+        ("grow_by", 3, "confirmed"),
+        ("make_shape", 300, "wrong"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "wrong"),
+    [
+        ("name-colon-line", []),
+        ("name-colon-line-false", ["mark_paid"]),
+        ("line-before-path", []),
+        ("slash-joined", []),
+        ("files-to-add", []),
+        ("bold-label", []),
+    ],
+)
+def test_the_public_faults(shared, name, wrong):
+    faults = shared / "data/faults"
+    rows = check_citations((faults / f"answers/{name}.md").read_text(), faults / "tree")
+    assert rows.height
+    assert rows.filter(verdict="wrong")["symbol"].to_list() == wrong
+
+
+@pytest.mark.parametrize(
+    ("text", "completeness", "grade"),
+    [
+        ("`make_shape` (shapes.py:76) calls `clamp` (src/util.py:1).", 1, "PASS"),
+        ("It is `make_shape` in src/shapes.py:76.", 0.5, "PARTIAL"),
+        ("It is `fixture_dir` in tests/util.py:1.", 0, "FAIL"),
+        ("See util.py.", 0, "FAIL"),
+    ],
+)
+def test_an_answer_is_marked_against_the_files_that_hold_the_known_one(checker, text, completeness, grade):
+    question = Question(id="q", text="?", answer=["src/shapes.py:76-77", "src/u*.py"])
+    record = source_grade(Submission("t", "target", "arm", 1, question, text), checker)
+    assert (record.completeness, record.grade) == (completeness, grade)

@@ -15,7 +15,9 @@ from benchlib.grading.citations.claims import (
     paths_in,
     place_in,
     prose_claims,
+    speaks_of_additions,
     symbol_in,
+    without_joining_slashes,
     without_links,
 )
 from benchlib.parsers.fences import fences
@@ -25,6 +27,7 @@ MAX_NESTING = 32
 PIECE_CHARS = 4000
 
 _TABLE_RULE = re.compile(r"(?=.*\|)(?=.*-)[\s|:-]+")
+_LIST_ITEM = re.compile(r"[-*+|] |\d+[.)] ")
 _JSON_START = re.compile(r'(?m)^[ \t]*(?=\{\s*"|\[\s*[{"])')
 _LINE_KEY = re.compile(r"((start|def|definition|call) )?lines?( (number|no|start|range))?|lineno|line s")
 _SYMBOL_KEY = re.compile(
@@ -39,7 +42,7 @@ def claims_of(answer: str) -> list[Claim]:
     """Each distinct claim, in the order of the answer."""
     claims: dict[Claim, Claim] = {}
     answer = without_links(answer.replace("\r\n", "\n").replace("\u00a0", " ").removeprefix("\ufeff"))
-    for claim in _Reader().markdown(answer):
+    for claim in _Reader().markdown(without_joining_slashes(answer)):
         claims.setdefault(replace(claim, text=""), claim)
     return list(claims.values())
 
@@ -47,6 +50,8 @@ def claims_of(answer: str) -> list[Claim]:
 class _Reader:
     def __init__(self) -> None:
         self._last_path: str | None = None
+        # The headings, paragraph and list items above this line: how deep each is, and whether it proposes.
+        self._outline: list[tuple[int, bool]] = []
 
     def markdown(self, text: str) -> Iterator[Claim]:
         lines, done = text.split("\n"), 0
@@ -54,7 +59,7 @@ class _Reader:
             prose, end = lines[done : fence.opening], fence.closing or len(lines)
             yield from self._mixed("\n".join(prose))
             lead = next((earlier for earlier in reversed(prose) if earlier.strip()), "")
-            yield from self._block(fence.label, lines[fence.opening + 1 : end], lead)
+            yield from self._in_outline(self._block(fence.label, lines[fence.opening + 1 : end], lead))
             done = end + 1
         yield from self._mixed("\n".join(lines[done:]))
 
@@ -92,21 +97,37 @@ class _Reader:
                 failures += 1
                 continue
             yield from self._lines(text[done : start.start()].split("\n"))
-            yield from self._json(value, [], None)
+            yield from self._in_outline(self._json(value, [], None))
             done = end
         yield from self._lines(text[done:].split("\n"))
 
     def _lines(self, lines: list[str]) -> Iterator[Claim]:
         header: list[str] = []
         for previous, line in zip(["", *lines], lines, strict=False):
+            self._enter(line)
             if _TABLE_RULE.fullmatch(line[:PIECE_CHARS]):
                 header = _cells(previous)
             elif header and "|" in line:
                 cells = _cells(line)
-                yield from self._record(list(zip(header + [""] * len(cells), cells, strict=False)), [], None)
+                fields = list(zip(header + [""] * len(cells), cells, strict=False))
+                yield from self._in_outline(self._record(fields, [], None))
             else:
                 header = []
-                yield from self._prose(line, None)
+                yield from self._in_outline(self._prose(line, None))
+
+    def _enter(self, line: str) -> None:
+        text = line.lstrip()
+        if not text:
+            return
+        depth = len(line) - len(text) + bool(_LIST_ITEM.match(text))
+        if text.startswith("#"):
+            depth = len(text) - len(text.lstrip("#")) - 10
+        self._outline = [entry for entry in self._outline if entry[0] < depth][:MAX_NESTING]
+        self._outline.append((depth, speaks_of_additions(line)))
+
+    def _in_outline(self, claims: Iterator[Claim]) -> Iterator[Claim]:
+        proposes = any(proposes for _, proposes in self._outline)
+        return (replace(claim, among_proposals=True) if proposes else claim for claim in claims)
 
     def _prose(self, line: str, path: str | None) -> Iterator[Claim]:
         for piece in (
@@ -166,8 +187,9 @@ class _Reader:
             *(text for key, text in others if _words(key) in ("action", "change", "status")),
         ]
         hedged = bool(HEDGES.search(_words(" ".join(titles))))
+        adds = any(map(speaks_of_additions, [*keys, *(text for _, text in others)]))
         for claim in _paired(places, subjects):
-            yield replace(claim, hedged=claim.hedged or hedged)
+            yield replace(claim, hedged=claim.hedged or hedged, among_proposals=adds)
 
         if places:
             self._last_path = places[0].path
@@ -175,7 +197,8 @@ class _Reader:
             yield from (place for place in [place_in(key)] if place)
             for line in text.split("\n"):
                 for claim in self._prose(line, places[0].path if len(places) == 1 else path):
-                    yield replace(claim, hedged=claim.hedged or hedged or bool(HEDGES.search(_words(key))))
+                    doubted = claim.hedged or hedged or bool(HEDGES.search(_words(key)))
+                    yield replace(claim, hedged=doubted, among_proposals=adds)
 
 
 def _paired(places: list[Claim], subjects: list[Claim]) -> Iterator[Claim]:
@@ -187,7 +210,7 @@ def _paired(places: list[Claim], subjects: list[Claim]) -> Iterator[Claim]:
     titled = [subject for subject in symbols if not subject.hedged] or symbols
     for subject in subjects:
         alone = len(places) == 1 and (subject.code is not None or titled == [subject])
-        firm = alone and (subject.firm or (places[0].line is not None and subject.code is None))
+        firm = alone and subject.firm
         text = f"{subject.text} {places[0].text}"
         yield replace(places[0], text=text, symbol=subject.symbol, code=subject.code, firm=firm)
     yield from places[1:] if subjects else places

@@ -76,12 +76,12 @@ class CitationChecker:
         candidates = {claim.path: self.files_for(claim.path) for claim in claims if claim.path}
         cited = list(dict.fromkeys(files[0] for files in candidates.values() if len(files) == 1))
         placed = {own_name(claim.symbol) for claim in claims if claim.path and claim.symbol}
-        proposed = {claim.path for claim in claims if claim.hedged and claim.line is None}
+        proposed = self._proposed([claim for claim in claims if claim.path and not candidates[claim.path]])
         rows: dict[tuple[object, ...], Citation] = {}
         path: str | None
         for claim in claims:
             if claim.path and claim.path.endswith("/"):
-                path, finding = claim.path, self._check_folder(claim.path, claim.hedged)
+                path, finding = claim.path, self._check_folder(claim.path, claim.path in proposed)
             elif claim.path and not candidates[claim.path]:
                 path, finding = claim.path, self._missing(claim, claim.hedged or claim.path in proposed)
             elif claim.path:
@@ -112,6 +112,13 @@ class CitationChecker:
         # A path through a linked folder is not among the tree's paths.
         return [path] if not _is_absolute(path) and self.tree.source(path) is not None else []
 
+    def _proposed(self, absent: list[Claim]) -> set[str | None]:
+        """The paths that the answer wants added, and others with the same made-up word, such as `acme`."""
+        unnumbered = [claim for claim in absent if claim.line is None]
+        proposed = {claim.path for claim in unnumbered if claim.hedged or claim.among_proposals}
+        made_up = {word for path in proposed for word in _words_of(path)} - self._path_words
+        return proposed | {claim.path for claim in unnumbered if made_up & _words_of(claim.path)}
+
     def _check_place(self, claim: Claim, files: list[str]) -> tuple[str | None, SourceMatch]:
         """Of several files that a short path may mean, the one that suits the claim best."""
         findings = []
@@ -125,9 +132,7 @@ class CitationChecker:
             finding = finding._replace(reason=f"it is true of none of the {len(files)} files with that name")
         if finding.verdict == "wrong" and len(files) > MAX_CANDIDATE_FILES:
             finding = SourceMatch("unchecked", "path", f"{len(files)} files have that name")
-        elif finding.verdict == "wrong" and (
-            claim.hedged or (not claim.firm and (claim.symbol or claim.code))
-        ):
+        elif finding.verdict == "wrong" and (claim.hedged or not self._is_meant(claim, files, finding)):
             why = (
                 "the answer may be proposing or denying it"
                 if claim.hedged
@@ -135,6 +140,22 @@ class CitationChecker:
             )
             finding = SourceMatch("unchecked", finding.method, f"{finding.reason}, but {why}")
         return (files[0] if len(files) == 1 else claim.path), finding
+
+    def _is_meant(self, claim: Claim, files: list[str], finding: SourceMatch) -> bool:
+        """Whether the claim is false however its wording is taken."""
+        if claim.firm or not (claim.symbol or claim.code):
+            return True
+        if finding.method == "path" and PurePosixPath(claim.path or "").name in claim.text:
+            return True
+        name = own_name(claim.symbol or "")
+        if claim.own_line:
+            defined = (
+                item for facts in filter(None, map(self.tree.facts, files)) for item in facts.definitions
+            )
+            return any(item.has_calls and own_name(item.name) == name for item in defined)
+        is_code = re.fullmatch(r"[A-Za-z0-9]+(_[A-Za-z0-9]+)+", name) is not None
+        is_code = is_code and not any(name in file for file in self._by_name)
+        return bool(claim.line) and is_code and not self.tree.files_mentioning(name)
 
     def _check_in(self, claim: Claim, file: str) -> SourceMatch:
         source = self.tree.source(file)
@@ -157,7 +178,12 @@ class CitationChecker:
         parent = folder.removesuffix("/").rpartition("/")[0]
         if f"/{folder}" in self._folder_paths:
             return SourceMatch("confirmed", "path", "the folder exists")
-        if parent and f"/{parent}/" in self._folder_paths and not (hedged or _INSTALLED.search(folder)):
+        shortened = any(_has_in_order(path, PurePosixPath(folder)) for path in self._folder_paths.split("\n"))
+        if (
+            parent
+            and f"/{parent}/" in self._folder_paths
+            and not (hedged or shortened or _INSTALLED.search(folder))
+        ):
             return SourceMatch("wrong", "path", "no such folder")
         return SourceMatch(
             "unchecked", "path", "no such folder, but it may not be meant as one of the tree's"
@@ -172,6 +198,8 @@ class CitationChecker:
             doubt = "a folder has that name"
         elif not file.is_relative_to(self.tree.root) and self._may_be_outside(path):
             doubt = "it may lie outside the tree"
+        elif similar := self._similar_name(file):
+            doubt = f"it may be short for {similar}"
         elif claim.line is None and file.suffix not in self._suffixes:
             doubt = "the tree has no file of that kind"
         elif claim.line is None and "/" not in path and (not claim.firm or path.startswith(("_", "non-"))):
@@ -181,6 +209,13 @@ class CitationChecker:
         else:
             return SourceMatch("wrong", "path", "no such file")
         return SourceMatch("unchecked", "path", f"no such file, but {doubt}")
+
+    def _similar_name(self, file: PurePosixPath) -> str | None:
+        """A file that differs only in letter case, a prefix, one more ending or folders left out."""
+        prefix = "" if file.parent.name else r"(\w+_)?"
+        name = re.compile(rf"{prefix}{re.escape(file.stem)}(\.\w+)?{re.escape(file.suffix)}", re.IGNORECASE)
+        paths = (path for known in filter(name.fullmatch, self._by_name) for path in self._by_name[known])
+        return next((path for path in paths if _has_in_order(path.rpartition("/")[0], file.parent)), None)
 
     def _may_be_outside(self, path: str) -> bool:
         """Whether a path leads through installed or built files, or starts with an imported library."""
@@ -231,8 +266,24 @@ class CitationChecker:
         return {folder for path in self.tree.paths for folder in path.split("/")[:-1]}
 
     @cached_property
+    def _path_words(self) -> set[str]:
+        return _words_of("/".join(self.tree.paths))
+
+    @cached_property
     def _suffixes(self) -> set[str]:
         return {PurePosixPath(name).suffix for name in self._by_name}
+
+
+def _has_in_order(path: str, shortened: PurePosixPath) -> bool:
+    for folder in shortened.parts:
+        _, found, path = path.partition(folder.strip("+.…") or "/")
+        if not found:
+            return False
+    return True
+
+
+def _words_of(path: str | None) -> set[str]:
+    return set(re.findall(r"[a-z]+", (path or "").lower()))
 
 
 def _is_absolute(path: str) -> bool:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import zip_longest
 
 from benchlib.source.grammars import grammars
 
@@ -21,20 +22,30 @@ class Claim:
     firm: bool = True
     hedged: bool = False
     """The answer proposes or denies this, so even its file need not exist."""
+    among_proposals: bool = False
+    """It stands in a line, list or section about things to add."""
+    own_line: bool = False
+    """It was written `name:32`, which could also be a setting and its value."""
 
 
 _SEGMENT = r"(?:[\w@+$.~…-]|\[{1,2}[\w.]+\]{1,2}|\(\w+\)(?=/)){1,255}+"
 # Not within a word, a glob or Kotlin's `Shape::class.java`.
-_PATH_START = r"(?<![\w@+$.~…/\\}-])(?<![/_]\*)(?<!/\*\*)(?<!::)"
+_PATH_START = r"(?<![\w@+$.~…/\\}-])(?<!\w>)(?<![/_]\*)(?<!/\*\*)(?<!::)"
 _PATH = rf"{_PATH_START}(?:[A-Z]:)?[/\\]?{_SEGMENT}(?:[/\\]{_SEGMENT}){{0,40}}+"
 _RANGE = r"(?P<line>\d{1,9})(?!\w|\.\d)(?: ?[-–] ?L?(?P<end>\d{1,9})(?!\w))?"
 _LINE_WORD = r"(?:(?i:lines?):? ~?|L)"
 _LINE_AFTER_PATH = re.compile(rf"(?:`?[:#]~?L?|[`*]*,? \(?(?:(?:at|on) )?{_LINE_WORD}){_RANGE}")
 # The rest of "a.py:3, 9 and 20", but not of "a.py:3, 9 times".
-_FURTHER_LINE = re.compile(rf"(?:, ?|,? and ){_RANGE}(?=[,;.`)*]| and | *$)")
+_FURTHER_LINE = re.compile(rf"(?:, ?|,? and ){_RANGE}(?=[,;.`)*\"]| and | *$)")
+# Between two places of one list.
+_AND_PLACE = re.compile(r"[`*)]* ?(?:[,;/+→]|->|,? and|,? or) ?[`*]*")
+# The slashes in "a.py:3/b.py:9", "a.py:3/9" and "a.py/b.py". A package may be named `highlight.js`.
+_JOINING_SLASH = re.compile(r"(?<=\w)(\.\w+:[\d/-]*\d)/(?=\w)|(?<=\w)(\.(?!js)\w+)/(?=[\w-]+\2\b)")
 _FOLDER = re.compile(r"(?<![\w./:~$}>-])(?:[\w.@-]{2,}+/)++(?=[`*\s,;:)]|\.(?!\S)|$)")
-_LINE_BEFORE_PATH = re.compile(rf"\b{_LINE_WORD}{_RANGE}\)? (?:of|in) [`*]*$")
-_LONE_LINE = re.compile(rf"(?:\b(?P<word>{_LINE_WORD})|(?<=[ `(]):|(?<=\bat )|(?<= \()){_RANGE}")
+_LINE_BEFORE_PATH = re.compile(rf"\b{_LINE_WORD}{_RANGE}(?:\)? (?:of|in)|,) [`*]*$")
+_LONE_LINE = re.compile(
+    rf"(?:\b(?P<word>{_LINE_WORD})|(?<=[ `(]):|(?P<attached>(?<=[^\W\d]|[?!]):)|(?<=\bat )|(?<= \()){_RANGE}"
+)
 
 _NAME = r"[@$]?[^\W\d][\w$]*+"
 _QUALIFIED = rf"{_NAME}(?:(?:\.|::|#|->){_NAME})*+[?!]?"
@@ -69,6 +80,9 @@ _PROPOSALS = r"add|adding|introduce|rename|would|should|could|suggest\w*|propose
 _HEDGES_OF_A_LINE = re.compile(rf"(?i)\b(?:{_PROPOSALS})\b")
 HEDGES = re.compile(
     rf"(?i)\b(?:{_PROPOSALS}|create|new|move|example|no|never|neither|nor|missing|absent|removed)\b"
+)
+_ADDITIONS = re.compile(
+    r"(?i)(?<![a-z])(?:add(?:ing|ed)?|creat(?:e|ing)|new|optional(?:ly)?|copy|if|propos\w+)(?![a-z])"
 )
 _DENIAL = re.compile(
     r"(?i)[`*)]* (?:[(—–-] ?new\b|(?:does|do|did|is|was|could) ?(?:not|n't) (?:exist|found|be found))"
@@ -122,6 +136,14 @@ def folders_in(text: str) -> list[Claim]:
     ]
 
 
+def speaks_of_additions(text: str) -> bool:
+    return bool(_ADDITIONS.search(re.sub(r"`[^`]*`|[\w-]*[./][\w./-]*\w", "", text[:1000])))
+
+
+def without_joining_slashes(text: str) -> str:
+    return _JOINING_SLASH.sub(lambda found: f"{found[1] or found[2]}/".replace("/", ", "), text)
+
+
 def without_links(text: str) -> str:
     """Web addresses are dropped, and a markdown link into the tree becomes a plain place."""
 
@@ -145,13 +167,18 @@ def prose_claims(text: str, context: str | None = None, sure_of_context: bool = 
     places = sorted([*places, *_lone_lines(text, places, context)], key=lambda span: span.start)
     terms = [term for term in _terms(text) if not any(_overlap(term, place) for place in places)]
     ties = _ties(text, places, terms)
-    for place in places:
+    tied = {term for term, _ in ties.values()}
+    for place, following in zip_longest(places, places[1:]):
         claim, start, end = place.claim, place.start, place.end
         if place in ties:
             term, firm = ties[place]
             start, end = min(start, term.start), max(end, term.end)
             firm = firm and claim.firm and (place.has_path or sure_of_context)
-            firm = firm and (term.claim.firm or bool(claim.line))
+            # In "`run` (a.py:3, b.py:9)", the name may belong to any of the places.
+            has_more = _FURTHER_LINE.match(text, place.end) or (
+                following and following not in ties and _AND_PLACE.fullmatch(text, place.end, following.start)
+            )
+            firm = firm and term.claim.firm and not has_more
             claim = replace(claim, symbol=term.claim.symbol, code=term.claim.code, firm=firm)
         elif place.has_path:
             claim = replace(
@@ -165,7 +192,6 @@ def prose_claims(text: str, context: str | None = None, sure_of_context: bool = 
         while claim.line and (further := _FURTHER_LINE.match(text, end)):
             (line, end_line), end = _numbers(further), further.end()
             yield replace(claim, text=text[start:end], line=line, end_line=end_line)
-    tied = {term for term, _ in ties.values()}
     for term in terms:
         if term not in tied and term.claim.symbol and term.claim.text.startswith("`"):
             yield replace(term.claim, firm=False)
@@ -215,9 +241,15 @@ def _places(text: str) -> Iterator[_Span]:
             continue
         if lines:
             end = lines.end()
-        elif lines := _LINE_BEFORE_PATH.search(text, max(start - 40, 0), start):
+        elif lines := _line_before(text, start):
             start = lines.start()
         yield _Span(start, end, Claim(text[start:end], path.replace("\\", "/"), *_numbers(lines)))
+
+
+def _line_before(text: str, start: int) -> re.Match[str] | None:
+    """As in "line 3 of a.py" or "(line 3, a.py)", but not in "b.py line 3, a.py"."""
+    lines = _LINE_BEFORE_PATH.search(text, max(start - 40, 0), start)
+    return lines if lines and ("," not in lines[0] or text[: lines.start()].endswith("(")) else None
 
 
 def _names_a_file(path: str, lines: re.Match[str] | None) -> bool:
@@ -236,7 +268,8 @@ def _lone_lines(text: str, places: list[_Span], context: str | None) -> Iterator
     for found in _LONE_LINE.finditer(text):
         earlier = [place.claim.path for place in places if place.start < found.start()]
         if path := earlier[-1] if earlier else context:
-            claim = Claim(found[0], path, *_numbers(found), firm=bool(found["word"]))
+            own_line = bool(found["attached"] and earlier)
+            claim = Claim(found[0], path, *_numbers(found), firm=bool(found["word"]), own_line=own_line)
             span = _Span(*found.span(), claim, has_path=False)
             if not any(_overlap(span, place) for place in places):
                 yield span
@@ -250,10 +283,12 @@ def _terms(text: str) -> Iterator[_Span]:
         if found["quoted"] and paths_in(written):
             # As in `lib/a.js:send` or `send (lib/a.js)`.
             yield from _terms(" " * found.start("quoted") + written)
+        elif found["quoted"] and re.fullmatch(rf"{_QUALIFIED}:{_RANGE}", written):
+            yield from _terms(" " * found.start("quoted") + written)
         elif (symbol := symbol_in(written)) and (found["quoted"] or looks_like_code(written)):
-            firm = not _DASHED_SYMBOL.fullmatch(symbol) and bool(
-                found["quoted"] or re.search(r"_|\(", written)
-            )
+            # Unquoted, `VertexAI` or `OpenAI` may be a product's name.
+            is_code = found["quoted"] or re.search(r"[_(#.:]|^[a-z]{2,}[A-Z]", written)
+            firm = bool(is_code) and not _DASHED_SYMBOL.fullmatch(symbol)
             yield _Span(*found.span(), Claim(found[0], symbol=symbol, firm=firm))
         elif symbol and (found["bold"] or found.start() in named):
             yield _Span(*found.span(), Claim(found[0], symbol=symbol, firm=not found["bold"]))
@@ -276,14 +311,22 @@ def _ties(text: str, places: list[_Span], terms: list[_Span]) -> dict[_Span, tup
 def _term_before(text: str, place: _Span, terms: list[_Span]) -> tuple[_Span, bool] | None:
     """As in "`run` is defined in a.py:3".
 
-    In "`start` / `run` (a.py:3, :9)" and "builds a `Runner` (a.py:3)", the place may be something else's.
+    The place may be something else's when the term is one of a list, as in "`start` / `run` (a.py:3, :9)", or
+    the object of its sentence, as in "`start` installs `Runner` (a.py:3)" and "it sets max_size (a.py:3)".
     """
     earlier = [term for term in terms if term.end <= place.start]
     if not earlier or not _TIES_TO_PLACE.fullmatch(text, earlier[-1].end, place.start):
         return None
-    listed = len(earlier) > 1 and _LISTED.fullmatch(text, earlier[-2].end, earlier[-1].start)
-    any_one = re.search(r"\ban? `?$", text[max(earlier[-1].start - 5, 0) : earlier[-1].start])
-    return earlier[-1], not listed and not any_one
+    term, lead = earlier[-1], text[max(earlier[-1].start - 10, 0) : earlier[-1].start]
+    since_last = text[earlier[-2].end : term.start] if len(earlier) > 1 else ". "
+    if _LISTED.fullmatch(since_last) or re.search(r"\ban? `?$", lead):
+        return term, False
+    is_object = (
+        not re.search(r"[.;] |\d", since_last)
+        or re.search(r"\b(?:through|via|by) $", lead)
+        or (text[term.start] != "`" and re.search(r"\w $|}$", lead))
+    )
+    return term, not is_object or bool(re.search(_VERB, text[term.end : place.start]))
 
 
 def _term_after(text: str, place: _Span, terms: list[_Span]) -> tuple[_Span, bool] | None:
@@ -291,7 +334,7 @@ def _term_after(text: str, place: _Span, terms: list[_Span]) -> tuple[_Span, boo
     term = next((term for term in terms if term.start >= place.end), None)
     if not (term and place.has_path and (tie := _TIES_TO_SYMBOL.fullmatch(text, place.end, term.start))):
         return None
-    return term, bool(tie["stated"]) or not re.match(r"\** ?[\w(=→/+]", text[term.end :])
+    return term, bool(tie["stated"]) or not re.match(r"\**(?: ?[\w(=→/+`:*]|[,;] )", text[term.end :])
 
 
 def _term_pointing(text: str, place: _Span, terms: list[_Span]) -> tuple[_Span, bool] | None:

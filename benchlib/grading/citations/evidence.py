@@ -1,6 +1,7 @@
 """Whether a symbol or a piece of code is at a place in one file."""
 
 import re
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from benchlib.grading.citations.claims import Claim
@@ -31,6 +32,9 @@ def check_symbol(tree: SourceTree, path: str, claim: Claim) -> SourceMatch:
     symbol = claim.symbol or ""
     name, facts = own_name(symbol), tree.facts(path)
     method: Literal["syntax", "text"] = "syntax" if facts else "text"
+    if name == "new" and len(name_parts(symbol)) > 1:
+        # `Shape.new` stands for a constructor, whatever the language calls it.
+        return check_symbol(tree, path, replace(claim, symbol=name_parts(symbol)[-2]))
     mentions = tree.mentions(path, name)
     if not mentions:
         if _loosely(name) in map(_loosely, re.split(r"[/.]", path)):
@@ -69,16 +73,15 @@ def check_symbol(tree: SourceTree, path: str, claim: Claim) -> SourceMatch:
         return SourceMatch("unchecked", method, f"{name} is only in a comment or a string there")
     if _distance(claim, nearest, nearest) <= FAR_LINES:
         return SourceMatch("unchecked", method, f"{name} is close by, at line {nearest}")
-    for item in definitions:
-        owner = item.parent
-        if (
-            owner
-            and [owner.name] == name_parts(symbol)[-2:-1]
-            and _distance(claim, owner.start_line, owner.line) <= NEAR_LINES
-        ):
+    for owner in facts.definitions if facts else []:
+        inside = [line for line in in_code if owner.line <= line <= owner.end_line]
+        if inside and _distance(claim, owner.start_line, owner.line) <= NEAR_LINES:
             return SourceMatch(
-                "unchecked", method, f"{owner.name} is there, and has {name} at line {item.line}"
+                "unchecked", method, f"{owner.name} is there, and has {name} at line {inside[0]}"
             )
+    cited = tree.lines(path)[max((claim.line or 1) - 2, 0) : (claim.end_line or 0) + 1]
+    if len(name) > 3 and _loosely(name) in _loosely("\n".join(cited)):
+        return SourceMatch("unchecked", method, f"{name} is there only in another spelling")
     if related := _related_place(tree.lines(path), facts, claim, name, in_code):
         return SourceMatch("unchecked", method, related)
     where = f"defined at line {definitions[0].line}" if definitions else f"nearest at line {nearest}"
