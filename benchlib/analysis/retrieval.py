@@ -6,17 +6,18 @@ from functools import cache, lru_cache
 from statistics import fmean
 from typing import Any
 
-from msgspec.structs import replace
-
 from benchlib.parsers.answers import answers_in
-from benchlib.parsers.envelope import read_answer
 from benchlib.parsers.listed_places import listed_places
 from benchlib.parsers.responses import Hit
 from benchlib.parsers.transcripts.timeline import Timeline
 from benchlib.parsers.transcripts.tools import LOOKUPS, split_tool
-from benchlib.source.marking import mark
+from benchlib.source.grammars import grammars
+from benchlib.source.hits import hits_in
+from benchlib.source.kinds import KINDS, mark
+from benchlib.source.marking import Marks
 from benchlib.study.answers import HISTORY, HISTORY_BUDGET, answer_lines, composed
 from benchlib.study.blank_lines import BlankLines
+from benchlib.study.globs import matches
 from benchlib.study.probing import NOT_OFFERED, Probing, mined_kind, probing_of
 from benchlib.study.questions import MinedKind, Question, Task
 from benchlib.study.records import COUNTED_STATUSES, IndexRecord, TreeRecord, TrialRecord
@@ -41,11 +42,11 @@ class Marker:
         figures: Row = {"tool_definition_chars": self._definition_chars(record.target, record.arm)}
         if record.status not in COUNTED_STATUSES or record.reason == NOT_OFFERED:
             return figures | ({"response_chars": None} if record.reason == NOT_OFFERED else {}), []
-        recalls, precisions, expected = [], [], []
+        recalls, marked, expected = [], [], []
         for question in task.questions:
             if kind := mined_kind(question):
-                places, precision = self._mark_mined(record, timeline, question, kind)
-                precisions += [] if precision is None else [precision]
+                places, marks = self._mark_mined(record, timeline, question, kind)
+                marked += [marks] if marks else []
             else:
                 places = self._mark_lines(record, timeline, question, answer or question.answer)
             if places:
@@ -56,9 +57,11 @@ class Marker:
             return figures, []
         found = sum(place["found"] for place in expected)
         chars = sum(call.result_chars or 0 for call in timeline.calls if call.kind in LOOKUPS)
+        precisions = [marks.precision for marks in marked if marks.precision is not None]
         return figures | {
             "recall": fmean(recalls),
             "precision": fmean(precisions) if precisions else None,
+            "f1": fmean(marks.f1 for marks in marked) if marked else None,
             "found": found,
             "chars_per_found": chars / found if found else None,
         }, expected
@@ -90,7 +93,7 @@ class Marker:
 
     def _mark_mined(
         self, record: TrialRecord, timeline: Timeline, question: Question, kind: MinedKind
-    ) -> tuple[list[Row], float | None]:
+    ) -> tuple[list[Row], Marks | None]:
         run = self._run
         if record.is_replay:
             probing = probing_of(run.manifest.presets.get(record.arm), run.folder)
@@ -99,12 +102,13 @@ class Marker:
             hits = _replayed_hits(timeline, question, kind, probing)
         else:
             answer = _answer_to(question, timeline.final_text or "", run, record)
-            hits = _agents_hits(
-                listed_places(answer, self._files(record.target), timeline.tree), question, kind
-            )
+            listed = listed_places(answer, self._files(record.target), timeline.tree)
+            hits = KINDS[kind].from_agent(listed, question.subject.symbol if question.subject else None)
         marks = mark(question, kind, hits)
-        marked = zip(question.expected, marks.found, strict=True)
-        return [vars(place) | {"found": found} for place, found in marked], marks.precision
+        return [
+            vars(place) | {"found": found, "is_test": matches(place.path, grammars().paths.tests)}
+            for place, found in zip(question.expected, marks.found, strict=True)
+        ], marks
 
 
 def _stored_blanks(run: Run, target: str) -> BlankLines:
@@ -119,9 +123,11 @@ def _replayed_hits(timeline: Timeline, question: Question, kind: MinedKind, prob
     tools = {call.tool for call in probe.calls}
     for call in reversed(timeline.calls):
         if call.question == question.id and split_tool(call.tool)[1] in tools:
-            if call.is_error:
-                return []
-            return read_answer(call.result or "", probe, probing.envelope, timeline.tree)
+            text, path = (
+                "" if call.is_error else call.result or "",
+                question.subject and question.subject.path,
+            )
+            return hits_in(text, call.reading, probe, probing.envelope, timeline.tree, path or "")
     return []
 
 
@@ -131,17 +137,6 @@ def _answer_to(question: Question, final_text: str, run: Run, record: TrialRecor
     asked = [each.id for each in run.questions(record.target)]
     answers = answers_in(final_text, asked).answers
     return next((answer.text for answer in answers if answer.question == question.id), "")
-
-
-def _agents_hits(hits: list[Hit], question: Question, kind: MinedKind) -> list[Hit]:
-    """An agent need not repeat the name that it was asked about, and gives source as a range of lines."""
-    symbol = question.subject.symbol if question.subject else None
-    if kind == "definition":
-        return [replace(hit, symbol=symbol) for hit in hits if hit.path]
-    if kind == "source":
-        ranges = [(hit, (hit.end_line or hit.line) - hit.line + 1) for hit in hits if hit.line]
-        return [replace(hit, code="\n" * length) for hit, length in ranges if 0 < length <= 100_000]
-    return [hit for hit in hits if hit.path or not hit.names(symbol)]
 
 
 def _definition_chars(run: Run, target: str, arm: str) -> int | None:

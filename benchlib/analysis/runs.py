@@ -133,17 +133,14 @@ def _add_trial(rows: Rows, run: Run, record: TrialRecord, timeline: Timeline, pr
 
 
 def _doubt_unread_envelopes(rows: Rows, run: Run) -> None:
-    """Without the tree, a server whose layout is not understood would seem to miss every answer file."""
-    unverified = [row for row in rows.by_frame.get("trials", []) if not row.get("verified")]
-    judged = [row for row in unverified if row.get("answers_missed") is not None]
-    asked = {row["arm"] for row in judged if row["server_calls"]}
-    unread = asked - {row["arm"] for row in judged if row["envelope_chars"]}
+    """An arm that never sent source misses every answer file, and the user should learn why."""
+    judged = [row for row in rows.by_frame.get("trials", []) if row.get("answers_missed") is not None]
+    asked = {row["arm"]: row["verified"] for row in judged if row["server_calls"]}
+    unread = asked.keys() - {row["arm"] for row in judged if row["envelope_chars"]}
     for arm in sorted(unread) if run.study.kind != "probe" else ():
-        rows.problem(
-            None,
-            f"no source was recognised in any response of arm {arm}, so its answer files count as missed; "
-            "if its server does send source, run it again or give its tree with --tree",
-        )
+        doubt = f"no source was found in any response of arm {arm}, so its answer files count as missed"
+        advice = "; if its server does send source, give the tree with --tree so that it can be matched"
+        rows.problem(None, doubt if asked[arm] else doubt + advice)
 
 
 def _add_answers(rows: Rows, run: Run, record: TrialRecord, task: Task, timeline: Timeline, row: Row) -> None:

@@ -8,7 +8,7 @@ from benchlib.parsers.transcripts.tools import LOOKUPS
 from benchlib.setup import git
 from benchlib.setup.trees import pinned_tree
 from benchlib.source.line_index import LineIndex, index_of
-from benchlib.source.reading import budget_chars, read_response
+from benchlib.source.reading import as_budgeted, read_response
 from benchlib.study.answers import composed
 from benchlib.study.blank_lines import BlankLines, as_bits
 from benchlib.study.errors import BenchlibError
@@ -20,7 +20,7 @@ from benchlib.study.run import Run
 def read_calls(timeline: Timeline, index: LineIndex) -> dict[str, Reading]:
     """For each answered server call, read and search, by its id. An error delivers nothing."""
     return {
-        call.id: Reading(budget_chars(call.result, timeline.tree))
+        call.id: Reading(len(as_budgeted(call.result, timeline.tree)))
         if call.is_error
         else read_response(call.result, index, timeline.tree, call.input)
         for call in timeline.calls

@@ -9,7 +9,8 @@ from benchlib.parsers.responses import Hit, from_root
 from benchlib.runners.probing import ask
 from benchlib.setup.server import Server
 from benchlib.source.facts import Call, Definition
-from benchlib.source.marking import mark
+from benchlib.source.kinds import mark
+from benchlib.source.line_index import index_of
 from benchlib.source.missed import has_word, place_of, sample_of
 from benchlib.source.tree import SourceTree
 from benchlib.study.failures import Cause, LookupResult
@@ -156,7 +157,8 @@ class IndexProbes:
                 results.append(self._connection.call(call.tool, self._server.fill(call, **values)))
                 return "" if results[-1].is_error else results[-1].text
 
-            hits = ask(self._server.preset, kind, subject, send, str(self._server.tree))
+            server = self._server
+            hits = ask(server.preset, kind, subject, send, str(server.tree), index_of(self._tree.root))
             text = "\n".join(result.text for result in results)
             self._replies[key] = _Reply(hits, text, not results or results[-1].is_error)
         return self._replies[key]

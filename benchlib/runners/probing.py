@@ -3,8 +3,10 @@
 import re
 from collections.abc import Callable, Mapping
 
-from benchlib.parsers.envelope import read_answer
 from benchlib.parsers.responses import Hit
+from benchlib.source.hits import hits_in
+from benchlib.source.line_index import LineIndex
+from benchlib.source.reading import read_response
 from benchlib.study.probing import Probing, needs_definition
 from benchlib.study.questions import MinedKind, Place, ToolCall
 
@@ -39,18 +41,21 @@ _DEFINITION = (
 )
 
 
-def ask(preset: Probing, kind: MinedKind, subject: Place, send: Send, tree: str) -> list[Hit]:
+def ask(
+    preset: Probing, kind: MinedKind, subject: Place, send: Send, tree: str, index: LineIndex | None = None
+) -> list[Hit]:
     """Calls hold only what the question states, the subject's name and file, and what came back before."""
     probe, values = preset.probe[kind], _values(subject)
     hits: list[Hit] = []
     for call in probe.calls:
         if needs_definition(call) and "found_line" not in values:
-            found = _subject_among(ask(preset, "definition", subject, send, tree), subject)
+            found = _subject_among(ask(preset, "definition", subject, send, tree, index), subject)
             if found is None:
                 break
             values |= {"found_symbol": found.symbol or values["symbol"], "found_line": found.line or 1}
         text = send(call, values)
-        hits = read_answer(text, probe, preset.envelope, tree)
+        reading = read_response(text, index, tree, {"path": subject.path}) if index else None
+        hits = hits_in(text, reading, probe, preset.envelope, tree, subject.path)
         if hits and not (probe.unless and probe.unless in text):
             break
     return hits
@@ -64,6 +69,7 @@ def _values(subject: Place) -> dict[str, object]:
     word = f"{start}{escaped}{end}"
     return {
         "symbol": symbol,
+        "qualified_symbol": f"{subject.owner}.{symbol}" if subject.owner else symbol,
         "symbol_regex": escaped,
         "word_regex": word,
         "definition_regex": _DEFINITION.replace("NAME", escaped),

@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 from benchlib.parsers.envelope import TRUNCATION, end_of_code, fence_header, render_hint
 from benchlib.parsers.readings import NamedPlace
 from benchlib.source.json_text import Container, Document, Text, Value, decoded, read_json
-from benchlib.source.line_index import LineIndex, squeezed
+from benchlib.source.line_index import LineIndex, PathMention, squeezed
 
 MAX_JSON_DEPTH = 3
 # How many of the files named just before some source it may belong to.
@@ -63,6 +63,8 @@ class Listing:
     # The piece that opens its fence, if it is a fence that directly follows the naming of a file.
     fence: "Piece | None" = None
     is_cut_short: bool = False
+    # How many lines of it have been read.
+    length: int = 0
     frame: Frame | None = None
 
 
@@ -84,6 +86,8 @@ class Piece:
     # The hashes of the lines of the tree that it may be, each with whether it then has a number.
     keys: dict[int, bool] = field(default_factory=dict)
     is_blank: bool = False
+    # Its line, counted on from the listing's first.
+    claimed_line: int | None = None
     # Set by matching: the positions of the lines that it delivers, and whether `number` is a line number.
     positions: range = range(0)
     is_numbered: bool = False
@@ -119,7 +123,7 @@ class Layout:
                 at, fence_end = self._read_fence(text, lines, starts, at, block)
                 continue
             opener = _JSON_START.search(lines[at]) if start >= json_tried and depth < MAX_JSON_DEPTH else None
-            if opener and not _NUMBER.match(lines[at]):
+            if opener and not self._has_source(text, start, end):
                 document = read_json(text, start + opener.start())
                 json_tried = document.end
                 if self._is_layout(text.text[start : document.end], lines[at], document):
@@ -143,7 +147,9 @@ class Layout:
     ) -> tuple[int, int]:
         """Returns the line to go on from, and the first line that may open another fence."""
         self._read_line(text, starts[opening], starts[opening + 1] - 1, block)
-        listing = replace(self._listing, is_source=self._listing.line is not None, fence=self.pieces[-1])
+        listing = replace(
+            self._listing, is_source=self._listing.line is not None, fence=self.pieces[-1], length=0
+        )
         header = fence_header(lines, opening)
         if header and (named := self._whole_path(header.path)):
             listing = replace(listing, paths=[named], is_source=True)
@@ -164,7 +170,7 @@ class Layout:
             )
         self.fences.append(listing)
         for at in range(opening + 1, end):
-            self.pieces.append(self._piece(text, starts[at], starts[at + 1] - 1, block, listing))
+            self._add(self._piece(text, starts[at], starts[at + 1] - 1, block, listing))
         self._listing, self._named = Listing(listing.paths), []
         return end, end + 1
 
@@ -180,20 +186,52 @@ class Layout:
 
     def _read_line(self, text: Text, start: int, end: int, block: int) -> None:
         """A line outside any fence: source, a header, or prose."""
-        whole = self._piece(text, start, end, block, self._listing)
-        tags = [] if whole.keys or not self._tags else _TAG.finditer(text.text, start, end)
-        cuts = [tag.start() for tag in tags if tag[1] in self._tags and tag.start() > start]
-        for first, last in pairwise([start, *cuts, end]):
-            piece = self._piece(text, first, last, block, self._listing) if cuts else whole
+        for first, last in self._between_tags(text, start, end):
+            piece = self._piece(text, first, last, block, self._listing)
             if not piece.is_blank:
                 self._read_claims(piece)
-            self.pieces.append(piece)
+            self._add(piece)
+
+    def _between_tags(self, text: Text, start: int, end: int) -> list[tuple[int, int]]:
+        """A line that is not in the tree, cut before each XML tag."""
+        tags = _TAG.finditer(text.text, start + 1, end) if self._tags else ()
+        cuts = [tag.start() for tag in tags if tag[1] in self._tags]
+        if cuts and self._is_source(text, start, end, exactly=True):
+            cuts = []
+        return list(pairwise([start, *cuts, end]))
+
+    def _has_source(self, text: Text, start: int, end: int) -> bool:
+        """Whether a line with a bracket in it is source. One with little else may open any JSON."""
+        parts = self._between_tags(text, start, end)
+        if text.text[start:end].lstrip().startswith(("[", "{")):
+            # Tags inside a JSON string are not the response's own.
+            parts = parts[:1]
+        is_source = any(last - first > 12 and self._is_source(text, first, last) for first, last in parts)
+        return is_source or bool(_NUMBER.match(text.text, start, end))
+
+    def _is_source(self, text: Text, start: int, end: int, exactly: bool = False) -> bool:
+        """Unless `exactly`, the line may have a comment added."""
+        piece = self._piece(text, start, end, 0, self._listing)
+        if not piece.keys:
+            self._take_grep_row(piece, next(self._index.mentions(piece.text, self._root), None))
+        is_exact = any(hash(squeezed(form)) in piece.keys for form in (piece.text, piece.body))
+        return is_exact if exactly else bool(piece.keys)
+
+    def _take_grep_row(self, piece: Piece, mention: PathMention | None) -> bool:
+        """Whether the piece is `path:12:source`."""
+        if row := mention and _GREP_NUMBER.match(piece.text, mention.end):
+            self._take_body(piece, piece.text[row.end() :], int(row[1]), row[2])
+        return bool(row and (piece.keys or piece.is_blank))
 
     def _read_claims(self, piece: Piece) -> None:
         """Notes the places that a line names, and takes the last of them for the source that follows."""
         previous = self.pieces[-1] if self.pieces else None
         is_next_line = piece.number is not None and previous and previous.number == piece.number - 1
-        mentions = [] if piece.keys and piece.number else list(self._index.mentions(piece.text, self._root))
+        is_in_named_file = any(
+            self._index.has(key, path) for key in piece.keys for path in piece.listing.paths
+        )
+        is_source = is_in_named_file or (piece.keys and piece.number)
+        mentions = [] if is_source else list(self._index.mentions(piece.text, self._root))
         if mentions and (piece.keys or is_next_line):
             # Source names files too. A header is little more than the path.
             lead = piece.body[: mentions[0].start - len(piece.text) + len(piece.body)]
@@ -205,12 +243,10 @@ class Layout:
             elif piece.number or len(piece.text) > 8:
                 self._named = []
             return
-        if row := _GREP_NUMBER.match(piece.text, mentions[0].end):
-            self._take_body(piece, piece.text[row.end() :], int(row[1]), row[2])
-            if piece.keys or piece.is_blank:
-                self.places.append((NamedPlace(mentions[0].path, piece.number, None, piece.end), None))
-                piece.listing = self._listing = Listing([mentions[0].path])
-                return
+        if self._take_grep_row(piece, mentions[0]):
+            self.places.append((NamedPlace(mentions[0].path, piece.number, None, piece.end), None))
+            piece.listing = self._listing = Listing([mentions[0].path])
+            return
         for mention in mentions:
             found = _LINES_AFTER_PATH.match(piece.text, mention.end)
             place = NamedPlace(mention.path, *_line_range(found), piece.end)
@@ -246,7 +282,7 @@ class Layout:
             if self._listing.is_source and not _FENCE.match(value.text.text.partition("\n")[0]):
                 starts = [0, *accumulate(len(line) + 1 for line in value.text.text.split("\n"))]
                 for start, after in pairwise(starts):
-                    self.pieces.append(self._piece(value.text, start, after - 1, block, self._listing))
+                    self._add(self._piece(value.text, start, after - 1, block, self._listing))
             else:
                 self._listing.is_source = False
                 self._read_text(value.text, depth, block)
@@ -319,7 +355,7 @@ class Layout:
             line = line.lstrip()[tag.end() :] or line
         if found := _NUMBER.match(line):
             self._take_body(piece, line[found.end() :], int(found[1]), found[2].strip(" "))
-        elif not piece.keys:
+        if not piece.keys and (not found or self._index.has(hash(squeezed(html.unescape(line))))):
             self._take_body(piece, line, None, "")
         return piece
 
@@ -330,10 +366,17 @@ class Layout:
             follows = number is not None and bool(self.pieces) and self.pieces[-1].number == number - 1
             piece.is_blank = follows or separator == "\t" or not piece.keys
             return
+        piece.is_blank = False
         forms = [body.lstrip("\ufeff"), body.removesuffix("]]>"), html.unescape(body)]
         forms += [body[: comment.start()] for comment in _ADDED_COMMENT.finditer(body[:1000])][:-5:-1]
         if key := next(filter(self._index.has, map(hash, map(squeezed, dict.fromkeys(forms)))), None):
             piece.keys.setdefault(key, number is not None)
+
+    def _add(self, piece: Piece) -> None:
+        listing = piece.listing
+        if listing.line is not None and (not self.places or self.places[-1][1] is not piece):
+            piece.claimed_line, listing.length = listing.line + listing.length, listing.length + 1
+        self.pieces.append(piece)
 
 
 def _holds_source(value: Value) -> bool:

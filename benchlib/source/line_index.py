@@ -71,7 +71,9 @@ class LineIndex:
         self.extensions = {Path(path).suffix for path in self._paths} - {""}
         self._index_names({path: path for path in self._paths} | links)
 
-    def has(self, key: int) -> bool:
+    def has(self, key: int, path: str | None = None) -> bool:
+        if path is not None:
+            return bool(within(self.find(key), self.positions[path]))
         at = bisect_left(self._sorted_keys, key)
         return at < len(self._sorted_keys) and self._sorted_keys[at] == key
 
@@ -136,6 +138,10 @@ class LineIndex:
             # As for git and most servers, a stray carriage return does not end a line.
             data = data.replace(b"\r", b"")
         return decode(data).removesuffix("\n").split("\n") if data else []
+
+
+def within(positions: Sequence[int], bounds: range) -> Sequence[int]:
+    return positions[bisect_left(positions, bounds.start) : bisect_left(positions, bounds.stop)]
 
 
 def _stands_alone(text: str, start: int, end: int, root: str | None) -> bool:

@@ -3,12 +3,12 @@
 import heapq
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple
 
 from benchlib.source.layout import Piece
-from benchlib.source.line_index import LineIndex, squeezed
+from benchlib.source.line_index import LineIndex, squeezed, within
 
 # A line that is commoner than this starts a run only in a file named beside it. It keeps the work linear.
 MAX_CANDIDATES = 30
@@ -95,16 +95,12 @@ def _candidates(piece: Piece, index: LineIndex) -> Iterator[int]:
             yield from everywhere
             continue
         for path in piece.listing.paths:
-            in_file = _within(everywhere, index.positions[path])
-            line = piece.listing.line if piece.number is None else piece.number
+            in_file = within(everywhere, index.positions[path])
+            line = piece.claimed_line if piece.number is None else piece.number
             if len(in_file) <= MAX_CANDIDATES:
                 yield from in_file
             elif line is not None:
-                yield from _within(in_file, index.positions_of(path, line, line + 1))
-
-
-def _within(positions: Sequence[int], bounds: range) -> Sequence[int]:
-    return positions[bisect_left(positions, bounds.start) : bisect_left(positions, bounds.stop)]
+                yield from within(in_file, index.positions_of(path, line, line + 1))
 
 
 def _continues(pieces: list[Piece], index: LineIndex, file: range, at: int, shift: int) -> bool:
@@ -127,17 +123,21 @@ def _ranked(pieces: list[Piece], index: LineIndex, first: int, stop: int, positi
     is_named = path in listing.paths or path in pieces[stop - 1].listing.paths
     if piece.keys[index.keys[position]]:
         is_placed, is_exact = number_is_right(piece, line), piece.number == line
-    elif listing.line is not None:
+    elif listing.line is not None and piece.claimed_line is not None:
         is_inside = listing.line <= last_line and line <= (listing.end_line or listing.line) + 1
-        is_exact = line == listing.line
-        is_placed = is_exact or line == listing.line + 1 or (is_inside and chars >= MIN_NAMED_CHARS)
+        is_exact = line == piece.claimed_line
+        is_near = line in (piece.claimed_line + 1, listing.line, listing.line + 1)
+        is_placed = is_exact or is_near or (is_inside and chars >= MIN_NAMED_CHARS)
     else:
         is_placed = is_exact = length == len(index.positions[path])
     is_long = length > 1 and chars >= (MIN_NAMED_CHARS if is_named else MIN_UNNAMED_CHARS)
     if not (is_long or (is_named and is_placed)):
         return None
     is_nearest = listing.paths[-1:] == [path]
-    evidence = (chars * (1 + is_named + (is_named and is_placed)), is_placed, is_nearest, is_exact)
+    # Neighbouring lines such as `end` differ only in their indentation.
+    is_verbatim = length == 1 and is_placed and index.text(path).lines[line - 1 : line] == [piece.body]
+    weight = 1 + is_named + (is_named and is_placed)
+    evidence = (chars * weight, is_placed, is_nearest, is_verbatim, is_exact)
     return _Run(tuple(-part for part in evidence), first, stop, position)
 
 

@@ -69,7 +69,7 @@ def sample_of(tree: SourceTree, place: Place) -> Sample:
 
 
 def has_word(text: str, name: str | None) -> bool:
-    return bool(name and re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text))
+    return bool(name and re.search(rf"(?<![\w$]){re.escape(name)}(?![\w$])", text))
 
 
 def _construct_kind(tree: SourceTree, place: Place) -> str:

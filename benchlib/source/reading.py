@@ -44,9 +44,9 @@ def read_response(
     )
 
 
-def budget_chars(text: str, root: str | None) -> int:
-    """The size of a text as a budget counts it."""
-    return _budget_offsets(text, root)(len(text))
+def as_budgeted(text: str, root: str | None) -> str:
+    """A response as budgets count it, with the root at its fixed length. Arrivals are offsets in this."""
+    return text.replace(root, "/" * ROOT_CHARS) if root and root != "/" else text
 
 
 def _budget_offsets(text: str, root: str | None) -> Callable[[int], int]:

@@ -1,6 +1,7 @@
 """Finding text that a response presents as a file's source, and that is not."""
 
 import re
+import sys
 from collections import Counter
 from collections.abc import Iterator
 from itertools import groupby, pairwise
@@ -37,7 +38,7 @@ def faults_in(listing: Listing, pieces: list[Piece], index: LineIndex) -> Iterat
         return
     files = Counter(index.path_at(piece.positions.start) for piece in pieces if piece.positions)
     is_source = listing.is_source or bool(listing.fence and files)
-    shown = pieces if is_source else _numbered_source(pieces, bool(files))
+    shown = pieces if is_source else _numbered_source(pieces, bool(files)) or _plain_source(pieces)
     named = [path for path, _ in files.most_common() if _is_named(path, listing)] or listing.paths[-1:]
     if not named:
         path = listing.unknown_path
@@ -45,19 +46,26 @@ def faults_in(listing: Listing, pieces: list[Piece], index: LineIndex) -> Iterat
         return
     path = named[0]
     if listing.fence and is_source and all(p.is_blank and p.number is None for p in shown):
-        if index.positions[path] and not listing.is_cut_short:
+        claimed = index.positions_of(path, listing.line or 1, listing.end_line or sys.maxsize)
+        if claimed and not listing.is_cut_short:
             yield Fault(None, path, "empty", None, None)
         return
     matched = [piece for piece in shown if piece.positions]
     is_numbered = any(p.is_numbered for p in matched) or bool(_numbered_source(shown, False))
+    if listing.is_cut_short:
+        # The response may end just after a line's number.
+        shown = shown[: max((at + 1 for at, piece in enumerate(shown) if not piece.is_blank), default=0)]
     for piece in shown:
         if kind := _fault_of(piece, path, named, is_numbered, index):
-            line = piece.number if is_numbered else listing.line
-            if not is_numbered and line is not None:
-                line += shown.index(piece) if len(shown) < 1000 else 0
+            line = piece.number if is_numbered else piece.claimed_line
             yield Fault(piece, path, kind, line, _real_line(index, path, line))
     own = [piece for piece in matched if index.path_at(piece.positions.start) == path]
-    if not is_numbered and own and _range_is_wrong(listing, own, shown, index):
+    if (
+        not is_numbered
+        and own
+        and listing.paths[-1:] == [path]
+        and _range_is_wrong(listing, own, shown, index)
+    ):
         real = _real_line(index, path, listing.line)
         yield from (Fault(piece, path, "wrong numbers", listing.line, real) for piece in own)
     yield from _lost_indentation(path, own, index)
@@ -75,6 +83,20 @@ def _numbered_source(pieces: list[Piece], has_matches: bool) -> list[Piece]:
     streaks = groupby(numbered, key=lambda pair: (pair[1].number or 0) - pair[0])
     groups = [[piece for _, piece in streak] for _, streak in streaks]
     return [piece for group in groups if len(group) >= MIN_NUMBERED_LINES for piece in group]
+
+
+def _plain_source(pieces: list[Piece]) -> list[Piece]:
+    """Unfenced source right below a place. It goes on over any lines that replace as many others."""
+    below = [piece for piece in pieces if piece.claimed_line is not None]
+    filled = [piece for piece in below if not piece.is_blank]
+    if not filled or not filled[0].positions:
+        return []
+    last = filled[0]
+    for count, piece in enumerate(filled):
+        if piece.positions and piece.positions.start != filled[0].positions.start + count:
+            break
+        last = piece if piece.positions else last
+    return below[: below.index(last) + 1]
 
 
 def _fault_of(

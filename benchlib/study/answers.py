@@ -51,8 +51,9 @@ def is_answer(path: str, entries: Iterable[str], line: int | None = None) -> boo
     )
 
 
-def check_answer(entry: str) -> str:
-    lines = split_answer(entry)[1]
-    if lines is not None and (not lines or lines.start < 1):
-        raise ValueError(f'"{entry}": lines count from 1, and the first cannot come after the last')
-    return entry
+def check_answer(entries: list[str]) -> list[str]:
+    for entry in entries:
+        lines = split_answer(entry)[1]
+        if lines is not None and (not lines or lines.start < 1):
+            raise ValueError(f'"{entry}": lines count from 1, and the first cannot come after the last')
+    return entries

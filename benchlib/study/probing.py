@@ -18,7 +18,7 @@ HitField = Literal["path", "line", "end_line", "symbol", "code"]
 NOT_OFFERED = "not offered"
 GREP_AND_READ = "data/grep-and-read.toml"
 
-_SUBJECT = ("symbol", "symbol_regex", "word_regex", "definition_regex", "path")
+_SUBJECT = ("symbol", "qualified_symbol", "symbol_regex", "word_regex", "definition_regex", "path")
 _FOUND = ("found_symbol", "found_line")
 _SERVER = ("tree", "target", "home", "data", "short", "build", "version")
 
@@ -59,10 +59,10 @@ def _groups(setting: str, pattern: str | None) -> list[str]:
 
 
 class Reader(Settings):
-    """How source is recognised in responses. A file's header above a code fence needs no rule."""
+    """How source is recognised in logs that come without their tree. A run needs no rule for it."""
 
     read: list[Rule] = []
-    """Rules that yield `path` and `code`, for responses with no such fences."""
+    """Rules that yield `path` and `code`, for responses with no file header above a fence."""
     first_line: Literal[0, 1] = 1
     """The number that the server gives to the first line of a file."""
 
@@ -73,7 +73,7 @@ class Probe(Settings):
     calls: Annotated[list[ToolCall], Field(min_length=1)]
     """Tried in order, until something is read from a response. That response is the answer."""
     read: list[Rule] = []
-    """How the answer is read; with no rules, it is the source that the preset's `envelope` finds."""
+    """How the answer is read; with no rules, it is the source in the response, or else its places."""
     unless: str | None = None
     """Text that marks a response as only a part of the answer, so that the next call is tried."""
     reuse_connection: bool = False
@@ -95,6 +95,8 @@ def _check_probes(probes: dict[MinedKind, Probe]) -> dict[MinedKind, Probe]:
     for kind, probe in probes.items():
         if definition is None and any(map(needs_definition, probe.calls)):
             raise ValueError(f"{kind} uses {{found_...}}, which needs a probe for definition")
+    if "callers" in probes:
+        probes.setdefault("ambiguous_callers", probes["callers"])
     return probes
 
 

@@ -1,13 +1,14 @@
 """What is asked about a target, and how questions become tasks."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from benchlib.study.settings import Name, Settings, Strings
+from benchlib.study.answers import check_answer
+from benchlib.study.settings import Command, Name, Settings, Strings
 
-MinedKind = Literal["definition", "source", "callers", "callees", "imports"]
+MinedKind = Literal["definition", "source", "callers", "callees", "imports", "ambiguous_callers"]
 ALL_QUESTIONS = "all"
 # A target's `questions`, and the kind of the questions that it then gets.
 HISTORY = "history"
@@ -37,6 +38,8 @@ class Place(Settings):
     """The name, unqualified; for an import, the module as written."""
     node_type: str | None = None
     """The construct's tree-sitter node type."""
+    owner: str | None = None
+    """For a method whose name several types define, its type."""
 
 
 class Question(Settings):
@@ -50,8 +53,8 @@ class Question(Settings):
     """The type of question, by which reports group scores."""
     tag: str | None = None
     """A short title for tables and scorecards."""
-    answer: Strings = []
-    """Globs of the files that hold the answer."""
+    answer: Annotated[Strings, AfterValidator(check_answer)] = []
+    """Globs of the files that hold the answer, or lines (`lib/view.js:52-95`), which give `recall`."""
     queries: Strings = []
     """What replay sends to the preset's query tool. With no `queries` or `calls`, it sends `text`."""
     calls: list[ToolCall] = []
@@ -69,6 +72,8 @@ class Question(Settings):
     def has_known_answer(self) -> bool:
         return bool(self.answer or self.expected)
 
+    resolved_share: float | None = None
+    """For `ambiguous_callers`, the share of all calls by that name that the language server resolved."""
     named: bool | None = None
     """For a question from history, whether its text names a file or a definition of its answer."""
 
@@ -91,6 +96,16 @@ class Mining(Settings):
     """The kinds to ask."""
     languages: Strings = []
     """Mine only these languages; by default all code, without build files, data and documents."""
+    language_server: Command | None = None
+    """A language server's command, such as `gopls`. It adds the kind `ambiguous_callers`."""
+
+    @model_validator(mode="after")
+    def _ambiguous_callers_are_resolved(self) -> Self:
+        if self.language_server and "ambiguous_callers" not in self.kinds:
+            self.kinds = [*self.kinds, "ambiguous_callers"]
+        elif "ambiguous_callers" in self.kinds and not self.language_server:
+            raise ValueError('ambiguous_callers needs a language_server, such as "gopls"')
+        return self
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 import pytest
 
 from benchlib.parsers.responses import Hit
-from benchlib.source.marking import mark
+from benchlib.source.kinds import mark
 from benchlib.study.questions import Question
 from tests.support.shop import FILES, QUESTIONS
 

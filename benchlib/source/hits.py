@@ -1,0 +1,58 @@
+"""What a response to a mined question points to: what its preset's rules read, checked against the tree."""
+
+import re
+
+from benchlib.parsers.envelope import read_answer
+from benchlib.parsers.readings import Reading
+from benchlib.parsers.responses import Hit
+from benchlib.source.reading import as_budgeted
+from benchlib.study.probing import Probe, Reader
+
+_MAX_LINE_CHARS = 400
+
+
+def hits_in(
+    text: str, reading: Reading | None, probe: Probe, reader: Reader, tree: str | None, subject_path: str
+) -> list[Hit]:
+    """With no `reading`, as in a run of the first release, the response is taken at its word."""
+    claimed = read_answer(text, probe, reader, tree)
+    if reading is None:
+        return claimed
+    places = [hit for hit in claimed if not hit.code_lines]
+    claimed_lines = {
+        (hit.path or subject_path, line): code
+        for hit in claimed
+        for line, code in zip(hit.code_lines, (hit.code or "").split("\n"), strict=False)
+    }
+    if probe.read and not claimed_lines:
+        return places
+    lines = _delivered_lines(as_budgeted(text, tree), reading)
+    # A definition may begin or end inside a line, and such a part of a line is not wrong.
+    wrong = {each.path for each in reading.wrong}
+    lines |= {
+        (path, line): code
+        for (path, line), code in claimed_lines.items()
+        if (path, line) in lines or (path not in wrong and _is_beside(path, line, code, lines))
+    }
+    hits = places + [Hit(path, line, code=code) for (path, line), code in sorted(lines.items())]
+    shift = 1 - reader.first_line
+    named = [each for each in reading.places if each.line is not None and not (probe.read or wrong)]
+    return hits or [Hit(p.path, (p.line or 0) + shift, p.end_line and p.end_line + shift) for p in named]
+
+
+def _delivered_lines(text: str, reading: Reading) -> dict[tuple[str, int], str]:
+    """Each with its text as it was sent. These questions are about places, so wrong numbers earn nothing."""
+    misnumbered = {each.path for each in reading.wrong if each.kind == "wrong numbers"}
+    return {
+        (span.path, line): re.split(r"\n|\\n", text[max(end - _MAX_LINE_CHARS, 0) : end])[-1]
+        if end != next_end
+        else ""
+        for span in reading.spans
+        if span.path not in misnumbered
+        # A blank line arrives with the line after it.
+        for line, end, next_end in zip(span.lines, span.arrivals, [*span.arrivals[1:], None], strict=True)
+    }
+
+
+def _is_beside(path: str, line: int, code: str, lines: dict[tuple[str, int], str]) -> bool:
+    return not code.strip() or (path, line - 1) in lines or (path, line + 1) in lines
