@@ -12,6 +12,7 @@ from benchlib.analysis.metrics import YES_NO, Metric
 from benchlib.analysis.samples import Measured, Sample, TaskRuns
 from benchlib.analysis.slots import SLOT, with_retries
 from benchlib.analysis.statistics import ALPHA, sequential_alpha
+from benchlib.study.answers import HISTORY, split_answer
 from benchlib.study.errors import BenchlibError, suggest
 from benchlib.study.probing import NOT_OFFERED
 from benchlib.study.questions import Task
@@ -206,13 +207,13 @@ class Evidence:
     def is_mined(self, key: TaskKey) -> bool:
         """Whether the task is one question that was drawn from the source or from its history."""
         questions = self.tasks[key].questions if key in self.tasks else ()
-        return len(questions) == 1 and (bool(questions[0].expected) or questions[0].kind == "history")
+        return len(questions) == 1 and (bool(questions[0].expected) or questions[0].kind == HISTORY)
 
     def _changed_file(self, key: TaskKey) -> str | None:
         """For a question from history, the first file of its answer."""
         if not (self.is_mined(key) and self.tasks[key].answer):
             return None
-        return self.tasks[key].answer[0].rsplit(":", 1)[0]
+        return split_answer(self.tasks[key].answer[0])[0]
 
 
 def metric_columns(dtypes: "dict[str, pl.DataType] | pl.Schema") -> list[str]:

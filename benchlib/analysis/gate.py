@@ -1,14 +1,18 @@
-"""The gate: each bar's verdict with its reason, and the verdict of all of them together."""
+"""The gate: the verdict of each bar and each built-in check, and of all of them together."""
 
 import html
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from textwrap import indent
 from typing import TYPE_CHECKING, Any, Literal
 
 import polars as pl
 
 from benchlib.analysis import schema
+from benchlib.analysis.checks import run_checks
+from benchlib.analysis.checks.gaps import notes
+from benchlib.analysis.deliveries import by_answer_file, with_lines_compared
 from benchlib.analysis.evidence import Evidence, metric_columns
 from benchlib.analysis.metrics import Metric, metric_named
 from benchlib.analysis.numbers import dollars, plural
@@ -18,6 +22,7 @@ from benchlib.parsers.tables import column_name
 from benchlib.study.bars import Bar
 from benchlib.study.errors import BenchlibError, suggest
 from benchlib.study.loading import load_study
+from benchlib.study.run import Run
 from benchlib.study.schema import Study
 from benchlib.study.settings import where
 
@@ -28,10 +33,14 @@ GateVerdict = Literal["pass", "fail", "inconclusive"]
 EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
 # Someone may allow twice or three times as slow, but 5 is likely meant as 5%.
 _DOUBTFUL_MARGIN = 5
+# The `rule` of a built-in check's result.
+BUILT_IN = "built-in"
 
 
 @dataclass(frozen=True)
 class BarResult:
+    """The verdict of one bar, or of one built-in check."""
+
     name: str
     verdict: Verdict
     reason: str
@@ -39,9 +48,9 @@ class BarResult:
     rule: str
     arm: str
     hard: bool
-    # The trials that decided it; or those whose lack keeps it open.
+    # The trials that decided it, or the missing ones that keep it undecided.
     trials: list[str]
-    # Noise is what leaves it open, so more rounds could decide it.
+    # It is undecided because of noise, so more rounds could decide it.
     noisy: bool
     # About how many more trials would decide it, and their cost; None if it is decided, or that is unknown.
     more_runs: int | None
@@ -49,6 +58,8 @@ class BarResult:
     # For an `every` bar that no trial missed: the exact 95% bound on how often one would.
     miss_rate_at_most: float | None
     caveats: list[str]
+    # Part of a response that shows the fault. It may quote source, so summaries for sharing leave it out.
+    example: str | None = None
 
     @property
     def title(self) -> str:
@@ -60,6 +71,19 @@ class Gate:
     verdict: GateVerdict
     reason: str
     bars: list[BarResult]
+    # The built-in checks that apply to these results. They hold whatever the bars are.
+    checks: list[BarResult] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def failed_checks(self) -> list[BarResult]:
+        """The checks that keep the gate from passing."""
+        return [check for check in self.checks if check.verdict in ("fail", "inconclusive")]
+
+    @property
+    def all(self) -> list[BarResult]:
+        """What a reader needs: the checks that did not pass, and then every bar."""
+        return [*self.failed_checks, *self.bars]
 
     @property
     def exit_code(self) -> int:
@@ -67,19 +91,24 @@ class Gate:
 
     @property
     def caveats(self) -> list[str]:
-        return list(dict.fromkeys(caveat for bar in self.bars for caveat in bar.caveats))
+        own = (caveat for each in (*self.checks, *self.bars) for caveat in each.caveats)
+        return list(dict.fromkeys([*self.notes, *own]))
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
 
     def table(self) -> pl.DataFrame:
-        """One row for each bar."""
-        rows = [(bar.name, bar.verdict, bar.hard, bar.reason) for bar in self.bars]
+        """One row for each bar, and then one for each check that did not pass."""
+        rows = [(bar.name, bar.verdict, bar.hard, bar.reason) for bar in (*self.bars, *self.failed_checks)]
         columns = {"bar": pl.String, "verdict": pl.String, "hard": pl.Boolean, "reason": pl.String}
         return pl.DataFrame(rows, schema=columns, orient="row")
 
     def __repr__(self) -> str:
-        bars = [f"{bar.verdict.upper()}: {bar.title}\n    {bar.reason}" for bar in self.bars]
+        bars = [
+            f"{bar.verdict.upper()}: {bar.title}\n"
+            + indent(f"{bar.reason}\n{bar.example or ''}".strip(), "    ")
+            for bar in self.all
+        ]
         return "\n".join([*bars, *(f"Note: {caveat}" for caveat in self.caveats), self.reason])
 
     def _repr_html_(self) -> str:
@@ -90,31 +119,64 @@ class Gate:
                 + "</tr>"
             )
 
-        rows = "".join(row("td", bar.title, bar.verdict, bar.reason) for bar in self.bars)
+        rows = "".join(row("td", bar.title, bar.verdict, bar.reason) for bar in self.all)
         table = f"<table>{row('th', 'Bar', 'Verdict', 'Reason')}{rows}</table>" if rows else ""
         notes = "".join(f"<p><small>{_text(caveat)}</small></p>" for caveat in self.caveats)
         return f"<p><strong>{_text(self.reason)}</strong></p>{table}{notes}"
 
 
 def gate(results: "Results", study: Study | str | Path | None = None) -> Gate:
-    """Judge `results` by a study's bars: by default those of the run's own study."""
+    """Judge `results` by the built-in checks and a study's bars: by default the run's own study."""
     if isinstance(results, str | Path):
         raise BenchlibError(f"gate needs loaded results: benchlib.gate(benchlib.load({str(results)!r}))")
     path = None
     if isinstance(study, str | Path):
         path, study = Path(study), load_study(study)
-    evidence = Evidence(results, study)
+    evidence = Evidence(_with_answers_of(results, study) if study else results, study)
     if evidence.study is None:
         raise BenchlibError("these results have no study, and so no bars; name a study file (--study FILE)")
     check_bars(evidence.study, path, evidence)
     _check_arms(evidence, evidence.study)
     bars = [_result(evidence, evidence.study, bar) for bar in evidence.study.bars]
-    verdict = verdict_of([(bar.verdict, bar.hard) for bar in bars])
-    return Gate(verdict, _reason(verdict, bars), bars)
+    arms = list(dict.fromkeys(bar.arm for bar in bars)) or evidence.compared_arms or evidence.arms
+    checks = [_check_result(*each) for each in run_checks(evidence, arms)]
+    # A check can stop the gate, but only a bar can pass it.
+    stopping = [check for check in checks if check.verdict in ("fail", "inconclusive")]
+    verdict = verdict_of([(each.verdict, each.hard) for each in (*stopping, *bars)])
+    return Gate(verdict, _reason(verdict, stopping, bars), bars, checks, notes(evidence))
+
+
+def under_study(results: "Results", study: Study | str | Path) -> "Results":
+    """The results as another study judges them: with its bars, its baseline and its answers."""
+    study = load_study(study) if isinstance(study, str | Path) else study
+    return replace(_with_answers_of(results, study), study=study)
+
+
+def _with_answers_of(results: "Results", study: Study) -> "Results":
+    """A run is scored again if `study` gives its questions other answers, or other generated files."""
+    from benchlib.analysis.runs import load_run
+
+    if results.run is None:
+        return results
+    run = Run(results.run.folder, results.run.manifest.model_copy(deep=True))
+    given = {name.lower(): target for name, target in study.targets.items()}
+    for name, target in run.study.targets.items():
+        if other := given.get(name.lower()):
+            target.generated = other.generated if other.generated or other.source else target.generated
+            if isinstance(target.questions, list) and isinstance(other.questions, list):
+                answers = {question.id: question.answer for question in other.questions}
+                for question in target.questions:
+                    question.answer = answers.get(question.id, question.answer)
+    if run.study.model_dump() == results.run.study.model_dump():
+        return results
+    scored = load_run(run)
+    # Rows that the user filtered out stay out, and columns that they added stay in.
+    own = results.trials.drop(set(scored.trials.columns) - {"trial"}, strict=False)
+    return scored.with_trials(scored.trials.join(own, on="trial", maintain_order="left"))
 
 
 def check_bars(study: Study, path: Path | None = None, evidence: Evidence | None = None) -> None:
-    """Refuse a bar that no trials could decide: by default those of a run that is yet to be made."""
+    """Refuse a bar that no trials could decide. Without `evidence`, this checks a study before its run."""
     metrics = evidence.metrics() if evidence else metric_columns(schema.dtypes("trials"))
     for place, bar in enumerate(study.bars):
         metric = metric_named(_column(bar, metrics), bar.worse)
@@ -124,7 +186,7 @@ def check_bars(study: Study, path: Path | None = None, evidence: Evidence | None
             problem = mistake
         elif bar.rule != "every" and metric.worse is None:
             problem = f'say which way {bar.metric} is worse: worse = "higher" or worse = "lower"'
-        elif bar.rule != "every" and study.arm_judged_by(bar) == study.baseline_arm:
+        elif bar.rule != "every" and study.baseline_of(arm := study.arm_judged_by(bar)) == arm:
             problem = f'rule "{bar.rule}" compares an arm with the baseline, so it needs another arm'
         else:
             continue
@@ -142,7 +204,7 @@ def verdict_of(bars: Sequence[tuple[Verdict, bool]]) -> GateVerdict:
 
 
 def _percent_for_fraction(bar: Bar, metric: Metric, evidence: Evidence | None) -> str | None:
-    """A limit that was surely meant as a percentage, and as it stands would pass or fail anything."""
+    """Explains a limit that was surely meant as a percentage: as written, it passes or fails anything."""
     limit = max(each or 0 for each in (bar.at_most, bar.at_least, bar.above, bar.margin))
     advice = f"so write {limit:g}% as {limit / 100:g}"
     if bar.margin is not None and metric.scale == "ratio":
@@ -163,7 +225,7 @@ def _column(bar: Bar, metrics: Sequence[str]) -> str:
 
 
 def _check_arms(evidence: Evidence, study: Study) -> None:
-    """An arm with no trials may have crashed; but beside an arm that the study lacks, it is misnamed."""
+    """An arm with no trials may have crashed. But if the trials have an unknown arm too, it is misspelt."""
     present = set(evidence.trials["arm"])
     strangers = [arm for arm in evidence.arms if arm not in study.arms]
     for arm in dict.fromkeys([study.baseline_arm, *map(study.arm_judged_by, study.bars)]):
@@ -180,7 +242,11 @@ def _result(evidence: Evidence, study: Study, bar: Bar) -> BarResult:
         known = suggest(min(unknown), [target for target, _ in evidence.plan])
         raise BenchlibError(f'bar "{bar.name}": no trial has the target "{min(unknown)}"; {known}')
     sample = evidence.sample(metric, study.arm_judged_by(bar), targets, compared=bar.rule != "every")
-    ruling = judge(bar.model_copy(update={"metric": metric.name}), sample, evidence.alpha)
+    if bar.rule in ("median", "worst"):
+        sample = by_answer_file(evidence, sample)
+    if bar.rule != "every":
+        sample = with_lines_compared(evidence, sample)
+    ruling = judge(bar, sample, evidence.alpha)
 
     reason, more_runs, more_cost = ruling.reason, None, None
     if ruling.verdict == "inconclusive":
@@ -206,6 +272,25 @@ def _result(evidence: Evidence, study: Study, bar: Bar) -> BarResult:
         more_cost_usd=more_cost,
         miss_rate_at_most=ruling.miss_rate_at_most,
         caveats=_caveats(bar, ruling, sample) + (_strangers(evidence, study) if sample.missing else []),
+    )
+
+
+def _check_result(name: str, arm: str, ruling: Ruling) -> BarResult:
+    return BarResult(
+        name=name,
+        verdict=ruling.verdict,
+        reason=ruling.reason,
+        metric="",
+        rule=BUILT_IN,
+        arm=arm,
+        hard=False,
+        trials=list(ruling.trials),
+        noisy=ruling.noisy,
+        more_runs=None,
+        more_cost_usd=None,
+        miss_rate_at_most=None,
+        caveats=[ruling.caveat] if ruling.caveat else [],
+        example=ruling.example,
     )
 
 
@@ -235,7 +320,7 @@ def _caveats(bar: Bar, ruling: Ruling, sample: Sample) -> list[str]:
             f"Capped trials are counted, and their time and cost are lower bounds: {listing(capped)}."
         )
     if sample.skipped:
-        caveats.append(f"{sample.metric.name} does not apply to {listing(sample.skipped)}.")
+        caveats.append(f"{sample.metric.label} does not apply to {listing(sample.skipped)}.")
     return caveats
 
 
@@ -247,22 +332,24 @@ def _strangers(evidence: Evidence, study: Study) -> list[str]:
     return [f"Some trials have names that the study lacks: {listing(names)}."] if names else []
 
 
-def _reason(verdict: GateVerdict, bars: list[BarResult]) -> str:
-    def named(wanted: Verdict) -> str:
-        chosen = sorted((bar for bar in bars if bar.verdict == wanted), key=lambda bar: not bar.hard)
-        plain = "the bar " if any(bar.hard for bar in chosen) else ""
-        return " and ".join(f'{"the hard bar " if bar.hard else plain}"{bar.name}"' for bar in chosen)
+def _reason(verdict: GateVerdict, checks: list[BarResult], bars: list[BarResult]) -> str:
+    def named(wanted: Verdict, results: list[BarResult] = bars) -> str:
+        chosen = sorted((each for each in results if each.verdict == wanted), key=lambda each: not each.hard)
+        kinds = ["hard bar" if each.hard else "check" if each.rule == BUILT_IN else "bar" for each in chosen]
+        return " and ".join(f'the {kind} "{each.name}"' for kind, each in zip(kinds, chosen, strict=True))
 
-    if not bars:
-        return "The gate is inconclusive: the study has no bars."
     if verdict == "fail":
-        return f"The gate fails on {named('fail')}."
-    unmeasured = f"{named('not measured')} could not be measured" if named("not measured") else ""
+        return f"The gate fails on {named('fail', [*checks, *bars])}."
+    unmeasured = named("not measured") and f"{named('not measured')} could not be measured"
     if verdict == "pass":
         passed = sum(bar.verdict == "pass" for bar in bars)
-        return f"The gate passes on {plural(passed, 'bar')}{f'; {unmeasured}' if unmeasured else ''}."
-    undecided = f"the runs do not decide {named('inconclusive')}" if named("inconclusive") else ""
-    return f"The gate is inconclusive: {'; '.join(filter(None, (undecided, unmeasured)))}."
+        return f"The gate passes on {plural(passed, 'bar')}{unmeasured and f'; {unmeasured}'}."
+    parts = (
+        checks and f"the run does not pass {named('inconclusive', checks)}",
+        named("inconclusive") and f"the runs do not decide {named('inconclusive')}",
+        unmeasured if bars else "the study has no bars",
+    )
+    return f"The gate is inconclusive: {'; '.join(str(part) for part in parts if part)}."
 
 
 def _text(text: str) -> str:

@@ -15,11 +15,11 @@ def needs_another_round(results: "Results") -> bool:
     """Ask when every target has had the run's `manifest.rounds` rounds."""
     if results.run is None or results.run.study.repeats != "auto":
         return False
-    return goes_on(gate(results).bars, results.run.manifest.rounds, results.run.study.max_repeats)
+    return goes_on(gate(results).all, results.run.manifest.rounds, results.run.study.max_repeats)
 
 
 def goes_on(bars: Sequence[BarResult | Ruling], rounds: int, max_rounds: int) -> bool:
-    """One failed bar decides the gate; and no further round can mend a bar that lacks only lost trials."""
+    """Another round helps only while no bar has failed and noise keeps one undecided."""
     if rounds < FIRST_LOOK:
         return True
     if rounds >= max_rounds or any(bar.verdict == "fail" for bar in bars):

@@ -15,25 +15,22 @@ def command(
         Path | None, typer.Option(metavar="FILE", help="Also write a short summary for a pull request.")
     ] = None,
 ) -> None:
-    """Judge the bars. Exits with 0 for pass, 1 for fail and 3 for inconclusive."""
+    """Judge the bars and the built-in checks. Exits with 0 for pass, 1 for fail and 3 for inconclusive."""
     import json
-    from dataclasses import replace
 
-    from benchlib.analysis.gate import gate
+    from benchlib.analysis.gate import gate, under_study
     from benchlib.analysis.loading.load import load
     from benchlib.reporting.gate_files import junit_xml, markdown_summary, write_output
     from benchlib.reporting.text import printable
     from benchlib.study.errors import BenchlibError
-    from benchlib.study.loading import load_study
 
     if run_or_table.suffix == ".toml":
         raise BenchlibError(f"{run_or_table} is a study; run it, and give `gate` the run's folder")
     results = load(run_or_table)
     for file, line, message in results.problems.iter_rows() if results.run is None else ():
         typer.echo(printable(f"benchlib: {file}{f':{line}' if line else ''}: {message}"), err=True)
+    results = under_study(results, study) if study else results
     judged = gate(results, study)
-    if study:
-        results = replace(results, study=load_study(study))
     name = results.study.name if results.study else run_or_table.stem
     if junit:
         write_output(junit, junit_xml(judged, name))

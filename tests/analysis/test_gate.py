@@ -147,7 +147,7 @@ def test_a_metric_that_does_not_apply_to_a_target_keeps_nothing_from_passing():
     bar = {"metric": "generated_share", "rule": "median"}
     result = judged(bar, {"a": arms([0.2], [0.1]), "b": arms([None], [None])})
     assert result.verdict == "pass"
-    assert "generated_share does not apply to b." in result.caveats
+    assert "Generated share does not apply to b." in result.caveats
 
 
 def test_mined_questions_are_a_sample_and_a_kind_that_the_baseline_lacks_is_left_out(tmp_path):

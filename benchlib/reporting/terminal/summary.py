@@ -49,8 +49,8 @@ def print_summary(results: Results) -> None:
     if results.study and results.study.kind == "ab":
         lost = losses(results, results.study.baseline_arm).markdown
         console.print(f"\n{lost}\n" if lost else "", end="", soft_wrap=True)
-    if results.study and results.study.bars:
-        console.print(f"\n{gate(results)!r}\n", soft_wrap=True)
+    if results.study and ((judged := gate(results)).all or judged.caveats):
+        console.print(f"\n{judged!r}\n", soft_wrap=True)
 
 
 def _table(frame: pl.DataFrame, labels: list[str], columns: list[str], caption: str | None) -> Table:

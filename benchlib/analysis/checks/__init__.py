@@ -1,0 +1,41 @@
+"""The gate's built-in checks, which hold whatever a study's bars are.
+
+A fault of the judged build fails the gate (`build`, `calls`). A gap in the measurement makes it
+inconclusive (`gaps`). A check gives None where it does not apply.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from benchlib.analysis.checks import build, calls, gaps
+from benchlib.analysis.checks.arms import ArmPair
+from benchlib.analysis.evidence import Evidence
+from benchlib.analysis.rules import Ruling
+
+# Causes come before their symptoms, because reports lead with the first check that does not pass.
+_OF_EACH_ARM: dict[str, Callable[[ArmPair], Ruling | None]] = {
+    "The index is not empty": build.index_is_filled,
+    "The query tools are still offered": build.tools_are_offered,
+    "The source is real": calls.source_is_real,
+    "No more calls fail": calls.no_more_fail,
+    "No more responses are empty": calls.no_more_are_empty,
+    "There is something to compare": gaps.something_was_found,
+}
+_OF_THE_RUN: dict[str, Callable[[Evidence], Ruling | None]] = {
+    "Every answer is in the tree": gaps.answers_exist,
+    "The whole study was run": gaps.whole_study_was_run,
+    "The measured builds are current": gaps.builds_are_current,
+}
+
+
+def run_checks(evidence: Evidence, arms: Sequence[str]) -> Iterator[tuple[str, str, Ruling]]:
+    """Each check's name, the arm that it judged (empty for the whole run) and its ruling."""
+    if evidence.run is None:
+        return
+    for arm in arms:
+        pair = ArmPair(evidence, evidence.run, arm, evidence.baseline_of(arm))
+        for name, check in _OF_EACH_ARM.items() if pair.preset(arm) else ():
+            if ruling := check(pair):
+                yield (f"{name} ({arm})" if len(arms) > 1 else name), arm, ruling
+    for name, run_check in _OF_THE_RUN.items():
+        if ruling := run_check(evidence):
+            yield name, "", ruling

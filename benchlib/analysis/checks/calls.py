@@ -1,0 +1,247 @@
+"""Faults in a build's responses: wrong source, errors and empty answers.
+
+Each is quick and small, so on time and size it looks like a gain. Builds are compared on the same calls
+wherever the run has them: its own under replay, and with agents the replays of their queries.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import msgspec
+import polars as pl
+
+from benchlib.analysis.checks.arms import BLANK, PLACES, SOURCE, TEXT, ArmPair
+from benchlib.analysis.metrics import metric_named
+from benchlib.analysis.numbers import percent, plural
+from benchlib.analysis.rules import Ruling, chance_of, listing
+from benchlib.analysis.samples import Measured, Sample, TaskRuns
+from benchlib.analysis.statistics import TOLERANCE
+from benchlib.parsers.readings import Reading
+from benchlib.study.errors import BenchlibError
+from benchlib.study.replays import ReplayedCall, ReplayRecord
+
+# Two-sided. Strict, because three checks and the bars must together fail equal builds under 5% of the time.
+_ALPHA = 0.01
+# An excess that luck gives more often than this (two-sided) does not hold a build back.
+_ORDINARY_LUCK = 0.5
+# More wrong lines than this fail a build even if the baseline has as many.
+_MAX_WRONG_SHARE = 0.01
+# With agents and no replay, a rise this large in the share of faulty calls is too large to pass as noise.
+_SUSPICIOUS_RISE = 0.25
+
+
+@dataclass(frozen=True)
+class _Fault:
+    # A column of the calls, and how it reads after "3 of 40 calls".
+    column: str
+    wording: str
+    # If the baseline never has the fault, this many mined questions that have it are no longer luck.
+    decisive: int
+
+
+_FAILED = _Fault("is_error", "failed", decisive=1)
+_WRONG = _Fault("is_wrong", "returned wrong source", decisive=1)
+_EMPTY = _Fault("is_empty", "came back empty", decisive=4)
+
+
+class _Paired(NamedTuple):
+    """How many of the same calls were faulty on each build."""
+
+    label: str
+    baseline: float
+    new: float
+    # A written question whose repeats agree, so that any difference is the build's.
+    is_exact: bool = False
+
+
+def source_is_real(pair: ArmPair) -> Ruling | None:
+    own = pair.calls_of(pair.arm)
+    if not own["wrong_lines"].count():
+        return None
+    wrong = pair.evidence.results.wrong_source.join(own, on=["trial", "call_id"], how="semi")
+    lines, real = int(wrong["lines"].sum()), int(own["delivered_lines"].sum())
+    compared = _compare(pair, _WRONG) if pair.are_builds else None
+    if wrong.is_empty():
+        is_clean = compared is None or compared.verdict == "pass"
+        return Ruling("pass", f"{pair.arm} sent no wrong source.") if is_clean else compared
+
+    first = wrong.sort("lines", descending=True, maintain_order=True).row(0, named=True)
+    place = first["path"] + (f":{first['line']}" if first["line"] else "")
+    kinds = wrong["kind"].replace({"empty": "empty code fences"}).unique(maintain_order=True).to_list()
+    reason = (
+        f"{pair.arm} sent {plural(lines, 'line')} of source that the tree does not have there "
+        f"({', '.join(kinds)}), in {wrong.n_unique(['trial', 'call_id']):,} of {plural(own.height, 'call')}. "
+        f"One is {place}, in {first['trial']}."
+    )
+    example = f"{place}\n  sent: {first['sent']}\n  real: {first['real'] or '(no such line)'}"
+    trials = wrong["trial"].unique(maintain_order=True).to_list()
+    if lines > _MAX_WRONG_SHARE * real:
+        return Ruling("fail", reason, trials, example=example)
+    if compared and compared.verdict != "pass":
+        return replace(compared, reason=f"{reason} {compared.reason}", trials=trials, example=example)
+    return Ruling("pass", f"Under {percent(_MAX_WRONG_SHARE, 0)} of the source is wrong.", caveat=reason)
+
+
+def no_more_fail(pair: ArmPair) -> Ruling | None:
+    if pair.are_builds and pair.evidence.replayed and (crashed := _crashes(pair)).height:
+        trials = crashed["trial"].to_list()
+        reason = f"{pair.arm} crashed or did not answer, where {pair.baseline} answered: {listing(trials)}."
+        return Ruling("fail", reason, trials, example=crashed["reason"][0])
+    return _compare(pair, _FAILED) if pair.are_builds else None
+
+
+def no_more_are_empty(pair: ArmPair) -> Ruling | None:
+    return _compare(pair, _EMPTY) if pair.are_builds else None
+
+
+def _crashes(pair: ArmPair) -> pl.DataFrame:
+    """Those of the arm's planned trials that ended in an error, for which the baseline has a result."""
+    slot = ["target", "task", "repeat"]
+    counted = pair.trials.filter("counted")
+    return (
+        pair.trials.filter(arm=pair.arm, status="error")
+        .join(counted.filter(arm=pair.arm), on=slot, how="anti", maintain_order="left")
+        .join(counted.filter(arm=pair.baseline), on=slot, how="semi", maintain_order="left")
+    )
+
+
+def _compare(pair: ArmPair, fault: _Fault) -> Ruling | None:
+    calls = _with_faults(pair, pair.calls)
+    new, old = calls.filter(arm=pair.arm), calls.filter(arm=pair.baseline)
+    if new.is_empty() and old.is_empty():
+        return None
+    faulty = new.filter(fault.column)
+    counts = (
+        f"{faulty.height:,} of {plural(new.height, 'call')} to {pair.arm} {fault.wording}, "
+        f"against {old[fault.column].sum():,} of {old.height:,} to {pair.baseline}."
+    )
+    if pair.evidence.replayed:
+        paired = list(_by_question(pair, calls, fault))
+        ruling = _judge_paired(paired, fault.decisive, old[fault.column].any())
+        if ruling.trials:
+            counts += f" {pair.arm} does worse on {listing(ruling.trials)}."
+            faulty = faulty.filter(pl.format("{}/{}", "target", "task").is_in(list(ruling.trials)))
+    else:
+        ruling = _judge_agents(pair, calls, fault)
+    reason = f"{counts} {ruling.reason}".strip()
+    if ruling.verdict == "pass":
+        is_clean = faulty.is_empty()
+        clean = f"No call to {pair.arm} {fault.wording}."
+        return Ruling("pass", clean if is_clean else reason, caveat=None if is_clean else reason)
+    trials = faulty["trial"].unique(maintain_order=True).to_list()
+    return replace(ruling, reason=reason, trials=trials, example=pair.example(faulty))
+
+
+def _with_faults(pair: ArmPair, calls: pl.DataFrame) -> pl.DataFrame:
+    """A response is empty if it lacks what the baseline's tool can give: source, or else places, or text."""
+    best = dict(pair.calls_of(pair.baseline).group_by("tool").agg(pl.max("holds")).iter_rows())
+    of_another_tool = (
+        PLACES if max(best.values(), default=BLANK) >= PLACES and pair.evidence.replayed else TEXT
+    )
+    usual = pl.col("tool").replace_strict(best, default=of_another_tool, return_dtype=pl.Int32)
+    is_wrong = pl.col("wrong_lines").fill_null(0) > 0
+    is_empty = (pl.col("holds") < usual) & ~pl.col("is_error") & ~is_wrong
+    return calls.with_columns(is_wrong=is_wrong, is_empty=is_empty)
+
+
+def _by_question(pair: ArmPair, calls: pl.DataFrame, fault: _Fault) -> Iterator[_Paired]:
+    by_trial = calls.group_by("target", "task", "arm", "trial", maintain_order=True).agg(pl.sum(fault.column))
+    repeats: dict[tuple[str, str], dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for target, task, arm, _, count in by_trial.iter_rows():
+        repeats[target, task][arm].append(count)
+    for key, by_arm in repeats.items():
+        if len(by_arm) == 2:
+            old, new = by_arm[pair.baseline], by_arm[pair.arm]
+            is_exact = not pair.evidence.is_mined(key) and len({*old}) == len({*new}) == 1
+            yield _Paired("/".join(key), sum(old) / len(old), sum(new) / len(new), is_exact)
+
+
+def _judge_paired(paired: list[_Paired], decisive: int, baseline_has_it: bool) -> Ruling:
+    """The ruling's `trials` are the labels of the pairs that got worse."""
+    changes = [each.new - each.baseline for each in paired]
+    worse = [each for each in paired if each.new > each.baseline]
+    labels = [each.label for each in worse]
+    if any(each.is_exact for each in worse) or (len(worse) >= decisive and not baseline_has_it):
+        return Ruling("fail", "", labels)
+    if sum(changes) <= TOLERANCE:
+        return Ruling("pass", "")
+    chance = chance_of(changes)
+    if chance < _ALPHA:
+        return Ruling("fail", "", labels)
+    if chance <= _ORDINARY_LUCK or min(changes) >= 0:
+        return Ruling("inconclusive", "That is too few to rule out chance.", labels, noisy=True)
+    return Ruling("pass", "That could easily be chance.")
+
+
+def _judge_agents(pair: ArmPair, calls: pl.DataFrame, fault: _Fault) -> Ruling:
+    """Agents make different calls in each trial, and some are the agent's own mistakes."""
+    replays = _with_faults(pair, _replayed_calls(pair))
+    by_trial = replays.group_by("trial", maintain_order=True).agg(
+        pl.col(fault.column).filter(arm=arm).sum().alias(side)
+        for side, arm in (("baseline", pair.baseline), ("new", pair.arm))
+    )
+    paired = [_Paired(*row) for row in by_trial.iter_rows()]
+    # A call that is faulty on both builds is the agent's mistake, and says nothing about either.
+    faulty_on_both = replays.group_by("trial", "call_id").agg(pl.col(fault.column).all()).filter(fault.column)
+    own = calls.join(faulty_on_both, on=["trial", "call_id"], how="anti")
+    baseline_has_it = own.filter(arm=pair.baseline)[fault.column].any() or any(
+        replays.join(faulty_on_both, on=["trial", "call_id"], how="anti").filter(arm=pair.baseline)[
+            fault.column
+        ]
+    )
+    same_calls = _judge_paired(paired, max(2, fault.decisive), baseline_has_it)
+    if same_calls.verdict != "pass":
+        worse = f"{len(same_calls.trials):,} of {plural(len(paired), 'trial')}"
+        reason = f"Replayed on both builds, the calls of {worse} do worse on {pair.arm}. {same_calls.reason}"
+        same_calls = replace(same_calls, reason=reason.strip())
+
+    sample = _shares(pair, own, fault)
+    if same_calls.verdict == "fail" or not sample.pairs:
+        return same_calls
+    change = sample.change()
+    if change.mean > 0 and change.estimate and change.estimate.p < _ALPHA:
+        return Ruling("fail", "That is more than noise explains.")
+    unexplained = own.filter(fault.column, arm=pair.arm).join(replays, on=["trial", "call_id"], how="anti")
+    if change.mean >= _SUSPICIOUS_RISE and unexplained.height:
+        return Ruling("inconclusive", "The trials are too few to rule out chance.", noisy=True)
+    return same_calls
+
+
+def _shares(pair: ArmPair, calls: pl.DataFrame, fault: _Fault) -> Sample:
+    """The share of each trial's calls that were faulty."""
+    by_trial = calls.group_by("target", "task", "arm", "trial", maintain_order=True).agg(
+        pl.mean(fault.column)
+    )
+    runs: dict[tuple[str, str], dict[str, list[Measured]]] = defaultdict(lambda: defaultdict(list))
+    for target, task, arm, trial, share in by_trial.iter_rows():
+        runs[target, task][arm].append(Measured(trial, share))
+    tasks = [TaskRuns(*key, by_arm[pair.baseline], by_arm[pair.arm]) for key, by_arm in runs.items()]
+    return Sample(metric_named("fault_rate"), pair.baseline, pair.arm, tasks)
+
+
+def _replayed_calls(pair: ArmPair) -> pl.DataFrame:
+    """The agents' calls that were made again on both builds, with the columns that tell a fault."""
+    rows = []
+    for trial in pair.trials.filter("counted")["trial"]:
+        with suppress(BenchlibError):
+            old, new = (pair.run.find(ReplayRecord, trial, arm) for arm in (pair.baseline, pair.arm))
+            if old and new and not (old.error or new.error):
+                both = [(record.arm, call) for record in (old, new) for call in record.calls]
+                rows += [
+                    (trial, arm, call.call_id, call.tool, call.is_error, *_content(call))
+                    for arm, call in both
+                ]
+    columns = dict.fromkeys(("trial", "arm", "call_id", "tool"), pl.String())
+    figures = {"is_error": pl.Boolean(), "holds": pl.Int32(), "wrong_lines": pl.Int64()}
+    return pl.DataFrame(rows, schema=columns | figures, orient="row")
+
+
+def _content(call: ReplayedCall) -> tuple[int, int]:
+    """What the response holds, and its wrong lines. One that was not matched is taken to hold source."""
+    reading = msgspec.convert(call.reading, Reading) if call.reading else None
+    if reading is None or reading.spans:
+        return SOURCE if call.text else BLANK, reading.wrong_lines if reading else 0
+    return PLACES if reading.places else TEXT if call.text else BLANK, reading.wrong_lines
