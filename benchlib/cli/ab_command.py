@@ -1,19 +1,46 @@
+import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from benchlib.cli import options
+from benchlib.study.errors import BenchlibError
+
+DEFAULT_COUNT = 200
+_VERSION = r"v?\d+(\.\d+)*([-+.a-z][\w.+!-]*)?"
 
 
 def command(
     repo: Annotated[str, Argument(help="The source to ask about: a folder, a git URL, npm:... or pypi:...")],
-    question: Annotated[str, Argument(help="What the agent is asked, or the query that replay sends.")],
-    server: Annotated[str, Option(metavar="S", help="The server's preset: a name or a file.")],
-    checkout: Annotated[Path, Option(metavar="DIR", help="The server's working tree, built as it is.")],
-    base: Annotated[str, Option(metavar="REF", help="The branch, tag or commit to compare it with.")],
+    server: Annotated[str, Option(metavar="S", help="The new build: a preset, NAME@VERSION or a command.")],
+    question: Annotated[
+        list[str] | None,
+        Argument(
+            metavar="[QUESTION | REPO...]",
+            help="A question, or more git repositories. With no question, history supplies the questions.",
+        ),
+    ] = None,
+    checkout: Annotated[
+        Path | None, Option(metavar="DIR", help="Build the new one from this working tree, as it is.")
+    ] = None,
+    base: Annotated[
+        str | None,
+        Option(
+            metavar="REF",
+            help="The old build: a ref of the checkout, or else a published version or another server.",
+        ),
+    ] = None,
     answer: Annotated[
-        list[str] | None, Option(metavar="GLOB", help="Files that hold the answer; may be repeated.")
+        list[str] | None,
+        Option(metavar="GLOB", help="Files that hold the answer, or lines (a.js:5-9); may be repeated."),
+    ] = None,
+    count: Annotated[
+        int | None,
+        Option(
+            metavar="N", min=1, help=f"Questions from each repository's history [default: {DEFAULT_COUNT}]."
+        ),
     ] = None,
     out: options.Out = None,
     runner: options.Runner = None,
@@ -23,27 +50,89 @@ def command(
     dry_run: options.DryRun = False,
     gate: options.Gate = False,
 ) -> None:
-    """Compare a server's working tree with a ref, by replay unless --runner names an agent."""
+    """Compare two builds of a server, by replay unless --runner names an agent."""
     from benchlib.cli.running import run_plan
     from benchlib.execution.plan import make_plan
-    from benchlib.study.files import user_path
-    from benchlib.study.loading import server_origin
-    from benchlib.study.sources import anchored, parse_source
+    from benchlib.study.bars import answer_bars, history_bars
 
-    source = anchored(repo, Path.cwd())
-    name = parse_source(source).name
-    build = {**server_origin(server), "checkout": str(user_path(checkout).resolve())}
-    asked = {"id": "question", "text": question, "answer": answer or []}
-    study: dict[str, Any] = {
-        "name": f"ab-{name}",
-        "arms": {"baseline": {**build, "ref": base}, "new": build},
-        "targets": {name: {"source": source, "questions": [asked]}},
-    }
-    if answer:
-        # With agents and no margin, even builds that never miss a file could not pass.
-        margin = 0 if (runner or "replay").lower() == "replay" else 0.5
-        study["bars"] = [
-            {"name": "No more answer files are missed", "metric": "answers_missed", "margin": margin}
-        ]
+    repositories, text = _repositories_and_question([repo], question or [], has_answer=bool(answer))
+    if text is None and answer:
+        raise BenchlibError("--answer needs a question; questions from history bring their own answers")
+    if text is not None and count:
+        raise BenchlibError(
+            f'--count is for questions from history, and "{text[:60]}" was taken as a question'
+        )
+
+    study: dict[str, Any] = {"arms": _arms(server, checkout, base)}
+    asked: dict[str, Any]
+    if text is None:
+        asked = {"questions": "history", "mining": {"count": count or DEFAULT_COUNT}}
+        # A pull request may leave the build as it was.
+        study |= {"same_build": True, "bars": history_bars()}
+    else:
+        asked = {"questions": [{"id": "question", "text": text, "answer": answer or []}]}
+        study["bars"] = answer_bars(answer or [], with_agents=(runner or "replay").lower() != "replay")
+    study["targets"] = {name: {"source": source, **asked} for name, source in _named(repositories).items()}
+    study["name"] = f"ab-{next(iter(study['targets']))}"
     plan = make_plan(study, runner=runner, model=model, repeats=repeats)
     run_plan(plan, out, max_cost=max_cost, dry_run=dry_run, gate=gate)
+
+
+def _repositories_and_question(
+    first: list[str], rest: list[str], has_answer: bool
+) -> tuple[list[str], str | None]:
+    from benchlib.setup.git import is_bare
+
+    def is_repository(word: str) -> bool:
+        # Only what no one would ask: `src` can be a query, though it is a folder too.
+        if re.fullmatch(r"((https?|ssh|git|file)://|npm:|pypi:|[\w.-]+@[\w.-]+:)\S+", word):
+            return True
+        # A question can be too long for a path, or begin with a ~ that is nobody's home.
+        with suppress(OSError, RuntimeError):
+            folder = Path(word).expanduser()
+            return bool(word) and ((folder / ".git").exists() or is_bare(folder))
+        return False
+
+    questions = rest if has_answer and len(rest) == 1 else [word for word in rest if not is_repository(word)]
+    if len(questions) > 1:
+        raise BenchlibError(
+            f'"{questions[0][:60]}" and "{questions[1][:60]}" are not git repositories, and ab takes '
+            "only one question; put the whole question in quotes"
+        )
+    return [*first, *(word for word in rest if word not in questions)], next(iter(questions), None)
+
+
+def _named(repositories: list[str]) -> dict[str, str]:
+    from benchlib.study.sources import anchored, parse_source
+
+    named: dict[str, str] = {}
+    for source in dict.fromkeys(anchored(repository, Path.cwd()) for repository in repositories):
+        name = parse_source(source).name
+        named[f"{name}-{len(named) + 1}" if name.lower() in map(str.lower, named) else name] = source
+    return named
+
+
+def _arms(server: str, checkout: Path | None, base: str | None) -> dict[str, dict[str, Any]]:
+    from benchlib.study.files import user_path
+    from benchlib.study.loading import server_origin
+
+    given = server_origin(server)
+    unversioned = {key: value for key, value in given.items() if key != "version"}
+    new = {**unversioned, "checkout": str(user_path(checkout).resolve())} if checkout else given
+    if checkout and "version" in given:
+        if base:
+            raise BenchlibError("--server names a version, and --base names another old build; keep one")
+        return {"baseline": given, "new": new}
+    if base is None:
+        raise BenchlibError("name the old build with --base: a ref of --checkout, or a published version")
+    if re.fullmatch(f"{re.escape(server)}@{_VERSION}", base):
+        return {"baseline": server_origin(base), "new": new}
+    if checkout:
+        return {"baseline": {**new, "ref": base}, "new": new}
+    if re.fullmatch(_VERSION, base):
+        return {"baseline": {**unversioned, "version": base}, "new": new}
+    try:
+        old = server_origin(base)
+    except BenchlibError as error:
+        raise BenchlibError(f"--base: {error}; for a branch or commit, add --checkout DIR") from None
+    return {"baseline": old, "new": new}

@@ -5,7 +5,7 @@ import typer
 
 
 def command(
-    study: Annotated[str, typer.Argument(help="A study file, or a shipped study's name.")],
+    study: Annotated[str, typer.Argument(help="A study file, a shipped study's name, or a run's folder.")],
     bar: Annotated[
         str | None,
         typer.Option(metavar="NAME", help="Only this bar; by default all that the bad build fails."),

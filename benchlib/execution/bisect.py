@@ -1,19 +1,23 @@
-"""Finding, by replay, the first version or commit at which a bar fails."""
+"""Finding, by replay, the first version or commit at which a bar or a built-in check fails."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from benchlib.analysis.gate import Gate, gate
+from benchlib.analysis.metrics import metric_named
 from benchlib.analysis.runs import load_run
 from benchlib.execution.history import Candidate, commits_between, versions_between
 from benchlib.execution.opening import default_folder
 from benchlib.execution.plan import Plan, make_plan
+from benchlib.execution.reuse import start_with_baseline_of
 from benchlib.execution.start import carry_out
 from benchlib.study.bars import Bar
 from benchlib.study.errors import BenchlibError, RunStopped, suggest
 from benchlib.study.files import user_path
+from benchlib.study.loading import StudyFile
 from benchlib.study.lock_file import LOCK_FILE
+from benchlib.study.run import MANIFEST, Manifest, Run
 from benchlib.study.schema import Study
 
 Say = Callable[[str], None]
@@ -23,7 +27,7 @@ Say = Callable[[str], None]
 class BisectResult:
     last_good: Candidate
     first_bad: Candidate
-    # Those between the two, which could not be judged: any of them may be the first.
+    # The builds between the two that could not be judged. Any of them may be the first bad one.
     skipped: Sequence[Candidate]
 
 
@@ -36,11 +40,13 @@ def bisect(
     out: Path | None = None,
     say: Say = print,
 ) -> BisectResult:
-    """From the baseline's build to the judged arm's, unless `good` or `bad` names another.
+    """Searches from the baseline's build to the judged arm's, unless `good` or `bad` names another.
 
-    Each step is a replay run of its own, in a folder under `out`.
+    `study` may be a run's folder; then the search asks that run's questions. Each step is a replay run of
+    its own, in a folder under `out`.
     """
-    plan = make_plan(study, runner="replay")
+    earlier = Run.open(study) if (user_path(study) / MANIFEST).is_file() else None
+    plan = make_plan(study, runner="replay") if earlier is None else _plan_of(earlier)
     bars = _chosen_bars(plan.study, bar)
     arm = plan.study.arm_judged_by(bars[0])
     candidates = _candidates(plan, arm, good, bad)
@@ -49,29 +55,56 @@ def bisect(
     say(f"{len(candidates)} builds from {oldest.name} to {newest.name}; each step's run is in {steps.folder}")
 
     at_newest = steps.judge(newest)
-    if at_newest.verdict != "fail":
-        reasons = "".join(f"\n  {each.name}: {each.reason}" for each in at_newest.bars)
+    counted = at_newest.bars if bar else at_newest.all
+    failing = {each.name for each in counted if each.verdict == "fail"}
+    if not failing:
+        reasons = "".join(f"\n  {each.name}: {each.reason}" for each in at_newest.all)
         raise BenchlibError(f"no bar fails by replay at {newest.name}, so there is nothing to find{reasons}")
-    failing = {each.name for each in at_newest.bars if each.verdict == "fail"}
-    steps.bars = [each for each in bars if each.name in failing]
-    say(_line(newest, at_newest))
-    at_oldest = steps.judge(oldest)
-    if at_oldest.verdict != "pass":
-        raise BenchlibError(f"{_line(oldest, at_oldest)}\nName an older build that passes with --good.")
-    say(_line(oldest, at_oldest))
 
-    def fails(candidate: Candidate) -> bool | None:
+    def fails(candidate: Candidate, judged: Gate) -> bool | None:
+        verdict = _fails(judged, failing)
+        shown = (
+            each
+            for each in judged.all
+            if each.verdict != "pass" and (verdict is None or each.name in failing)
+        )
+        reasons = "".join(f"\n  {each.name}: {each.reason}" for each in shown)
+        say(f"{candidate.name}: {'skipped' if verdict is None else 'fail' if verdict else 'pass'}{reasons}")
+        return verdict
+
+    def step(candidate: Candidate) -> bool | None:
         try:
-            judged = steps.judge(candidate)
+            return fails(candidate, steps.judge(candidate))
         except RunStopped:
             raise
         except BenchlibError as error:
             say(f"{candidate.name}: skipped: {error}")
             return None
-        say(_line(candidate, judged))
-        return None if judged.verdict == "inconclusive" else judged.verdict == "fail"
 
-    return search(candidates, fails)
+    fails(newest, at_newest)
+    if fails(oldest, steps.judge(oldest)) is not False:
+        raise BenchlibError(
+            f"{oldest.name} does not pass either. Name an older build that passes with --good."
+        )
+    return search(candidates, step)
+
+
+def _fails(judged: Gate, failing: Collection[str]) -> bool | None:
+    """Whether a build fails what the newest one fails. None if some other fault or gap hides that."""
+    verdicts = {each.verdict for each in judged.all if each.name in failing}
+    if "fail" in verdicts:
+        return True
+    has_gap = any(check.verdict == "inconclusive" for check in judged.checks)
+    return None if has_gap or verdicts - {"pass"} else False
+
+
+def _plan_of(run: Run) -> Plan:
+    """The run's study and presets, on the run's own trees and questions."""
+    if run.study.uses_model or run.manifest.imported:
+        raise BenchlibError(f"{run.folder} was played by agents; give bisect its study file instead")
+    study = run.study.model_copy(update={"lock": str(run.folder / LOCK_FILE)})
+    manifest = Manifest(study=study, presets=run.manifest.presets, rounds=run.manifest.rounds)
+    return Plan(StudyFile(study, {}, run.folder / "study.toml", run.folder), manifest, {}, study.bars)
 
 
 def search(candidates: Sequence[Candidate], fails: Callable[[Candidate], bool | None]) -> BisectResult:
@@ -92,22 +125,27 @@ class _Steps:
     arm: str
     bars: list[Bar]
     folder: Path
-    # The first step's, so that a target's branch cannot move between steps.
-    lock: str | None = None
+    # Later steps take its trees, so that no branch can move between steps, and its baseline's trials.
+    first: Run | None = None
 
     def judge(self, candidate: Candidate) -> Gate:
         manifest = self.plan.manifest.model_copy(deep=True, update={"command": None})
-        study = manifest.study
+        study, folder = manifest.study, self.folder / candidate.name
         arm = study.arms[self.arm]
         setattr(arm, "ref" if arm.checkout else "version", candidate.revision)
-        needs_baseline = any(bar.rule != "every" for bar in self.bars)
-        study.baseline = study.baseline_arm if needs_baseline else self.arm
+        baseline = study.baseline_of(self.arm)
+        is_compared = any(bar.rule != "every" for bar in self.bars) or study.arms[baseline].has_server
+        study.baseline = baseline if is_compared else self.arm
         study.arms = {study.baseline: study.arms[study.baseline], self.arm: arm}
         manifest.presets = {name: preset for name, preset in manifest.presets.items() if name in study.arms}
-        study.bars, study.same_build, study.lock = self.bars, True, self.lock or study.lock
-        step = replace(self.plan, manifest=manifest)
-        run, _ = carry_out(step, self.folder / candidate.name, report=False, quiet=True)
-        self.lock = self.lock or str(run.folder / LOCK_FILE)
+        study.bars, study.same_build = self.bars, True
+        if self.first:
+            study.lock = str(self.first.folder / LOCK_FILE)
+            is_timed = any(metric_named(bar.metric).kind == "time" for bar in self.bars)
+            if study.baseline != self.arm and not (is_timed or folder.exists()):
+                start_with_baseline_of(self.first, manifest, folder)
+        run, _ = carry_out(replace(self.plan, manifest=manifest), folder, report=False, quiet=True)
+        self.first = self.first or run
         return gate(load_run(run))
 
 
@@ -145,8 +183,3 @@ def _new_folder(plan: Plan) -> Path:
     manifest = plan.manifest.model_copy(deep=True)
     manifest.study.name += "-bisect"
     return default_folder(replace(plan, manifest=manifest))
-
-
-def _line(candidate: Candidate, judged: Gate) -> str:
-    reasons = "".join(f"\n  {bar.name}: {bar.reason}" for bar in judged.bars if bar.verdict != "pass")
-    return f"{candidate.name}: {'skipped' if judged.verdict == 'inconclusive' else judged.verdict}{reasons}"

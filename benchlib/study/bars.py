@@ -1,9 +1,11 @@
-"""A bar: one pass condition of the gate."""
+"""A bar: one pass condition of the gate. Also the bars that `benchlib ab` sets."""
 
-from typing import Annotated, Literal, Self
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from benchlib.study.answers import answer_files, answer_lines
 from benchlib.study.settings import AnyCase, Settings
 
 
@@ -43,3 +45,24 @@ class Bar(Settings):
         if self.rule == "every" and self.margin is not None:
             raise ValueError('rule = "every" compares with a fixed limit, so it takes no margin')
         return self
+
+
+def history_bars() -> list[dict[str, Any]]:
+    """The default bars for questions from history."""
+    return [
+        {"name": "Recall holds", "metric": "recall", "margin": 0.05, "hard": True},
+        {"name": "Responses do not swell", "metric": "response_chars", "margin": 0.25},
+    ]
+
+
+def answer_bars(answer: Sequence[str], with_agents: bool) -> list[dict[str, Any]]:
+    """The default bars for a written question with this `answer`."""
+    # Agents are noisy: with no margin, even builds that never miss a file could not pass.
+    strict = {"margin": 0.5} if with_agents else {"rule": "worst"}
+    bars = [{"name": "No more answer files are missed", "metric": "answers_missed", **strict}]
+    if answer_lines(answer):
+        bars += [{"name": "The answer's lines are still delivered", "metric": "recall", **strict}]
+    if len(answer_lines(answer)) < len(answer_files(answer)):
+        lines = {"name": "Answer files keep most of their lines", "metric": "answer_lines"}
+        bars += [{**lines, **strict, "margin": 0.5}]
+    return bars if answer else []
