@@ -1,5 +1,5 @@
 """Released notebooks import `SourceTree` from here."""
 
-from benchlib.source.tree import SourceTree
+from benchlib.source.tree import Excerpt, SourceTree
 
-__all__ = ["SourceTree"]
+__all__ = ["Excerpt", "SourceTree"]
