@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -6,6 +7,7 @@ from typer import Argument, Option
 from benchlib.cli import options
 
 BASELINE = "grep-and-read"
+HISTORY_BASELINES = ("bm25", "ranked-grep", "query-blind")
 
 
 def command(
@@ -14,13 +16,13 @@ def command(
         list[str],
         Option(metavar="S", help="A preset's name or file, or name@version; repeat it to compare servers."),
     ],
-    count: Annotated[int, Option(metavar="N", min=1, help="How many questions to draw.")] = 100,
+    count: Annotated[int, Option(metavar="N", min=1, help="How many questions to draw of each sort.")] = 100,
     seed: Annotated[int, Option(metavar="N", help="Another seed draws other questions.")] = 0,
     out: options.Out = None,
     dry_run: options.DryRun = False,
     gate: options.Gate = False,
 ) -> None:
-    """Measure servers against grep on questions mined from a repository, with no model and no key."""
+    """Rank servers against keyword search on questions from a repository's history and source, for free."""
     from benchlib.cli.running import run_plan
     from benchlib.execution.plan import make_plan
     from benchlib.study.sources import anchored, parse_source
@@ -40,13 +42,40 @@ def command(
         "targets": {name: {"source": source, "questions": "mined", "mining": {"count": count}}},
     }
     if gate:
-        # The gate needs a bar: each server must find as much as the first arm.
+        # The gate needs a bar: each server must find as much as the first arm, which takes no history.
         study["bars"] = [
-            {"name": f"{arm} finds as much", "metric": "recall", "margin": 0.05, "arm": arm}
+            {
+                "name": f"{arm} finds as much",
+                "metric": "recall",
+                "margin": 0.05,
+                "arm": arm,
+                "targets": [name],
+            }
             for arm, settings in list(arms.items())[1:]
             if settings
         ]
+    _add_history(study, name, is_dry=dry_run)
     run_plan(make_plan(study), out, dry_run=dry_run, gate=gate)
+
+
+def _add_history(study: dict[str, Any], name: str, is_dry: bool) -> None:
+    """Puts a target with questions from history first, and adds its baselines, if the source has any."""
+    from benchlib.execution.commit_range import NoHistory, mine_history
+    from benchlib.study.schema import Target
+    from benchlib.study.sources import parse_source
+
+    target = study["targets"][name] | {"questions": "history"}
+    source = parse_source(target["source"])
+    is_missing = source.kind == "folder" and not Path(source.location).is_dir()
+    try:
+        if not (is_missing or (is_dry and source.kind == "git")):
+            mine_history(Target(**target), study["seed"])
+    except NoHistory as reason:
+        study["description"] = f"Only structural questions are asked, because {reason}."
+        print(study["description"], file=sys.stderr)
+        return
+    study["targets"] = {f"{name}-history": target} | study["targets"]
+    study["arms"] |= {arm: {"server": arm} for arm in HISTORY_BASELINES if arm not in study["arms"]}
 
 
 def _arm(given: str) -> tuple[str, dict[str, Any]]:

@@ -1,11 +1,15 @@
 """Fixing the commits of a target with `questions = "history"`, and mining them."""
 
+from importlib.metadata import version
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
+
+from pydantic import TypeAdapter
 
 from benchlib.setup import cache, git
 from benchlib.source.history import MAX_COMMITS, History
 from benchlib.study.errors import BenchlibError
+from benchlib.study.files import write_atomically
 from benchlib.study.questions import Question
 from benchlib.study.schema import Target
 from benchlib.study.sources import parse_source
@@ -25,17 +29,31 @@ class Mined(NamedTuple):
 
 
 def mine_history(target: Target, seed: int) -> Mined:
+    """The questions are kept in the cache, so that asking again needs no fetch."""
     source = parse_source(target.source or "")
-    if source.kind == "folder":
-        return _from_folder(Path(source.location), target, seed)
-    if source.kind != "git":
+    if source.kind in ("npm", "pypi"):
         raise NoHistory(f"{target.source} is a package, which has no history")
-    with cache.staging("history", source.location) as store:
+    folder = Path(source.location)
+    if source.kind == "folder" and not (git.is_bare(folder) or git.head_commit(folder)):
+        raise NoHistory(f"{folder} has no git history")
+    last = git.resolve(source.location, target.ref)
+    key = cache.fingerprint(version("benchlib"), target.model_dump(), last, seed)
+    kept = cache.cache_root() / "sources" / f"history-{key}.json"
+    if last and kept.is_file():
+        return TypeAdapter(Mined).validate_json(kept.read_bytes())
+    mine = _from_folder if source.kind == "folder" else _from_url
+    found = mine(source.location, last or target.ref or "HEAD", target, seed)
+    if found is None or not found.questions:
+        raise NoHistory(f"no commit of {target.source} makes a question")
+    write_atomically(kept, TypeAdapter(Mined).dump_json(found))
+    return found
+
+
+def _from_url(url: str, last: str, target: Target, seed: int) -> Mined | None:
+    with cache.staging("history", url) as store:
         git.create_store(store)
-        last = git.resolve(source.location, target.ref) or target.ref or "HEAD"
-        found = None
         for depth in _DEPTHS:
-            last = git.fetch(store, source.location, last, depth)
+            last = git.fetch(store, url, last, depth)
             is_whole = not git.is_shallow(store)
             if target.pin and not is_whole and not git.has_range(store, target.pin, last):
                 continue
@@ -46,20 +64,15 @@ def mine_history(target: Target, seed: int) -> Mined:
                 and git.has_range(store, found.pin, last)
             )
             if target.pin or is_whole or is_enough or depth >= MAX_COMMITS:
-                break
-        else:
-            raise BenchlibError(f"{source.location} has no commit {target.pin} before {last[:12]}")
-    return _required(found, target)
+                return found
+    raise BenchlibError(f'{url} has no commit "{target.pin}" before {last[:12]}')
 
 
-def _from_folder(folder: Path, target: Target, seed: int) -> Mined:
-    if not (git.is_bare(folder) or git.head_commit(folder)):
-        raise NoHistory(f"{folder} has no git history")
-    store, prefix = git.locate(folder)
-    last = git.resolve(str(folder), target.ref) or "HEAD"
+def _from_folder(folder: str, last: str, target: Target, seed: int) -> Mined | None:
+    store, prefix = git.locate(Path(folder))
     if git.is_shallow(store) and not (target.pin and git.has_range(store, target.pin, last)):
         raise NoHistory(f"{folder} is a shallow clone (`git fetch --unshallow` gets its history)")
-    return _required(_mine(store, last, prefix, target, seed), target)
+    return _mine(store, last, prefix, target, seed)
 
 
 def _mine(store: Path, last: str, prefix: str, target: Target, seed: int) -> Mined | None:
@@ -69,9 +82,3 @@ def _mine(store: Path, last: str, prefix: str, target: Target, seed: int) -> Min
         raise BenchlibError(f'{target.source} has no commit "{target.pin}" before {last[:12]}')
     pin = git.resolve(str(store), target.pin) if target.pin else history.choose_pin()
     return Mined(pin, last, history.questions(pin)) if pin else None
-
-
-def _required(found: Mined | None, target: Target) -> Mined:
-    if found is None or not found.questions:
-        raise NoHistory(f"no commit of {target.source} makes a question")
-    return found

@@ -6,9 +6,9 @@ from pathlib import Path
 from benchlib.setup import cache
 from benchlib.setup.builds import identify
 from benchlib.setup.trees import Tree, fetch_tree, is_working_tree
+from benchlib.study.answers import HISTORY
 from benchlib.study.errors import BenchlibError, RunStopped
 from benchlib.study.lock_file import Pin, read_lock_file, write_lock_file
-from benchlib.study.questions import HISTORY
 from benchlib.study.records import BuildRecord, FileList, TreeRecord
 from benchlib.study.run import Manifest, Run
 from benchlib.study.schema import Agent, Arm, Study

@@ -7,8 +7,10 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
+from benchlib.runners.follow_up import follow_up_reads
 from benchlib.runners.probing import ask
 from benchlib.runners.protocol import Assignment
 from benchlib.runners.tools.file_tools import FileTools
@@ -17,12 +19,15 @@ from benchlib.runners.transcript import REPLAY_MODEL, Transcript
 from benchlib.setup.connection import Connection, ServerFailure, ToolResult
 from benchlib.setup.environment import fill
 from benchlib.setup.server import Server
-from benchlib.setup.workspace import Workspace
+from benchlib.setup.trees import pinned_tree
+from benchlib.source.line_index import index_of
+from benchlib.source.reading import read_response
+from benchlib.study.answers import HISTORY, HISTORY_BUDGET
 from benchlib.study.errors import BenchlibError, suggest
 from benchlib.study.loading import MINED
 from benchlib.study.presets import Preset
 from benchlib.study.probing import NOT_OFFERED, Probing, mined_kind, probing_of
-from benchlib.study.questions import HISTORY, Question, ToolCall
+from benchlib.study.questions import Question, ToolCall
 from benchlib.study.records import Outcome
 from benchlib.study.replays import DIAGNOSTIC
 from benchlib.study.run import Run
@@ -112,7 +117,7 @@ def play(assignment: Assignment) -> Outcome:
     may_share = preset is not None and all(_leaves_no_state(each, preset) for each in offered)
     with _tools_of(assignment, may_share) as tools:
         transcript.user(assignment.prompt)
-        player = _Player(tools, transcript, probing, assignment.workspace)
+        player = _Player(tools, transcript, probing, assignment)
         for question in offered:
             player.put(question)
     return Outcome(status="ok", duration_s=player.seconds)
@@ -155,9 +160,13 @@ class _ServerTools:
 
 @dataclass(frozen=True)
 class _BuiltInTools:
-    """The grep-and-read baseline's."""
+    """Grep, Glob and Read, for the grep-and-read baseline and for follow-up reads."""
 
     tools: dict[str, Tool]
+
+    @classmethod
+    def of(cls, tree: Path) -> Self:
+        return cls({tool.name: tool for tool in FileTools(tree).tools()})
 
     def name(self, call: ToolCall) -> str:
         return call.tool
@@ -185,7 +194,7 @@ class _BuiltInTools:
 def _tools_of(assignment: Assignment, may_share: bool) -> Iterator[_ServerTools | _BuiltInTools]:
     server, shared = assignment.workspace.server, _shared.get()
     if server is None:
-        yield _BuiltInTools({tool.name: tool for tool in FileTools(assignment.workspace.tree).tools()})
+        yield _BuiltInTools.of(assignment.workspace.tree)
     elif shared and may_share:
         try:
             yield _ServerTools(server, shared.connection_to(server))
@@ -208,14 +217,14 @@ class _Player:
     tools: _ServerTools | _BuiltInTools
     transcript: Transcript
     probing: Probing
-    workspace: Workspace
-    # The tools' own time, without the time that it takes to record them.
+    assignment: Assignment
+    # The arm's own tools' time, without the time that it takes to record them.
     seconds: float = 0
 
     def put(self, question: Question) -> None:
         send = partial(self._send_for_preset, question)
         if (kind := mined_kind(question)) and question.subject:
-            ask(self.probing, kind, question.subject, send, str(self.workspace.tree))
+            ask(self.probing, kind, question.subject, send, str(self.assignment.workspace.tree))
             return
         query_call = self.tools.server.preset.query if isinstance(self.tools, _ServerTools) else None
         for query in _queries(question):
@@ -223,9 +232,21 @@ class _Player:
                 raise BenchlibError(
                     f"question {question.id} has queries, and the arm has no `query` for them"
                 )
-            send(query_call, {"query": query})
+            response = send(query_call, {"query": query})
+            if question.kind == HISTORY:
+                self._follow_up(question, response, self.tools.arguments(query_call, {"query": query}))
         for call in question.calls:
             self._send(question, call, {})
+
+    def _follow_up(self, question: Question, response: str, arguments: dict[str, Any]) -> None:
+        workspace = self.assignment.workspace
+        tree = pinned_tree(self.assignment.run, workspace.target)
+        reading = read_response(response, index_of(tree), str(workspace.tree), arguments)
+        spent = reading.chars
+        for call in follow_up_reads(reading):
+            if spent >= HISTORY_BUDGET:
+                break
+            spent += len(self._record(_BuiltInTools.of(tree), question, call, call.arguments).text)
 
     def _send_for_preset(self, question: Question, call: ToolCall, values: Mapping[str, object]) -> str:
         """A preset that names a missing tool must not pass for a server that finds nothing."""
@@ -238,11 +259,21 @@ class _Player:
         return "" if result.is_error else result.text
 
     def _send(self, question: Question, call: ToolCall, values: Mapping[str, object]) -> ToolResult:
-        arguments, unique = self.tools.arguments(call, values), uuid.uuid4().hex[:16]
-        use = {"type": "tool_use", "id": f"call_{unique}", "name": self.tools.name(call), "input": arguments}
+        result = self._record(self.tools, question, call, self.tools.arguments(call, values))
+        self.seconds += result.seconds
+        return result
+
+    def _record(
+        self,
+        tools: _ServerTools | _BuiltInTools,
+        question: Question,
+        call: ToolCall,
+        arguments: dict[str, Any],
+    ) -> ToolResult:
+        unique = uuid.uuid4().hex[:16]
+        use = {"type": "tool_use", "id": f"call_{unique}", "name": tools.name(call), "input": arguments}
         message = {"id": f"replay_{unique}", "model": REPLAY_MODEL, "content": [use]}
         self.transcript.assistant(message, question=question.id)
-        result = self.tools.call(call.tool, arguments)
+        result = tools.call(call.tool, arguments)
         self.transcript.tool_result(f"call_{unique}", result.text, result.is_error, result.seconds)
-        self.seconds += result.seconds
         return result

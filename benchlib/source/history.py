@@ -23,8 +23,9 @@ from benchlib.source.commits import (
 from benchlib.source.grammars import grammars, language_of
 from benchlib.source.messages import query_of
 from benchlib.source.tree import SourceTree
+from benchlib.study.answers import HISTORY
 from benchlib.study.globs import matches
-from benchlib.study.questions import HISTORY, Question
+from benchlib.study.questions import Question
 from benchlib.study.schema import Target
 from benchlib.study.source_counts import SNIFFED_BYTES, with_ending
 

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from benchlib.study.answers import HISTORY
 from benchlib.study.errors import BenchlibError
 from benchlib.study.loading import StudyFile
-from benchlib.study.questions import HISTORY
 from benchlib.study.schema import Arm, Target
 from benchlib.study.settings import where
 from benchlib.study.sources import parse_source

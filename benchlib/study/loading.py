@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from benchlib.study import resources
+from benchlib.study.answers import HISTORY
 from benchlib.study.errors import BenchlibError
 from benchlib.study.files import read_text, user_path
 from benchlib.study.languages import language_targets
 from benchlib.study.presets import Preset
-from benchlib.study.questions import HISTORY, QuestionSet
+from benchlib.study.questions import QuestionSet
 from benchlib.study.schema import Arm, Study
 from benchlib.study.settings import read_toml, validate, where
 from benchlib.study.sources import anchored

@@ -10,8 +10,6 @@ from benchlib.study.settings import Command, Name, Settings, Strings
 
 MinedKind = Literal["definition", "source", "callers", "callees", "imports", "ambiguous_callers"]
 ALL_QUESTIONS = "all"
-# A target's `questions`, and the kind of the questions that it then gets.
-HISTORY = "history"
 
 
 class ToolCall(Settings):
