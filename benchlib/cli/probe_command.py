@@ -7,7 +7,6 @@ from typer import Argument, Option
 from benchlib.cli import options
 
 BASELINE = "grep-and-read"
-HISTORY_BASELINES = ("bm25", "ranked-grep", "query-blind")
 
 
 def command(
@@ -61,6 +60,7 @@ def command(
 def _add_history(study: dict[str, Any], name: str, is_dry: bool) -> None:
     """Puts a target with questions from history first, and adds its baselines, if the source has any."""
     from benchlib.execution.commit_range import NoHistory, mine_history
+    from benchlib.study.presets import BASELINES
     from benchlib.study.schema import Target
     from benchlib.study.sources import parse_source
 
@@ -75,7 +75,7 @@ def _add_history(study: dict[str, Any], name: str, is_dry: bool) -> None:
         print(study["description"], file=sys.stderr)
         return
     study["targets"] = {f"{name}-history": target} | study["targets"]
-    study["arms"] |= {arm: {"server": arm} for arm in HISTORY_BASELINES if arm not in study["arms"]}
+    study["arms"] |= {arm: {"server": arm} for arm in BASELINES if arm not in study["arms"]}
 
 
 def _arm(given: str) -> tuple[str, dict[str, Any]]:

@@ -8,6 +8,7 @@ from benchlib.analysis.loading.spending import trial_cost
 from benchlib.execution.plan import Plan, agents_at_once, task_count
 from benchlib.runners.protocol import runner_named
 from benchlib.study.errors import BenchlibError
+from benchlib.study.languages import known_languages, scarcity
 from benchlib.study.records import COUNTED_STATUSES
 from benchlib.study.run import MANIFEST, Run
 from benchlib.study.runners import RUNNERS
@@ -31,7 +32,7 @@ def preview(plan: Plan, out: Path | None = None, on_cluster: bool = False) -> st
         trials = plan.trials_per_arm * len(study.arms)
         pace = "on the cluster" if on_cluster else f"{agents_at_once(study)} at a time"
         lines.append(f"Trials: {trials:,} at most{retries}; {pace}")
-    return "\n".join(lines + _destinations(plan, on_cluster) + _cost(plan, out))
+    return "\n".join(lines + _scarce_languages(plan) + _destinations(plan, on_cluster) + _cost(plan, out))
 
 
 def _columns(rows: list[list[str]]) -> list[str]:
@@ -67,6 +68,20 @@ def _target(plan: Plan, name: str, target: Target) -> list[str]:
     together = " together" if asked > task_count(plan.study, name) else ""
     questions = f"{asked} question{'s' * (asked != 1)}{together}"
     return [name, target.group or "", source, questions + (", control" if target.control else "")]
+
+
+def _scarce_languages(plan: Plan) -> list[str]:
+    known = known_languages(plan.source.folder)
+    scarce = [
+        f"{target.language} ({amount})"
+        for name, target in plan.study.targets.items()
+        if target.language and (amount := scarcity(name, target.source, known))
+    ]
+    warning = (
+        f"Warning: these languages' repositories hold little or none of them: {', '.join(scarce)}. "
+        "Their trials would say little. Set replace_scarce = true in the study to use better repositories."
+    )
+    return [warning] if scarce else []
 
 
 def _destinations(plan: Plan, on_cluster: bool) -> list[str]:

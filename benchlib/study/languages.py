@@ -13,6 +13,7 @@ from benchlib.study.schema import Target
 from benchlib.study.settings import Name, Settings, read_toml, validate, where
 
 LANGUAGES_FILE = "data/languages.toml"
+_WHERE = ("source", "ref", "subfolder", "extensions")
 CONFIDENCE_WEIGHTS = {"HIGH": 1.0, "MEDIUM": 0.5, "LOW": 0.1}
 
 
@@ -30,6 +31,8 @@ class Language(Target):
 
     readings: dict[str, str] = {}
     """By question id, a sentence that says how the question applies to this language."""
+    scarce: str | None = None
+    """How little of the language its repository holds, such as `no files`. A run warns of it."""
 
 
 class LanguageList(Settings):
@@ -71,7 +74,9 @@ def known_languages(near: Path | None = None) -> LanguageList:
     return read_languages(resources.find(LANGUAGES_FILE, near))
 
 
-def language_targets(names: list[str], near: Path | None = None) -> dict[str, dict[str, Any]]:
+def language_targets(
+    names: list[str], near: Path | None = None, replace_scarce: bool = False
+) -> dict[str, dict[str, Any]]:
     """Target tables for a study's `languages`: names (`cpp` or `C++`), `"all"`, or files of languages."""
     known_path = resources.find(LANGUAGES_FILE, near)
     known = read_languages(known_path)
@@ -86,7 +91,18 @@ def language_targets(names: list[str], near: Path | None = None) -> dict[str, di
         else:
             chosen = list(known.languages) if name.lower() == "all" else [_key_of(name, known)]
         targets |= {key: _target_table(key, listed, path, near) for key in chosen}
+    if replace_scarce:
+        replacements = read_toml(resources.named("retrieval", "studies"))["targets"]
+        for key in targets.keys() & replacements.keys():
+            if scarcity(key, targets[key].get("source"), known):
+                targets[key] |= {name: value for name, value in replacements[key].items() if name in _WHERE}
     return targets
+
+
+def scarcity(key: str, source: str | None, known: LanguageList) -> str | None:
+    """How little of a language `source` holds, if it is the listed repository and known to hold little."""
+    listed = known.languages.get(key)
+    return listed.scarce if listed and listed.source == source else None
 
 
 def _key_of(name: str, known: LanguageList) -> str:
@@ -98,7 +114,7 @@ def _key_of(name: str, known: LanguageList) -> str:
 
 def _target_table(key: str, listed: LanguageList, path: Path, near: Path | None) -> dict[str, Any]:
     language = listed.languages[key]
-    table = {"language": key, **language.model_dump(exclude_unset=True, exclude={"readings"})}
+    table = {"language": key, **language.model_dump(exclude_unset=True, exclude={"readings", "scarce"})}
     if language.source and not re.match(r"[\w+.@-]+:", language.source):
         table["source"] = str((path.parent / user_path(language.source)).resolve())
     questions = _questions(key, listed, path, near)

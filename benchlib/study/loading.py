@@ -109,7 +109,7 @@ def _add_languages(table: dict[str, Any], path: Path | None, folder: Path) -> No
     if not (isinstance(names, list) and isinstance(own, dict) and all(isinstance(n, str) for n in names)):
         return
     try:
-        targets = language_targets(names, folder)
+        targets = language_targets(names, folder, replace_scarce=table.get("replace_scarce") is True)
     except BenchlibError as error:
         raise BenchlibError(f"{where(path, ['languages'])}{error}") from None
     for name, target in own.items():
@@ -121,6 +121,12 @@ def _add_languages(table: dict[str, Any], path: Path | None, folder: Path) -> No
 
 
 def _replace_server(loaded: StudyFile, server: str) -> None:
+    if loaded.study.kind == "retrieval":
+        # The other arms are not run again: their published figures stand beside this one's.
+        name = re.sub(r"[^\w.+-]+", "-", Path(server.split()[-1]).name.removesuffix(".toml")).strip(".+-")
+        loaded.table.update(arms={name[:60] or "server": server_origin(server)}, beside_published=True)
+        loaded.table.pop("baseline", None)
+        return
     served = [name for name, arm in loaded.study.arms.items() if arm.has_server]
     if len(served) != 1:
         raise BenchlibError(f"--server needs a study with one arm that has a server; this has {len(served)}")

@@ -10,6 +10,8 @@ from benchlib.study.probing import Probes, Reader
 from benchlib.study.questions import ToolCall
 from benchlib.study.settings import Command, Commands, Settings, Strings
 
+# The presets that come with benchlib to be measured against: keyword search, and a control.
+BASELINES = ("bm25", "ranked-grep", "query-blind")
 VARIABLE = re.compile(r"\$\{(\w+)\}")
 _SECRET_NAME = re.compile(
     r"authorization|cookie|((^|[-_])(token|secret|password)|(api|access|private)[-_]?key)$", re.IGNORECASE

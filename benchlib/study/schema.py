@@ -198,6 +198,10 @@ class Study(Agent):
     """Agents at work at once: by default 9 for `languages`, else 1, so that timings compare."""
     languages: Strings = []
     """Adds a target for each language: names, `"all"`, or a file like `data/languages.toml`."""
+    replace_scarce: bool = False
+    """Where a language's listed repository has little or none of it, take that of the study `retrieval`."""
+    beside_published: bool = False
+    """For `retrieval`, also show the published arms' figures on the same questions. `--server` sets it."""
     label: Name | None = None
     """For `languages`, the x of the reports' folder `v<x>`; by default the server's version."""
     lock: str | None = None
