@@ -1,0 +1,150 @@
+"""Questions from history as one frame, from which a probe's and the study `retrieval`'s pages are made."""
+
+import re
+from collections import Counter
+from pathlib import PurePosixPath
+
+import polars as pl
+
+from benchlib.analysis.results import Results
+from benchlib.study import resources
+from benchlib.study.answers import HISTORY, HISTORY_BUDGET, answer_lines
+from benchlib.study.probing import NOT_OFFERED
+from benchlib.study.questions import ALL_QUESTIONS
+from benchlib.study.records import TreeRecord
+from benchlib.study.run import Run
+from benchlib.study.source_counts import with_ending
+
+PUBLISHED = "data/retrieval.parquet"
+BUDGETS = tuple(range(1000, HISTORY_BUDGET + 1, 1000))
+
+_QUESTIONS = {
+    **dict.fromkeys(("target", "repository", "pin", "question", "task", "file"), pl.String),
+    "named": pl.Boolean,
+}
+# A name in JSON, as in `"file": "a.m", "language": "objc"`, or after a code fence under a file's name.
+_LABEL = r'(?:[^{}]{0,200}?"language":\s*"|[^\n]*\n+```)([\w+#-]+)'
+
+
+def history_scores(results: Results) -> pl.DataFrame:
+    """A row for each question from history, arm and repeat. It holds no source and no commit message.
+
+    docs/retrieval.md lists the columns. Where there is no `recall`, `error` says why. A study with
+    `beside_published` also gets the published arms' rows for the same questions.
+    """
+    run = results.run
+    questions = _questions(run, results.questions["target"].unique(maintain_order=True).to_list())
+    trials = results.trials.sort("counted", "attempt").unique(
+        ["target", "task", "arm", "repeat"], keep="last"
+    )
+    presets = run.manifest.presets if run else {}
+    arms = pl.DataFrame(
+        [(arm, presets[arm].name if arm in presets else None) for arm in (run.study.arms if run else ())],
+        schema={"arm": pl.String, "server": pl.String},
+        orient="row",
+    )
+    indexes = results.indexes.select("target", "arm", "index_ms", "peak_memory_bytes", index_error="error")
+    scores = (
+        questions.join(arms, how="cross")
+        .join(
+            trials.select(
+                "target", "task", "arm", "trial", "reason", "response_chars", "failed_calls", "duration_s"
+            ),
+            on=["target", "task", "arm"],
+            how="left",
+            maintain_order="left",
+        )
+        .filter(pl.col("reason").ne_missing(NOT_OFFERED))
+        .join(_marks(results), on=["trial", "question"], how="left", maintain_order="left")
+        .join(indexes, on=["target", "arm"], how="left", maintain_order="left")
+        .with_columns(
+            in_language=pl.col("trial").is_in(_trials_in_language(results)),
+            error=pl.when(pl.col("recall").is_null()).then(
+                _in_short(pl.coalesce("index_error", "reason", pl.lit("it has no verified result")))
+            ),
+            published=False,
+        )
+        .drop("task", "reason", "index_error")
+    )
+    return _beside_published(scores) if run and run.study.beside_published else scores
+
+
+def language_labels(results: Results, trial: str) -> Counter[tuple[str, str]]:
+    """How often a trial's responses call files of each ending by each language's name."""
+    text = "\n".join(call.result or "" for call in results.timeline(trial).calls if call.server)
+    return Counter(
+        (PurePosixPath(path).suffix.lower(), label.lower())
+        for path in set(results.spans.filter(trial=trial)["path"])
+        for label in re.findall(re.escape(path) + r'[`"]' + _LABEL, text)
+    )
+
+
+def _questions(run: Run | None, targets: list[str]) -> pl.DataFrame:
+    rows = []
+    for name in targets if run else ():
+        assert run is not None
+        tree = run.find(TreeRecord, name)
+        for question in run.questions(name):
+            if question.kind == HISTORY and tree:
+                task = ALL_QUESTIONS if run.study.ask == "together" else question.id
+                file = next(iter(answer_lines(question.answer)), None)
+                rows.append((name, tree.source, tree.commit, question.id, task, file, question.named))
+    return pl.DataFrame(rows, schema=_QUESTIONS, orient="row")
+
+
+def _marks(results: Results) -> pl.DataFrame:
+    lines = results.expected.filter(kind=HISTORY).sort("path", "line", maintain_order=True)
+    arrived = pl.col("arrived_chars").fill_null(HISTORY_BUDGET + 1)
+    keys = ["trial", "question"]
+    # Lines that follow one another keep one offset from their row's number.
+    missed = (
+        lines.filter(~pl.col("found"))
+        .group_by(
+            *keys,
+            "path",
+            pl.col("line").sub(pl.int_range(pl.len()).over(keys)).alias("run"),
+            maintain_order=True,
+        )
+        .agg(first=pl.min("line"), last=pl.max("line"))
+        .group_by(keys)
+        .agg(missed=pl.format("{}:{}-{}", "path", "first", "last"))
+    )
+    marks = lines.group_by(keys).agg(
+        *((arrived <= budget).mean().alias(f"within_{budget}") for budget in BUDGETS),
+        recall=pl.col("found").mean(),
+        lines=pl.len(),
+    )
+    curve = pl.concat_list(f"within_{budget}" for budget in BUDGETS)
+    return marks.select(*keys, "recall", "lines", curve=curve).join(missed, on=keys, how="left")
+
+
+def _trials_in_language(results: Results) -> list[str]:
+    """The trials that delivered a line of any file with one of their target's endings."""
+    delivered = results.spans.join(results.trials.select("trial", "target"), on="trial")
+    trials: list[str] = []
+    for (name,), spans in delivered.group_by("target") if results.study else ():
+        assert results.study is not None
+        target, paths = results.study.targets[name], set(spans["path"])
+        if endings := [*target.extensions, *target.by_content]:
+            paths = with_ending(paths, endings)
+        trials += spans.filter(pl.col("path").is_in(paths))["trial"].unique().to_list()
+    return trials
+
+
+def _in_short(error: pl.Expr) -> pl.Expr:
+    """An error's first and last lines, without local folders."""
+    return error.str.replace_all(r"(^|[\s`'\"(])/[^\s`'\"]*/", "${1}…/").str.replace(
+        r"(?s)\n.*\n\W*|\n\W*", ": "
+    )
+
+
+def _beside_published(scores: pl.DataFrame) -> pl.DataFrame:
+    published = pl.read_parquet(resources.find(PUBLISHED))
+    same_questions = published.join(
+        scores, on=["target", "pin", "question"], how="semi", maintain_order="left"
+    )
+    arm = pl.col("arm")
+    renamed = pl.when(arm.is_in(set(scores["arm"]))).then(arm + " (published)").otherwise(arm)
+    return pl.concat(
+        [scores, same_questions.with_columns(arm=renamed, published=True)], how="diagonal_relaxed"
+    )
