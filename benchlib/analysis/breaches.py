@@ -1,4 +1,4 @@
-"""Signs that an imported trial had more than its arm should. They are doubts, never a status."""
+"""Signs that an imported trial had a server that its arm should not. They are listed as problems."""
 
 from collections.abc import Collection, Iterator
 

@@ -140,12 +140,12 @@ def confidence_against_grade(answers: pl.DataFrame, grades: pl.DataFrame) -> pl.
 
 
 def _question_of(record: GradeRecord) -> tuple[str, str]:
-    """Its target, with which a trial's id begins, and its question."""
+    """The target and the question of a grade. A trial's id begins with its target."""
     return record.trial.partition("/")[0], record.question
 
 
 def _not_applicable(records: list[GradeRecord]) -> set[tuple[str, str]]:
-    """One word from a person decides. Without one, most of the judge's verdicts must say so."""
+    """The questions that do not apply: because one person says so, or else most of the judge's verdicts."""
     views: dict[tuple[str, str], list[GradeRecord]] = {}
     for record in records:
         if record.applies is not None:

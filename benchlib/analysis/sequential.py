@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 def needs_another_round(results: "Results") -> bool:
-    """Ask when every target has had the run's `manifest.rounds` rounds."""
+    """Whether to add a round. Call it once every target has had all the rounds so far."""
     if results.run is None or results.run.study.repeats != "auto":
         return False
     return goes_on(gate(results).all, results.run.manifest.rounds, results.run.study.max_repeats)

@@ -49,7 +49,7 @@ _FAIR_LABELS = {
 
 @dataclass(frozen=True)
 class _Wanted:
-    """Something that the index has. A call has the `other` end's name too."""
+    """A definition or call that the index has. For a call, `other` names its other end."""
 
     name: str
     path: str
@@ -57,14 +57,14 @@ class _Wanted:
     other: str | None = None
 
     def is_in(self, result: str, arguments: dict[str, Any]) -> bool:
-        """A server may repeat the query in saying that it found nothing, so the name alone is not enough."""
+        """Whether a response has it. The name alone is not enough, since a server may echo the query."""
         asked = _words(arguments)
         is_named = has_word(result, self.name) and (self.path in result or not has_word(asked, self.name))
         return is_named and (self.other is None or has_word(f"{asked}\n{result}", self.other))
 
 
 class Experiments:
-    """For one arm's server on one target. `offered` are the tools that its agents had."""
+    """Tests one arm's server on one target. `offered` are the tools that its agents had."""
 
     def __init__(
         self,
@@ -113,7 +113,7 @@ class Experiments:
         return min(findings, key=lambda finding: finding.cause is not None)
 
     def _talked_about(self, answer: Submission, timeline: Timeline) -> str:
-        """Where a question leaves the choice of function to the agent, its answer and its traces show it."""
+        """The text of the agent's answer and calls, which shows the function that it chose to discuss."""
         if subject := answer.question.subject:
             return subject.symbol or ""
         probes = [
@@ -188,7 +188,7 @@ class Experiments:
         return "QUERY_STRATEGY", f"{asked}; {way} does, when asked for {wanted.other or wanted.name}."
 
     def _way_to(self, wanted: _Wanted) -> str | None:
-        """A probe may use tools that agents are not offered, and then the agent is not to blame."""
+        """How an agent could have found it. It is not to blame if that takes a tool that it lacked."""
         preset = self._server.preset
         tools = list(
             dict.fromkeys(
@@ -209,7 +209,7 @@ class Experiments:
 
 
 def _without_labels(arguments: dict[str, Any], wanted: _Wanted) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each label filter, and the arguments without it. A search for classes was no search for a function."""
+    """Yields each label filter of a call, with the call's arguments less that filter."""
     is_named = has_word(_words(arguments), wanted.name)
     for key, value in arguments.items():
         if _LABEL_ARGUMENT.fullmatch(key) and value:

@@ -41,7 +41,7 @@ class _Reply(NamedTuple):
 
 
 class IndexProbes:
-    """Each `why_no_...` gives None if the index has the thing. Its finding has a cause if that is proven."""
+    """Each `why_no_...` method returns None if the index has the thing, and else what is known of why."""
 
     def __init__(
         self, server: Server, connection: "Connection", index: IndexRecord, tree: SourceTree
@@ -52,7 +52,7 @@ class IndexProbes:
         self._replies: dict[tuple[object, ...], _Reply] = {}
 
     def is_unparsed(self, path: str) -> bool:
-        """The report may give paths in another copy of the tree, such as a cluster worker's."""
+        """Whether the indexer reported that it could not parse the file, in any copy of the tree."""
         return any(
             from_root(listed, str(self._server.tree)) == path
             or re.fullmatch(rf"/.*/[0-9a-f]{{12,}}/tree/{re.escape(path)}", listed)
@@ -112,7 +112,7 @@ class IndexProbes:
         )
 
     def _why_absent(self, definition: Definition) -> tuple[Cause | None, str]:
-        """An empty reply counts only if the same probe finds something else: it may simply be broken."""
+        """An empty reply proves absence only if the same probe finds something else."""
         tree, path = self._tree, definition.path
         if self.is_unparsed(path):
             return "PARSE_ERROR", f"Its index report lists {path} among the files that it could not parse."

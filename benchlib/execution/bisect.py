@@ -108,7 +108,7 @@ def _plan_of(run: Run) -> Plan:
 
 
 def search(candidates: Sequence[Candidate], fails: Callable[[Candidate], bool | None]) -> BisectResult:
-    """The first passes and the last fails. `fails` gives None for one that cannot be judged."""
+    """Binary search, given that the first build passes and the last fails. None means "cannot tell"."""
     good, bad = 0, len(candidates) - 1
     untried = list(range(1, bad))
     while untried := [place for place in untried if good < place < bad]:

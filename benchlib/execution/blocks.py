@@ -52,7 +52,7 @@ def execute(run: Run, job: Job, notebook: Path, kernel: Kernel) -> None:
 
 
 def _output(run: Run, block: Block, arm: str) -> Path:
-    """A resumed block's notebook goes beside the earlier one."""
+    """A free path for the executed notebook, so that a resumed block keeps the earlier one."""
     stem = f"round-{block.repeat}-{arm}"
     names = (f"{stem}.ipynb" if number == 1 else f"{stem}.{number}.ipynb" for number in count(1))
     return next(

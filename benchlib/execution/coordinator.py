@@ -110,7 +110,7 @@ class Coordinator:
             release(self.run, block.target)
 
     def _deserves_more(self, block: Block, settled_before: int | None) -> bool:
-        """One that spent all that it can cost on errors would spend the rest of the budget on them too."""
+        """Whether to queue a block again after it used up its allowance. Not if it only made errors."""
         return self._has_work(block) and self._settled(block) != settled_before
 
     def _settled(self, block: Block) -> int:
@@ -142,7 +142,7 @@ class Coordinator:
         return sum(tasks * self.plan.slot_cap(arm) for arm, tasks in self._pending(block).items())
 
     def _grade_known_answers(self) -> None:
-        """It is free, and lets a bar on `score` decide whether another round is needed."""
+        """Grading these is free, and lets a bar on `score` decide whether another round is needed."""
         questions = (each for target in self.plan.study.targets for each in self.run.questions(target))
         if self.plan.uses_model and any(question.has_known_answer for question in questions):
             from benchlib.grading.graders import Grading

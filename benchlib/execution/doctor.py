@@ -20,7 +20,7 @@ _PROGRAMS = {
 
 
 def essentials() -> list[Check]:
-    """Without these, no study runs."""
+    """Checks the things without which no study can run."""
     return [_program("git"), _cache()]
 
 

@@ -26,7 +26,7 @@ class Candidate(NamedTuple):
 
 
 def versions_between(preset: Preset, good: str | None, bad: str) -> list[Candidate]:
-    """From `good`, or else the first release, to `bad`."""
+    """The published versions from `good` (by default the first release) to `bad`."""
     if preset.install is None or preset.install.versions is None:
         raise BenchlibError(f"the preset {preset.name} has no install.versions, the command that lists them")
     command = [fill(word, tool_values()) for word in preset.install.versions]
@@ -76,7 +76,7 @@ def commits_between(checkout: str, good: str, bad: str | None) -> list[Candidate
 
 
 def _order(version: str) -> tuple[tuple[int, ...], bool]:
-    """A pre-release comes before its release."""
+    """A sort key that puts a pre-release before its release."""
     found = re.fullmatch(r"v?(\d+(?:\.\d+)*)([\w.+!-]*)", version)
     if found is None:
         raise BenchlibError(f'"{version}" is not a version number')

@@ -4,7 +4,7 @@ from benchlib.study.run import Run
 
 
 class Journal:
-    """Only for news: whether a trial has finished is for its own folder to say."""
+    """For the progress display only; `trial.json` is authoritative."""
 
     def __init__(self, run: Run) -> None:
         self._path = run.scratch / "finished"

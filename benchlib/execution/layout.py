@@ -45,7 +45,7 @@ def find_transcripts(folder: Path, layout: str) -> dict[Slot, Path]:
 
 
 def _sessions_at(path: Path) -> list[Path]:
-    """A folder of sessions and a database hold several trials, and a subagent's log is none."""
+    """The sessions at a path. A folder or a database can hold several; a subagent's log has none."""
     if path.is_dir():
         sessions = [each for each in map(Path, find_logs(path)) if _may_be_trial(each.relative_to(path))]
     else:
@@ -79,7 +79,7 @@ def _may_be_trial(path: Path) -> bool:
 
 
 def _name(field: str, written: str, spellings: dict[tuple[str, str], str]) -> str:
-    """As a study allows. Two that differ must not become one."""
+    """Makes a name that a study would accept. It is an error if two different names become one."""
     name = re.sub(r"^\W+|[ .]+$", "", re.sub(r"[^\w.+#@ -]+", "-", written)[:80]) or field
     if spellings.setdefault((field, name.lower()), written) != written:
         raise BenchlibError(
@@ -95,5 +95,5 @@ def _repeats(group: list[re.Match[str]]) -> list[int]:
 
 
 def _natural(name: str) -> list[str]:
-    """So that run-2 comes before run-10."""
+    """A sort key that puts run-2 before run-10."""
     return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]

@@ -49,7 +49,7 @@ def pin_builds(run: Run) -> None:
 
 
 def changed_sources(run: Run, wanted: Manifest) -> list[str]:
-    """Folders, programs and locks that are not what the run recorded. Commits and versions stay pinned."""
+    """Describes each local folder, program or lock file that has changed since the run recorded it."""
     changes = []
     locked = _locked(wanted.study)
     for name, target in wanted.study.targets.items():

@@ -113,7 +113,7 @@ def _cost(plan: Plan, out: Path | None) -> list[str]:
 
 
 def _earlier_costs(plan: Plan, out: Path | None) -> dict[str, list[float]]:
-    """By arm, from runs of this study beside `out` that had the same runner and model."""
+    """Each arm's trial costs in earlier runs of this study that had the same runner and model."""
     costs: dict[str, list[float]] = {arm: [] for arm in plan.study.arms}
     for manifest in (out.parent if out else Path("runs")).glob(f"*/{MANIFEST}"):
         try:

@@ -24,7 +24,7 @@ NOTEBOOK = ".state/run.ipynb"
 
 
 class WorkerLost(KernelDied):
-    """The block's worker went away, and what it was doing with it."""
+    """The worker that was playing a block has gone, and the block's unfinished work is lost."""
 
 
 def returns_name(ticket: str) -> str:

@@ -71,7 +71,7 @@ def _store(run: Run, record: TrialRecord) -> None:
 
 
 def _safe_calls(run: Run, record: TrialRecord, calls: list[Call]) -> list[Call]:
-    """Only calls of tools known to look things up: another could change an index that later rounds use."""
+    """The calls of read-only tools. Any other call could change an index that later rounds use."""
     preset, index = run.manifest.presets[record.arm], run.find(IndexRecord, record.target, record.arm)
     answered = [call for call in calls if call.server == preset.name and call.is_error is not None]
     safe = {_tool(call) for call in answered if call.sections} | lookup_tools(preset, index)
@@ -81,7 +81,7 @@ def _safe_calls(run: Run, record: TrialRecord, calls: list[Call]) -> list[Call]:
 def _replay(
     server: Server, record: TrialRecord, calls: list[Call], replay: ReplayRecord, index: LineIndex
 ) -> None:
-    """In order, on a fresh connection, since a server may hold back source that it has already sent."""
+    """Makes the calls in order on a new connection, since a server may omit what it sent before."""
     replay.tree_path = str(server.tree)
     with tempfile.TemporaryDirectory() as folder:
         diagnostic = Path(folder) / DIAGNOSTIC

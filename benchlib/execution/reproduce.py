@@ -58,7 +58,7 @@ def _record(run: Run, trial: str) -> TrialRecord:
 
 
 def _empty_copy(run: Run, record: TrialRecord, folder: Path) -> Run:
-    """The same study, tree and build. Its index is its own, so the run may still be going."""
+    """A run with the same study, tree and build, but its own index, so the original can go on."""
     copy = Run.create(folder, run.manifest)
     for pinned in (run.find(TreeRecord, record.target), run.find(BuildRecord, record.arm)):
         if pinned:

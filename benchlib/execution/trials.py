@@ -140,7 +140,7 @@ class Bench:
 
 @contextmanager
 def _agent_slot(run: Run) -> Iterator[None]:
-    """The language benchmark has more kernels than agents, so that setting up overlaps with answering."""
+    """Waits for a free place. There may be more kernels than agents, so that some set up meanwhile."""
     if not (run.study.traits.fetches_lazily and run.study.uses_model):
         yield
         return

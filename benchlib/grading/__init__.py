@@ -1,1 +1,1 @@
-"""Facts from source, and the graders that use them."""
+"""The graders: the source check, the judge and a person."""

@@ -49,14 +49,14 @@ class Grading:
         return "\n".join(lines)
 
     def is_stored(self) -> bool:
-        """Whether `store` would change no grade of the judge's."""
+        """Whether the run already has all of the judge's grades."""
         if (judge := self._judge) is None or judge.unanswered(self.inquiries):
             return False
         records = (record for panel in self._panels for record in judge_grades(panel, judge))
         return all(self._run.find(GradeRecord, *record.key()) == record for record in records)
 
     def store(self) -> None:
-        """The judge's grades come from its verdicts. If it never replied, earlier grades stand."""
+        """Stores the grades. If the judge never replied, its earlier grades are kept."""
         store(self._run, self._source_grades)
         if (judge := self._judge) is None:
             return
@@ -73,7 +73,7 @@ def store(run: Run, records: Iterable[GradeRecord]) -> None:
 
 @contextmanager
 def grading_alone(run: Run) -> Iterator[None]:
-    """Two commands at once would pay for the same verdicts."""
+    """Locks the run, since two commands at once would pay twice for the same verdicts."""
     run.scratch.mkdir(exist_ok=True)
     try:
         with FileLock(run.scratch / "grade.lock", blocking=False):

@@ -20,7 +20,7 @@ _EMPTY_HANDED = re.compile(
 
 
 def true_share(citations: Sequence[Citation]) -> float | None:
-    """Of the citations that could be decided."""
+    """The share of confirmed citations among those that could be decided."""
     counts = Counter(citation.verdict for citation in citations)
     decided = counts["confirmed"] + counts["wrong"]
     return counts["confirmed"] / decided if decided else None
@@ -74,7 +74,7 @@ def _completeness(
 
 
 def _points_to_source(answer: str, checker: CitationChecker) -> bool:
-    """The name of a tool, or of what a search failed to find, is no finding."""
+    """Whether the answer names anything in the tree, apart from what it says it could not find."""
     sentences = re.split(r"(?<=[.;] )|(?<=\n)", answer)
     findings = "".join(sentence for sentence in sentences if not _EMPTY_HANDED.search(sentence))
     return any(

@@ -19,7 +19,7 @@ class Allocation(msgspec.Struct):
 
 
 def read_allocations(text: str) -> list[Allocation]:
-    """One for each JSON line that is one. A diagnostic is a help, so a damaged line is passed over."""
+    """The allocations in JSON lines. A damaged line is skipped, since no figure rests on them."""
     allocations = []
     for line in text.split("\n"):
         try:

@@ -128,7 +128,7 @@ def tally(answers: Iterable[Answer], questions: int) -> Tally:
 
 
 def self_contained(text: str) -> str:
-    """An answer that cannot run into the next: its last fence is closed, and its HTML is plain text."""
+    """Closes an answer's last fence and escapes its HTML, so that it cannot run into the next one."""
     left_open = [fence.marker for fence in _fences(text.split("\n")) if fence.closing is None]
     lines = _lines("\n".join([text, *left_open]))
     return "\n".join(line.text if line.in_fence else _TAG.sub(_escaped, line.text) for line in lines)
@@ -165,7 +165,7 @@ def _starts_summary(line: _Line) -> bool:
 
 
 def _end_of_last_answer(lines: list[_Line], start: int, final_text: str) -> int:
-    """Once it has its rating, the end marker or a plain "Summary" heading closes it."""
+    """Where the last answer ends: at the end marker or a "Summary" heading that follows its rating."""
     markers = [found.start() for found in END_MARKER.finditer(final_text)]
     marked = final_text.count("\n", 0, markers[-1]) + 1 if markers else len(lines)
     is_rated = False
@@ -181,7 +181,7 @@ def _end_of_last_answer(lines: list[_Line], start: int, final_text: str) -> int:
 
 
 def _headings(lines: list[_Line], questions: Sequence[str]) -> list[_Heading]:
-    """For each question, the lines that name it in the surest style. Others merely refer to it."""
+    """Each question's heading: the lines that name it in the most heading-like style."""
     candidates: list[_Heading] = []
     for index, line in enumerate(lines):
         if candidates and _starts_summary(line):
@@ -298,7 +298,7 @@ def _answer(question: str, heading: _Heading, lines: list[_Line], rated: bool, f
 
 
 def _rejoined(lines: list[_Line]) -> list[_Line]:
-    """A rating that stands under its label goes beside it."""
+    """Joins a rating that stands on the line under its label to that label."""
     joined = lines[:1]
     for line in lines[1:]:
         label = None if joined[-1].in_fence else _FIELD.fullmatch(joined[-1].text.rstrip())

@@ -15,7 +15,7 @@ _NAME = re.compile(r"[\w$@./:#-]*[\w$][?!=]?")
 
 
 def listed_places(answer: str, files: set[str], tree: str | None = None) -> list[Hit]:
-    """A word is a file if it has a line number or is among `files`: `os.path` and `self.run` look like files.
+    """The places in an answer. `os.path` looks like a file, so a file needs a line or must be in `files`.
 
     Models also write prose, in which only places and names in backticks are taken.
     """

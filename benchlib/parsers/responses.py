@@ -131,5 +131,5 @@ def _text(value: object) -> str | None:
 
 
 def _number(value: object, first_line: int) -> int | None:
-    """Counted from 1."""
+    """A line number, counted from 1."""
     return (int(str(value)) + 1 - first_line or None) if re.fullmatch(r"[0-9]{1,9}", str(value)) else None

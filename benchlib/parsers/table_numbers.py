@@ -20,7 +20,7 @@ _FLAGS = {"true": 1, "yes": 1, "false": 0, "no": 0}
 
 
 class NotANumber(ValueError):
-    """Its text completes a sentence that begins with the cell."""
+    """A cell that is not a valid number. The message continues a sentence that begins with the cell."""
 
 
 def is_empty(cell: str) -> bool:
@@ -28,7 +28,7 @@ def is_empty(cell: str) -> bool:
 
 
 def decimal_mark(cells: Iterable[str]) -> Mark | None:
-    """The mark that the cells which can be read only one way agree on."""
+    """The decimal mark, if the unambiguous cells agree on one."""
     marks: set[Mark] = set()
     for found in filter(None, map(_NUMBER.fullmatch, map(_squeezed, cells))):
         if mark := _own_mark(found["digits"], bool(found["power"])):

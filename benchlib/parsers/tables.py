@@ -190,7 +190,7 @@ def is_summary(cell: str) -> bool:
 
 
 def _are_units(row: list[str], names: list[str]) -> bool:
-    """Only the units that the headings imply: under any other, the figures would be misread."""
+    """Whether the row only repeats the units that the headings imply, and so can be skipped."""
     return all(is_empty(cell) or cell.lower() in _units(name) for cell, name in zip(row, names, strict=True))
 
 
@@ -201,7 +201,7 @@ def _units(name: str) -> tuple[str, ...]:
 def _column(
     table: Table, name: str, cells: list[str], dtype: pl.DataType | None, mark: Mark | None, in_percent: bool
 ) -> pl.Series | None:
-    """None for a column of the table's own that does not hold numbers."""
+    """One column's values; None for an unknown column that does not hold numbers."""
     if dtype == pl.String:
         return pl.Series(name, [cell or None for cell in cells], pl.String)
     if dtype == pl.Datetime:

@@ -85,7 +85,7 @@ def identify(
 
 
 def build_for(run: Run, arm_name: str) -> Build:
-    """The arm's build, made if the cache lacks it. It is the one that the run recorded, or an error."""
+    """The arm's build, made if it is not cached. It is an error if it is not the one recorded."""
     arm, preset = run.study.arms[arm_name], run.manifest.presets[arm_name]
     install = preset.install.for_version(arm.version) if preset.install and arm.version else None
     recipe = preset.build if arm.checkout else install
@@ -135,7 +135,7 @@ def _marker(build: Build) -> Path:
 
 
 def _contents(recipe: Recipe) -> tuple[list[list[str]], list[str]]:
-    """Its commands and its program, so that editing a script that they name makes another build."""
+    """What identifies a build: its commands, its program and the scripts that they name."""
     commands = [list(map(_content_or_word, words)) for words in recipe.commands]
     return commands, list(map(_content_or_word, recipe.program))
 

@@ -29,7 +29,7 @@ def fingerprint(*parts: object) -> str:
 
 
 def lock(*key: object) -> FileLock:
-    """Held by one thread of one process at a time; a kill releases it."""
+    """A lock across threads and processes. It is released if its process is killed."""
     return FileLock(cache_root() / "locks" / fingerprint(*key))
 
 
@@ -89,7 +89,7 @@ def _use_lock() -> ReadWriteLock:
 
 @contextmanager
 def in_use() -> Iterator[None]:
-    """Keeps `clear` away while a command works."""
+    """Stops `clear` from emptying the cache while a command uses it."""
     with _use_lock().read_lock():
         yield
 

@@ -30,7 +30,7 @@ class Finished:
 
 @dataclass
 class Watch:
-    """The most memory that a family of processes held at once, sampled; None if it ended too soon."""
+    """Samples the peak memory of a process and its descendants; None if they ended too soon."""
 
     peak_memory_bytes: int | None = None
     timed_out: bool = False
@@ -66,7 +66,7 @@ def run_command(
     timeout_s: float = 1800,
     prints_paths: bool = False,
 ) -> Finished:
-    """`what` opens the error's sentence, as in "building arm new". No process of it survives."""
+    """Runs it and ends its descendants. `what` begins an error message, as in "building arm new"."""
     # Files, not pipes: a daemon that inherits a pipe would keep it open.
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
         with Children() as children, watching(children, timeout_s) as watch:

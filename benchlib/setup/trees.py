@@ -131,7 +131,7 @@ def _is_manifest(path: Path) -> bool:
 
 
 def _is_study(path: Path) -> bool:
-    """An agent could read the answers in it, and adding a round to it would change the tree."""
+    """Whether the file is a study. Trees leave those out, since an agent could read the answers."""
     if path.suffix != ".toml" or not path.is_file():
         return False
     with path.open("rb") as file:

@@ -38,7 +38,7 @@ class Workspace:
 
 @contextmanager
 def borrowed(run: Run, target: str, arm: str) -> Iterator[Workspace]:
-    """A workspace that nobody else is using. Many servers allow one process to an index."""
+    """Lends a workspace to one user at a time, since many servers allow one process to an index."""
     for copy in count():
         lock = cache.lock("borrowed", _folder(run, target, arm, copy).name)
         try:

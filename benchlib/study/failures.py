@@ -90,7 +90,7 @@ class FailureRecord(Record):
 
     @property
     def cause(self) -> Cause | None:
-        """An opinion never overrules an experiment, nor blames an index that was seen to have everything."""
+        """The proven cause, or else the judge's, unless it blames an index that had everything."""
         if self.proven_cause or self.opinion is None:
             return self.proven_cause
         is_cleared = bool(self.findings) and all(finding.is_indexed for finding in self.findings)
@@ -102,7 +102,7 @@ class FailureRecord(Record):
 
     @property
     def leading(self) -> LookupResult | None:
-        """The finding that stands for the failure."""
+        """The finding that best shows the failure."""
         return min(self.findings, key=lambda finding: finding.cause != self.cause, default=None)
 
     @property

@@ -46,7 +46,7 @@ class LanguageList(Settings):
 
 @dataclass(frozen=True)
 class Tally:
-    """What one arm said of its own answers about one language."""
+    """The counts of the confidence ratings that one arm gave its answers about one language."""
 
     questions: int
     high: int = 0

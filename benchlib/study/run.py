@@ -87,7 +87,7 @@ class Run:
 
     @property
     def scratch(self) -> Path:
-        """Locks and process identities: nothing that a result depends on."""
+        """The folder of locks and process ids. No result depends on it."""
         return self.folder / ".state"
 
     def save_manifest(self) -> None:
@@ -110,7 +110,7 @@ class Run:
         return [_read(path, kind) for path in sorted((self.folder / kind.folder).rglob("*.json"))]
 
     def questions(self, target: str) -> list[Question]:
-        """Mined questions are empty until the target has been fetched."""
+        """The target's questions. Mined ones are empty until the target has been fetched."""
         questions = self.study.targets[target].questions
         if isinstance(questions, list):
             return questions
@@ -170,7 +170,7 @@ class Run:
         return (self.trial_folder(trial) / FINISHED).is_file()
 
     def trial(self, trial: str) -> TrialRecord | None:
-        """One that began and never finished is `incomplete`."""
+        """The trial's record. A trial that began and never finished is `incomplete`."""
         folder = self.trial_folder(trial)
         if (folder / FINISHED).is_file():
             return _read(folder / FINISHED, TrialRecord)

@@ -32,12 +32,12 @@ class SourceCounts(Record):
 
 
 def source_counts(run: Run, target: str) -> SourceCounts:
-    """As the run stored them, or else from its list of the tree's files."""
+    """The counts that the run stored, or else counts from its list of the tree's files."""
     return run.find(SourceCounts, target) or count_source(run, target)
 
 
 def count_source(run: Run, target: str, tree: Path | None = None) -> SourceCounts:
-    """A language that is told by its files' content can be counted only with the `tree`."""
+    """Counts files and lines. A language that is recognised by its files' content needs `tree`."""
     pinned = run.find(TreeRecord, target)
     if pinned is None or pinned.digest is None:
         return SourceCounts(target=target)

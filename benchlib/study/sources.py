@@ -23,7 +23,7 @@ class Source:
 
     @property
     def exact_version(self) -> str | None:
-        """None for a tag or a range, which may mean something else tomorrow."""
+        """The version, or None for a tag or a range, whose meaning can change."""
         exact = r"\d+\.\d+\.\d+([-+][\w.+-]+)?" if self.kind == "npm" else r"[^*]+"
         version = self._package()["version"]
         return version if version and re.fullmatch(exact, version) else None

@@ -25,7 +25,7 @@ def collector_paused() -> Iterator[None]:
 
 
 def skip_slow_imports() -> None:
-    """For benchlib's own processes only, never a user's.
+    """Disables slow optional imports. Call it in benchlib's own processes, never in a user's.
 
     jsonschema imports this optional checker of IRIs wherever JupyterLab is installed. It builds its grammars
     at once, which takes two seconds in every command and kernel.

@@ -26,7 +26,7 @@ def work(queue: int, batches: Batches, request: Request) -> Iterator[Finished]:
 
 
 def finished_in(output: IO[bytes]) -> Iterator[Finished]:
-    """What a worker wrote, as far as it is whole."""
+    """The complete results in a worker's output."""
     decoder = msgspec.msgpack.Decoder(Finished)
     with suppress(msgspec.DecodeError):
         while length := int.from_bytes(output.read(_LENGTH_BYTES)):
