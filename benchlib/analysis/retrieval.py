@@ -1,8 +1,8 @@
 """Trials marked against known answers: rows of the `expected` frame, and `recall` and its neighbours."""
 
 import json
-from collections.abc import Sequence
-from functools import cache, lru_cache
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache, partial
 from statistics import fmean
 from typing import Any
 
@@ -33,7 +33,7 @@ class Marker:
         self._run = run
         self._definition_chars = cache(lambda target, arm: _definition_chars(run, target, arm))
         self._files = lru_cache(maxsize=1)(lambda target: set(run.file_lines(target)))
-        self._blanks = lru_cache(maxsize=1)(lambda target: blanks or _stored_blanks(run, target))
+        self._blanks = lru_cache(maxsize=1)(lambda target: _stored_blanks(run, target, blanks))
 
     def mark(
         self, record: TrialRecord, timeline: Timeline, task: Task, answer: Sequence[str] = ()
@@ -48,7 +48,8 @@ class Marker:
                 places, marks = self._mark_mined(record, timeline, question, kind)
                 marked += [marks] if marks else []
             else:
-                places = self._mark_lines(record, timeline, question, answer or question.answer)
+                blanks = partial(self._blanks, record.target)
+                places = mark_lines(timeline, answer or question.answer, blanks, question)
             if places:
                 recalls.append(fmean(place["found"] for place in places))
                 about = {"question": question.id, "kind": question.kind, "language": question.language}
@@ -65,31 +66,6 @@ class Marker:
             "found": found,
             "chars_per_found": chars / found if found else None,
         }, expected
-
-    def _mark_lines(
-        self, record: TrialRecord, timeline: Timeline, question: Question, answer: Sequence[str]
-    ) -> list[Row]:
-        wanted = answer_lines(answer)
-        if not wanted or not timeline.verified:
-            return []
-        arrivals: dict[tuple[str, int], int] = {}
-        so_far = 0
-        for call in timeline.calls:
-            if call.reading is None or call.question not in (None, question.id):
-                continue
-            for span in call.reading.spans:
-                if (path := composed(span.path)) in wanted:
-                    for line, arrival in zip(span.lines, span.arrivals, strict=True):
-                        arrivals.setdefault((path, line), so_far + arrival)
-            so_far += call.reading.chars
-        budget = HISTORY_BUDGET if question.kind == HISTORY else so_far
-        places = []
-        for path, lines in wanted.items():
-            for line in self._blanks(record.target).without_blanks(path, lines):
-                arrived = arrivals.get((path, line))
-                found = arrived is not None and arrived <= budget
-                places.append({"path": path, "line": line, "found": found, "arrived_chars": arrived})
-        return places
 
     def _mark_mined(
         self, record: TrialRecord, timeline: Timeline, question: Question, kind: MinedKind
@@ -111,10 +87,40 @@ class Marker:
         ], marks
 
 
-def _stored_blanks(run: Run, target: str) -> BlankLines:
+def mark_lines(
+    timeline: Timeline,
+    answer: Sequence[str],
+    blanks: Callable[[], BlankLines],
+    question: Question | None = None,
+) -> list[Row]:
+    """For each non-blank line that the answer names, whether and when a response delivered it."""
+    wanted = answer_lines(answer)
+    if not wanted or not timeline.verified:
+        return []
+    arrivals: dict[tuple[str, int], int] = {}
+    so_far = 0
+    for call in timeline.calls:
+        if call.reading is None or (question and call.question not in (None, question.id)):
+            continue
+        for span in call.reading.spans:
+            if (path := composed(span.path)) in wanted:
+                for line, arrival in zip(span.lines, span.arrivals, strict=True):
+                    arrivals.setdefault((path, line), so_far + arrival)
+        so_far += call.reading.chars
+    budget = HISTORY_BUDGET if question and question.kind == HISTORY else so_far
+    places = []
+    for path, lines in wanted.items():
+        for line in blanks().without_blanks(path, lines):
+            arrived = arrivals.get((path, line))
+            found = arrived is not None and arrived <= budget
+            places.append({"path": path, "line": line, "found": found, "arrived_chars": arrived})
+    return places
+
+
+def _stored_blanks(run: Run, target: str, otherwise: BlankLines | None) -> BlankLines:
     tree = run.find(TreeRecord, target)
     stored = run.find(BlankLines, tree.digest) if tree and tree.digest else None
-    return stored or BlankLines(digest="", filled={})
+    return stored or otherwise or BlankLines(digest="", filled={})
 
 
 def _replayed_hits(timeline: Timeline, question: Question, kind: MinedKind, probing: Probing) -> list[Hit]:

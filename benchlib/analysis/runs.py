@@ -1,10 +1,10 @@
 """The results of a run, from its records and transcripts."""
 
+import os
 from collections import Counter
 from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
 from functools import cache, lru_cache
-from pathlib import Path
 from typing import Any
 
 from benchlib.analysis.breaches import suspected_breaches
@@ -15,7 +15,7 @@ from benchlib.analysis.loading import frames
 from benchlib.analysis.loading.rows import Row, Rows
 from benchlib.analysis.results import Results
 from benchlib.analysis.retrieval import Marker
-from benchlib.analysis.verification import blank_lines, index_of_folder, read_calls
+from benchlib.analysis.verification import UsersTree
 from benchlib.parsers.answers import answers_in, tally
 from benchlib.parsers.scorecards import answer_row
 from benchlib.parsers.transcripts.prices import Prices, load_prices
@@ -40,7 +40,7 @@ def load_run(
     trials: Collection[str] | None = None,
     answer: Sequence[str] = (),
     generated: Sequence[str] = (),
-    tree: Path | str | None = None,
+    tree: str | os.PathLike[str] | None = None,
 ) -> Results:
     """All of a run, or only some `targets` or `trials`, for which it reads no other trial's files.
 
@@ -54,12 +54,12 @@ def load_run(
     file_lines = lru_cache(maxsize=1)(run.file_lines)
     if tree is not None and len({record.target for record in records}) > 1:
         raise BenchlibError(f"{run.folder} has several targets, so one tree cannot verify it")
-    index = None if tree is None else index_of_folder(tree)
-    marker = Marker(run, blank_lines(index) if index else None)
+    users_tree = None if tree is None else UsersTree(tree)
+    marker = Marker(run, users_tree.blanks if users_tree else None)
     for record in records:
         timeline = trial_timeline(run, record)
-        if index and not timeline.verified:
-            timeline.take_readings(read_calls(timeline, index))
+        if users_tree:
+            users_tree.verify(timeline)
         row = _add_trial(rows, run, record, timeline, prices)
         row["counted"] = counted.get(record.slot) == record.trial
         target, arm = run.study.targets.get(record.target), run.study.arms.get(record.arm)

@@ -1,7 +1,11 @@
 """Matching a trial's responses against its tree, and storing the result so that analysis needs no tree."""
 
-from pathlib import Path
+import os
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
 
+from benchlib.analysis.retrieval import mark_lines
 from benchlib.parsers.readings import Reading, save_readings
 from benchlib.parsers.transcripts.timeline import Timeline, trial_timeline
 from benchlib.parsers.transcripts.tools import LOOKUPS
@@ -47,9 +51,24 @@ def blank_lines(index: LineIndex, digest: str = "") -> BlankLines:
     return BlankLines(digest=digest, filled=filled)
 
 
-def index_of_folder(tree: Path | str) -> LineIndex:
-    """The index of a user's own folder as it is now, without the files that git ignores."""
-    folder = user_path(tree).resolve()
-    if not folder.is_dir():
-        raise BenchlibError(f"{tree}: no such folder; the tree is the source that the agent worked in")
-    return LineIndex(folder, sorted(git.working_files(folder, folder)))
+class UsersTree:
+    """A user's own folder of source as it is now, without the files that git ignores."""
+
+    def __init__(self, tree: str | os.PathLike[str]) -> None:
+        folder = user_path(tree).resolve()
+        if not folder.is_dir():
+            raise BenchlibError(f"{tree}: no such folder; the tree is the source that the agent worked in")
+        self._index = LineIndex(folder, sorted(git.working_files(folder, folder)))
+
+    @cached_property
+    def blanks(self) -> BlankLines:
+        return blank_lines(self._index)
+
+    def verify(self, timeline: Timeline) -> None:
+        """What a run stored stands, since it was matched against the very tree that was used."""
+        if not timeline.verified:
+            timeline.take_readings(read_calls(timeline, self._index))
+
+    def mark(self, timeline: Timeline, answer: Sequence[str]) -> list[dict[str, Any]]:
+        """A log's rows of `expected`."""
+        return mark_lines(timeline, answer, lambda: self.blanks)

@@ -3,6 +3,8 @@ from typing import Annotated
 
 import typer
 
+from benchlib.cli import options
+
 
 def command(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Holds Claude Code streams or sessions.")],
@@ -21,6 +23,7 @@ def command(
         str | None,
         typer.Option(metavar="FILE", help="Take bars, and targets' sources and questions, from it."),
     ] = None,
+    tree: options.Tree = None,
 ) -> None:
     """Turn a folder of someone else's transcripts into a run."""
     import shlex
@@ -29,6 +32,6 @@ def command(
     from benchlib.execution.importing import import_transcripts
     from benchlib.reporting.terminal.breakdown import overview_by_arm
 
-    run = import_transcripts(folder, layout, out, baseline, study)
+    run = import_transcripts(folder, layout, out, baseline, study, tree)
     print(overview_by_arm(load_run(run)))
     print(f"\nNext: benchlib report {shlex.quote(str(out))}")

@@ -3,6 +3,8 @@ from typing import Annotated
 
 import typer
 
+from benchlib.cli import options
+
 
 def command(
     path: Annotated[
@@ -18,6 +20,7 @@ def command(
     generated: Annotated[
         list[str] | None, typer.Option(metavar="GLOB", help="Generated files, likewise.")
     ] = None,
+    tree: options.Tree = None,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print trials, sections and problems as JSON.")
     ] = False,
@@ -25,7 +28,7 @@ def command(
     """Show the tools, tokens and cost in the logs of Claude Code, Codex or OpenCode."""
     from benchlib.analysis.loading.repositories import load_logs_or_repository
 
-    results = load_logs_or_repository(path, answer or (), generated or ())
+    results = load_logs_or_repository(path, answer or (), generated or (), tree)
 
     from benchlib.reporting.terminal import breakdown
 

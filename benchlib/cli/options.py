@@ -19,3 +19,7 @@ DryRun = Annotated[bool, Option("--dry-run", help="Print the plan and the most i
 Gate = Annotated[
     bool, Option("--gate", help="Exit with the gate's code: 0 for pass, 1 for fail, 3 for inconclusive.")
 ]
+Tree = Annotated[
+    Path | None,
+    Option(metavar="DIR", help="The source that the agent worked in, to match its responses against."),
+]

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from benchlib.analysis.breaches import servers_of
+from benchlib.analysis.verification import store_readings
 from benchlib.execution.layout import find_transcripts
 from benchlib.execution.opening import is_unused
 from benchlib.execution.pins import pin_target
@@ -43,9 +44,17 @@ class _Found:
 
 
 def import_transcripts(
-    folder: Path, layout: str, out: Path, baseline: str | None = None, study: str | None = None
+    folder: Path,
+    layout: str,
+    out: Path,
+    baseline: str | None = None,
+    study: str | None = None,
+    tree: Path | None = None,
 ) -> Run:
-    """Copies them into the new run `out`. A `study` adds its bars, and its targets' sources and questions."""
+    """Copies them into the new run `out`. A `study` adds its bars, and its targets' sources and questions.
+
+    Responses are matched against a target's source, which `tree` may give.
+    """
     folder, out = user_path(folder).resolve(), user_path(out).resolve()
     if not is_unused(out):
         raise BenchlibError(f"{out} is not empty; choose a new or empty folder")
@@ -58,6 +67,14 @@ def import_transcripts(
         raise BenchlibError(f"{folder}: no file that matches {layout} is a {ANY_LOG}")
     made = _study(folder.name, found, baseline or (given.baseline_arm if given else None), given)
     options = ["--layout", layout, "--baseline", made.baseline_arm, *(["--study", study] if study else [])]
+    if tree is not None:
+        if len(made.targets) > 1:
+            raise BenchlibError("the transcripts are of several targets; give each its source in a --study")
+        if not (tree := user_path(tree).resolve()).is_dir():
+            raise BenchlibError(f"{tree}: no such folder; the tree is the source that the agents worked in")
+        for target in made.targets.values():
+            target.source, target.ref, target.subfolder = str(tree), None, None
+        options += ["--tree", str(tree)]
     manifest = Manifest(
         study=made,
         presets={name: _preset(arm.server) for name, arm in made.arms.items() if arm.server},
@@ -200,9 +217,9 @@ def _preset(server: str) -> Preset:
 
 def _fill(run: Run, found: list[_Found]) -> None:
     write_atomically(run.folder / PRICES, load_prices().as_toml())
-    for name, target in run.study.targets.items():
-        if target.source:
-            pin_target(run, name)
+    pinned = [
+        name for name, target in run.study.targets.items() if target.source and pin_target(run, name).digest
+    ]
     for trial in found:
         folder = run.begin_trial(trial.record)
         transcript, *subagents = trial.files
@@ -212,6 +229,8 @@ def _fill(run: Run, found: list[_Found]) -> None:
             copy = folder / SESSION_FOLDER / Path(file).relative_to(shared)
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy)
+        if trial.record.target in pinned:
+            store_readings(run, trial.record)
         run.finish_trial(trial.record)
 
 

@@ -15,7 +15,7 @@ from benchlib.setup.environment import child_environment
 from benchlib.setup.processes import Children, require_program
 from benchlib.setup.trees import copy_tree
 from benchlib.study.errors import BenchlibError
-from benchlib.study.files import read_text
+from benchlib.study.files import read_text, write_atomically
 
 try:
     from lsprotocol import types
@@ -50,6 +50,9 @@ def definitions_from(
     with tempfile.TemporaryDirectory() as folder, start_blocking_portal() as portal:
         root, log = Path(folder).resolve() / "tree", Path(folder) / "stderr"
         copy_tree(tree, root, "the language server's copy of the tree")
+        for settings in (".config", "Library/Application Support"):
+            # Go's tools have no variable for this.
+            write_atomically(Path(folder, settings, "go/telemetry/mode"), "off", durable=False)
         server = _Server(root)
 
         def wait_for(request: Callable[..., Awaitable[T]], *arguments: Any) -> T:

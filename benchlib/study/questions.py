@@ -65,15 +65,14 @@ class Question(Settings):
     """For a mined question, the known answer."""
     tolerated: list[Place] = []
     """For a mined question, what is true or unsettled but not required; it counts neither way."""
-
-    @property
-    def has_known_answer(self) -> bool:
-        return bool(self.answer or self.expected)
-
     resolved_share: float | None = None
     """For `ambiguous_callers`, the share of all calls by that name that the language server resolved."""
     named: bool | None = None
     """For a question from history, whether its text names a file or a definition of its answer."""
+
+    @property
+    def has_known_answer(self) -> bool:
+        return bool(self.answer or self.expected)
 
 
 class QuestionSet(Settings):

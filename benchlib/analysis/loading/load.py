@@ -26,11 +26,16 @@ class NothingToLoad(BenchlibError):
 
 
 def load(
-    path: str | os.PathLike[str], answer: str | Iterable[str] = (), generated: str | Iterable[str] = ()
+    path: str | os.PathLike[str],
+    answer: str | Iterable[str] = (),
+    generated: str | Iterable[str] = (),
+    tree: str | os.PathLike[str] | None = None,
 ) -> "Results":
     """The frames of a run, an agent's log, a folder of logs or scorecards, or a metrics table.
 
     `answer` and `generated` are globs of files, for the envelope's shares; in a run they replace the study's.
+    `tree` is the folder of source that the agent worked in. Responses in logs, and in runs of the first
+    release, are matched against it; without it they are taken at their word, and `verified` is false.
     """
     path = Path(os.path.abspath(user_path(path)))  # noqa: PTH100 (a link keeps its own name)
     answer, generated = ([globs] if isinstance(globs, str) else list(globs) for globs in (answer, generated))
@@ -43,9 +48,9 @@ def load(
         from benchlib.analysis.runs import load_run
         from benchlib.study.run import Run
 
-        return load_run(Run.open(folder), answer=answer, generated=generated)
+        return load_run(Run.open(folder), answer=answer, generated=generated, tree=tree)
 
-    if results := _logs(path, answer, generated) or _scorecards(path) or _table(path):
+    if results := _logs(path, answer, generated, tree) or _scorecards(path) or _table(path):
         return results
     if path.is_dir():
         raise NothingToLoad(f"{path} is no run, and holds no {ANY_LOG}, and no scorecard")
@@ -63,10 +68,16 @@ def is_run(folder: Path) -> bool:
         )
 
 
-def _logs(path: Path, answer: list[str], generated: list[str]) -> "Results | None":
+def _logs(
+    path: Path, answer: list[str], generated: list[str], tree: str | os.PathLike[str] | None
+) -> "Results | None":
+    request = Request(str(path if path.is_dir() else path.parent), answer, generated, load_prices())
+    if tree is not None:
+        from benchlib.analysis.verification import UsersTree
+
+        request.tree = UsersTree(tree)
     with collector_paused():
-        root = path if path.is_dir() else path.parent
-        parts = read_all(find_logs(path), Request(str(root), answer, generated, load_prices()))
+        parts = read_all(find_logs(path), request)
         files = {trial: its_files for part in parts for trial, its_files in part.files.items()}
         if not files:
             return None

@@ -57,7 +57,7 @@ def _related(parts: list[Part]) -> list[list[int]]:
 def _read(groups: list[Group], request: Request) -> list[Part]:
     """A part for each group, in order."""
     workers = _processes_for(groups) - 1
-    if not workers:
+    if not workers or request.tree:
         return read_groups(groups, request)
     size = math.ceil(len(groups) / _MAX_BATCHES)
     batches = [groups[start : start + size] for start in range(0, len(groups), size)]

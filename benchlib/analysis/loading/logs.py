@@ -3,6 +3,7 @@
 import re
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -14,6 +15,9 @@ from benchlib.parsers.transcripts.sessions import identity, sessions_in
 from benchlib.parsers.transcripts.timeline import Timeline
 from benchlib.parsers.transcripts.totals import ending_of, times_of
 
+if TYPE_CHECKING:
+    from benchlib.analysis.verification import UsersTree
+
 
 class Request(Struct):
     """What `load` was asked for."""
@@ -22,6 +26,8 @@ class Request(Struct):
     answer: list[str]
     generated: list[str]
     prices: Prices
+    # The source to match responses against. Its index is this process's own, so no worker is started.
+    tree: "UsersTree | None" = None
 
 
 class Part(Struct):
@@ -37,17 +43,24 @@ class Part(Struct):
 def read_groups(groups: list[list[str]], request: Request) -> list[Part]:
     parts = []
     for files in groups:
-        logs = read_logs(files)
+        logs = read_logs(files, keep_text=request.tree is not None)
         part = Part(Rows(), {}, [])
         for trial, timeline in sessions_in(logs, request.root).items():
             part.files[trial] = [log.file for log in timeline.logs]
             part.identities += [trial, *map(identity, timeline.messages)]
+            if request.tree:
+                request.tree.verify(timeline)
             row = part.rows.add(
                 trial, timeline, request.prices, replayed=bool(timeline.calls and not timeline.messages)
             )
             row |= _outcome(timeline)
             if row["server_calls"]:
                 part.rows.add_envelope(row, timeline, {}, request.answer, request.generated)
+            if request.tree and (lines := request.tree.mark(timeline, request.answer)):
+                found = sum(line["found"] for line in lines)
+                row |= {"found": found, "recall": found / len(lines)}
+                part.rows.extend("expected", ({"trial": trial, **line} for line in lines))
+        part.rows.doubt_wrong_source()
         for log in logs:
             part.identities += filter(None, (log.thread_id, log.copied_from))
             if not log.recognised and (why := why_no_log(log)):

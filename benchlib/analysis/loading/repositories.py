@@ -17,22 +17,24 @@ if TYPE_CHECKING:
 _MAX_NAME = 200
 
 
-def load_logs_or_repository(path: Path, answer: Iterable[str], generated: Iterable[str]) -> "Results":
+def load_logs_or_repository(
+    path: Path, answer: Iterable[str], generated: Iterable[str], tree: Path | None = None
+) -> "Results":
     """A git repository stands for its newest session, and so does any other folder that holds no logs."""
     path = user_path(path)
     if not path.is_dir() or is_run(path):
-        return load(path, answer, generated)
+        return load(path, answer, generated, tree)
     if (path / ".git").exists() and (session := newest_session(path)):
-        return load(session, answer, generated)
+        return load(session, answer, generated, tree)
     try:
-        results = load(path, answer, generated)
+        results = load(path, answer, generated, tree)
     except NothingToLoad as error:
         if session := newest_session(path):
-            return load(session, answer, generated)
+            return load(session, answer, generated, tree)
         raise NothingToLoad(f"{error}; nor has {_projects()} a session of it") from None
     # A page such as docs/using-mcp.md is named like a scorecard.
     session = None if results.files else newest_session(path)
-    return load(session, answer, generated) if session else results
+    return load(session, answer, generated, tree) if session else results
 
 
 def newest_session(repository: Path) -> Path | None:
