@@ -1,6 +1,7 @@
 """Asking a language server where names are defined. It needs the extra `benchlib[lsp]`."""
 
 import asyncio
+import logging
 import shlex
 import tempfile
 from collections.abc import Awaitable, Callable, Iterator, Sequence
@@ -31,12 +32,6 @@ _OFFLINE = {"GOPROXY": "off", "GOTOOLCHAIN": "local"}
 # TypeScript would also answer from one file alone while it loads the project.
 _OPTIONS = {"disableAutomaticTypingAcquisition": True, "tsserver": {"useSyntaxServer": "never"}}
 _LANGUAGE_IDS = {"tsx": "typescriptreact"}
-_IGNORED = (
-    "textDocument/publishDiagnostics",
-    "window/logMessage",
-    "window/showMessage",
-    "$/typescriptVersion",
-)
 
 T = TypeVar("T")
 
@@ -78,8 +73,8 @@ class _Server:
         self.client = LanguageClient("benchlib", "1")
         self._root = root
         self._opened: set[str] = set()
-        for notification in _IGNORED:
-            self.client.feature(notification)(lambda params: None)
+        # It warns of every progress report and diagnostic, for which there is no use here.
+        logging.getLogger("pygls").setLevel(logging.ERROR)
 
     async def start(self, command: list[str], env: dict[str, str]) -> None:
         await self.client.start_io(*command, cwd=self._root, env=env, start_new_session=True)

@@ -35,7 +35,7 @@ _LINES_ALONE = re.compile(
 _END_ALONE = re.compile(r"\W{0,12}(?:end[_ ]?line|line[_ ]?end)\W{1,4}(\d{1,9})", re.IGNORECASE)
 _LINE_KEY, _END_KEY = re.compile(_LINE_WORD, re.IGNORECASE), re.compile(r"(?i)(end|last)_?(line)?|line_?end")
 _PATH_KEY = re.compile(r"(?i)(file|rel|relative)?_?path|file(_?name)?")
-_CODE_KEY = re.compile(r"(?i)(\w+_)?(code|snippet)|source")
+_CODE_KEY = re.compile(r"(?i)(source|code)?_?(code|snippet)|source")
 _TEXT_KEY = re.compile(r"(?i)(\w+_)?(content|text|body|chunk)")
 
 
@@ -380,11 +380,11 @@ class Layout:
 
 
 def _holds_source(value: Value) -> bool:
-    """`text` and `content` also hold messages, which are one line long."""
-    is_long = "\n" in value.text.text.strip() or value.container.is_array
-    return bool(_CODE_KEY.fullmatch(value.key) or _TEXT_KEY.fullmatch(value.key)) and (
-        is_long or value.key.lower().endswith(("code", "snippet"))
-    )
+    """These keys also hold a message, an error's code or a tool's name, but on one line."""
+    text = value.text.text.strip()
+    if "\n" in text or value.container.is_array:
+        return bool(_CODE_KEY.fullmatch(value.key) or _TEXT_KEY.fullmatch(value.key))
+    return bool(_CODE_KEY.fullmatch(value.key)) and not re.fullmatch(r"[\w ./-]*", text)
 
 
 def _line_range(found: re.Match[str] | None) -> tuple[int | None, int | None]:
