@@ -18,11 +18,14 @@ _NAMES = {
     "analysis.loading.load": ["load"],
     "analysis.runs": ["load_run"],
     "study.errors": ["BenchlibError"],
+    "study.loading": ["load_study"],
+    "study.resources": ["find_run"],
     "study.run": ["Run"],
 
     # Numbers, text, tables and charts.
     "analysis": ["numbers"],
     "analysis.metrics": ["format_of"],
+    "reporting": ["failure_text", "findings", "language_text", "method", "run_tables"],
     "reporting.change_chart": ["change_chart"],
     "reporting.charts": ["arm_colours", "by_arm", "figure"],
     "reporting.labels": ["LABELS", "label"],
@@ -31,6 +34,18 @@ _NAMES = {
         "badge", "bullets", "callout", "code", "code_block", "details", "join", "link", "note", "phrase",
         "say", "stack", "trial_link",
     ],
+    "reporting.timelines": ["timeline"],
+
+    # The language benchmark.
+    "analysis.grades": ["agreement", "confidence_against_grade", "score_basis"],
+    "analysis.languages": ["TIERS", "WINDOW_TOKEN_TARGET", "language_tables"],
+    "reporting.languages_pages": ["version"],
+    "study.failures": ["INDEX_CAUSES", "UNDETERMINED"],
+    "study.languages": ["known_languages"],
+
+    # Grading by a person.
+    "grading.person": ["review_table"],
+    "reporting.review": ["ReviewPanel"],
 
     # Playing trials.
     "execution.language": ["index", "measure", "retries_due"],
@@ -43,6 +58,9 @@ __all__ = list(_MODULES)
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'benchlib.notebook' has no attribute {name!r}")
+    if name == "load":
+        # A notebook that loads results may chart them, and this module makes plain altair work offline.
+        resolve_name("benchlib.reporting.charts")
     return resolve_name(f"{_MODULES[name]}.{name}")
 
 

@@ -1,5 +1,6 @@
 """The `failures` frame: each failed answer of an arm with a server, and its cause."""
 
+from collections.abc import Collection
 from typing import Any
 
 import polars as pl
@@ -7,16 +8,21 @@ import polars as pl
 from benchlib.analysis import schema
 from benchlib.analysis.grades import scored
 from benchlib.study.failures import UNDETERMINED, FailureRecord
+from benchlib.study.grades import Grade
 from benchlib.study.run import Run
 
 NOT_ANALYSED = "Not analysed yet: `benchlib grade` does that."
+# The grades whose causes are looked for. The frame `results.failures` has only the first.
+ANALYSED_GRADES: tuple[Grade, ...] = ("FAIL", "PARTIAL")
 
 
-def failures_frame(run: Run, trials: pl.DataFrame, grades: pl.DataFrame) -> pl.DataFrame:
-    """The grades decide what is a failure, so a person's later grade adds or removes a row at once."""
+def failures_frame(
+    run: Run, trials: pl.DataFrame, grades: pl.DataFrame, among: Collection[Grade] = ("FAIL",)
+) -> pl.DataFrame:
+    """The answers whose grade is `among` these. A person's later grade adds or removes a row at once."""
     arms = [name for name, arm in run.study.arms.items() if arm.has_server]
     counted = trials.filter("counted", pl.col("arm").is_in(arms)).select("trial", "target", "arm")
-    questions = grades.filter(scored, grade="FAIL").select("trial", "question")
+    questions = grades.filter(scored, pl.col("grade").is_in(among)).select("trial", "question", "grade")
     failed = counted.join(
         questions.sort(pl.col("question").str.zfill(20)), on="trial", maintain_order="left_right"
     )

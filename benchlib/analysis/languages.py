@@ -2,13 +2,17 @@
 
 import re
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
 import polars as pl
 
+from benchlib.analysis import schema
 from benchlib.analysis.comparison import changes
+from benchlib.analysis.evidence import metric_columns
+from benchlib.analysis.failures import ANALYSED_GRADES, failures_frame
 from benchlib.analysis.grades import points
+from benchlib.analysis.metrics import metric_named
 from benchlib.analysis.results import Results
 from benchlib.analysis.slots import SLOT, slots
 from benchlib.study.errors import BenchlibError, suggest
@@ -32,7 +36,7 @@ def tier(score: float) -> str:
 
 
 def explorer_arm(study: Study) -> str | None:
-    """The baseline, unless it has a server and another arm has none. A lone server has no opponent."""
+    """The arm that the others are compared with: one with no server if there is any, else the baseline."""
     plain = [name for name, arm in study.arms.items() if not arm.has_server]
     if plain:
         return study.baseline_arm if study.baseline_arm in plain else plain[0]
@@ -59,6 +63,7 @@ class LanguageTables:
     `languages` has a row for each language. `left_out` says why one is in no average and no tier.
     `questions` has a row for each question; its calls and tokens are null unless it had its own trial.
     Figures are means over the repeats, and are null when a part of them is not known.
+    `added` names the columns that a notebook added to `trials`, which `languages` has for both arms too.
     """
 
     def __init__(self, results: Results, arm: str | None = None) -> None:
@@ -70,12 +75,20 @@ class LanguageTables:
             raise BenchlibError(f'"{arm}" is no MCP arm of this run; {suggest(arm, choices)}')
         self.mcp, self.explorer = arm or next(iter(choices), None), explorer_arm(self.study)
         self.arms = [name for name in (self.mcp, self.explorer) if name]
+        self._task = pl.lit("all") if self.study.ask == "together" else pl.col("question")
+        self.added = [name for name in metric_columns(results.trials.schema) if name not in schema.TRIALS]
         self._slots = slots(results)
         counted = results.trials.filter(pl.col("counted"), pl.col("arm").is_in(self.arms))
         self.grades = results.grades.join(counted, on="trial", how="semi")
 
-        self.questions = results.questions.join(self._applicable(), on=_QUESTION, maintain_order="left")
-        self.languages = self._described()
+        # What a notebook filtered out altogether is not listed as missing.
+        gone = results.filtered_out.join(results.trials, on=["target", "task"], how="anti")
+        asked = results.questions.with_columns(task=self._task).join(
+            gone, on=["target", "task"], how="anti", maintain_order="left"
+        )
+        self.questions = asked.drop("task").join(self._applicable(), on=_QUESTION, maintain_order="left")
+        gone_targets = set(gone["target"]) - set(results.trials["target"])
+        self.languages = self._described().remove(pl.col("target").is_in(gone_targets))
         for prefix, name in (("mcp_", self.mcp), ("exp_", self.explorer)):
             by_question = self._by_question(name)
             self.questions = _beside(self.questions, by_question, _QUESTION, prefix)
@@ -98,16 +111,26 @@ class LanguageTables:
         return row | {"error": row["error"] or _fetch_error(self.run, target)}
 
     @cached_property
-    def failures(self) -> pl.DataFrame:
-        """The MCP arm's rows of `results.failures`, with language, question and the Explorer's points."""
+    def below_pass(self) -> pl.DataFrame:
+        """The MCP arm's FAIL and PARTIAL answers, with the columns of `results.failures`.
+
+        It adds the language, the question, the answer's `points` and the Explorer's `exp_points`.
+        """
         asked = self.questions.select(
             *_QUESTION, "kind", "text", "exp_points", task=pl.coalesce("tag", "text")
         )
+        trials = self.results.trials.filter(pl.col("arm").eq_missing(self.mcp))
         return (
-            self.results.failures.filter(pl.col("arm").eq_missing(self.mcp))
+            failures_frame(self.run, trials, self.grades, ANALYSED_GRADES)
+            .with_columns(points)
             .join(self.languages.select("target", "language", "left_out"), on="target", maintain_order="left")
             .join(asked, on=_QUESTION, maintain_order="left")
         )
+
+    @property
+    def failures(self) -> pl.DataFrame:
+        """The FAIL rows of `below_pass`."""
+        return self.below_pass.filter(grade="FAIL")
 
     def changes(self, metric: str, targets: list[str]) -> dict[str, Any] | None:
         """The MCP arm against the Explorer over `targets`: the overall row of `comparison.changes`."""
@@ -136,12 +159,11 @@ class LanguageTables:
     def _asked(self, arm: str | None) -> pl.DataFrame:
         """The arm's counted trials, once for each question, with the `first` attempt's id after a retry."""
         questions = self.results.questions.select(_QUESTION)
-        task = pl.lit("all") if self.study.ask == "together" else pl.col("question")
         firsts = self.results.trials.select(*SLOT, retry_of="attempt", first="trial")
         return (
             self._slots.filter(pl.col("counted"), pl.col("arm").eq_missing(arm))
             .join(firsts, on=[*SLOT, "retry_of"], how="left")
-            .join(questions.with_columns(task=task), on=["target", "task"])
+            .join(questions.with_columns(task=self._task), on=["target", "task"])
         )
 
     def _by_question(self, arm: str | None) -> pl.DataFrame:
@@ -176,16 +198,18 @@ class LanguageTables:
         counted = pl.col("counted")
         is_retry = pl.col("retry_of").is_not_null()
         first_confidence = pl.when(is_retry).then("first_confidence_score").otherwise("confidence_score")
+        # Over a language's questions, amounts add up, while shares and scores are averaged.
+        averaged = [name for name in self.added if metric_named(name).is_fraction]
+        summed = [name for name in (*_EFFORT, *self.added) if name not in averaged]
         tasks = planned.group_by("target", "task").agg(
-            *(_mean_of_all(name, among=counted) for name in _EFFORT),
+            *(_mean_of_all(name, among=counted) for name in summed + averaged),
             pl.col("confidence_score").fill_null(0).filter(counted).mean(),
             first_confidence.fill_null(0).filter(counted).mean().alias("first_confidence_score"),
             failure=pl.when(~counted.any()).then(pl.col("status").fill_null("not run").last()),
         )
         totals = tasks.group_by("target").agg(
-            *(pl.when(pl.col(name).is_not_null().all()).then(pl.col(name).sum()) for name in _EFFORT),
-            _mean_of_all("confidence_score"),
-            _mean_of_all("first_confidence_score"),
+            *(pl.when(pl.col(name).is_not_null().all()).then(pl.col(name).sum()) for name in summed),
+            *map(_mean_of_all, [*averaged, "confidence_score", "first_confidence_score"]),
             pl.col("failure").drop_nulls().min(),
         )
         applicable = _beside(self.questions.filter("applies").select(_QUESTION), by_question, _QUESTION, "")
@@ -234,10 +258,7 @@ class LanguageTables:
         return "; ".join(reasons) or (None if len(self.arms) == 2 else "the study has one arm")
 
 
-@lru_cache(maxsize=1)
-def language_tables(results: Results, arm: str | None = None) -> LanguageTables:
-    """Built once for all of a report's pages."""
-    return LanguageTables(results, arm)
+language_tables = LanguageTables
 
 
 def _fetch_error(run: Run, target: str) -> str | None:
@@ -246,13 +267,13 @@ def _fetch_error(run: Run, target: str) -> str | None:
 
 
 def _mean_of_all(name: str, among: pl.Expr | None = None) -> pl.Expr:
-    """Null if one of the values is: the mean of the rest would pass for the whole."""
+    """The mean, or null if any value is missing, since the mean of the rest would be misleading."""
     values = pl.col(name) if among is None else pl.col(name).filter(among)
     return pl.when(values.is_not_null().all()).then(values.mean()).alias(name)
 
 
 def _mean_points(prefix: str = "") -> tuple[pl.Expr, pl.Expr]:
-    """`points`, once all is `graded`. Like a trial's score, it leaves out unchecked answers."""
+    """The mean `points`, null until every answer is `graded`. Unchecked answers are skipped."""
     graded = pl.col(f"{prefix}graded").fill_null(False).all()
     return pl.when(graded).then(pl.col(f"{prefix}points").mean()), graded
 

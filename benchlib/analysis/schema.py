@@ -185,6 +185,7 @@ FAILURES = {
     "target": _TARGET,
     "arm": TRIALS["arm"],
     "question": _QUESTION,
+    "grade": _text("`FAIL`. A language benchmark's tables add the `PARTIAL` answers, with these columns."),
     "cause": _text(
         "`LABEL_MISMATCH`, `EXTRACTION_GAP`, `CALLS_MISSING`, `QUERY_STRATEGY`, `PARSE_ERROR` "
         "or `undetermined`."

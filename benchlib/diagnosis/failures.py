@@ -1,4 +1,4 @@
-"""Failure analysis of a whole run: a record for each question that an arm with a server failed."""
+"""Failure analysis of a whole run: a record for each FAIL or PARTIAL answer of an arm with a server."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +10,7 @@ from typing import NamedTuple
 import polars as pl
 from filelock import FileLock, Timeout
 
+from benchlib.analysis.failures import ANALYSED_GRADES, failures_frame
 from benchlib.analysis.grades import scored
 from benchlib.analysis.results import Results
 from benchlib.analysis.runs import load_run
@@ -42,6 +43,7 @@ class _Case(NamedTuple):
     answer: Submission
     record: FailureRecord
     tree: Path
+    grade: str
 
 
 class FailureAnalysis:
@@ -76,7 +78,7 @@ class FailureAnalysis:
     def experiment(self) -> None:
         """Stores a record for each failure, and drops those of answers that no longer fail."""
         results = load_run(self._run)
-        failed = set(results.failures.select("trial", "question").iter_rows())
+        failed = self._grades_below_pass(results)
         for stale in self._run.all(FailureRecord):
             if stale.key() not in failed:
                 self._run.forget(stale)
@@ -105,14 +107,21 @@ class FailureAnalysis:
         lines = [f"{', '.join(targets)}: {notice}" for notice, targets in self._notices.items()]
         if bases := [case.record.basis for case in self._cases]:
             lines.append(
-                f"Failed answers of arms with a server: {len(bases):,}. Cause by experiment: "
+                f"Failed or partial answers of arms with a server: {len(bases):,}. Cause by experiment: "
                 f"{bases.count('experiment'):,}; by the judge's opinion: {bases.count('judge'):,}; "
                 f"undetermined: {bases.count(None):,}."
             )
         return lines
 
+    def _grades_below_pass(self, results: Results) -> dict[tuple[str, ...], str]:
+        """By trial and question."""
+        found = failures_frame(self._run, results.trials, results.grades, ANALYSED_GRADES)
+        return {
+            (trial, question): grade for trial, question, grade in found["trial", "question", "grade"].rows()
+        }
+
     def _by_target(self, results: Results) -> Iterator[tuple[SourceTree, list[_Case]]]:
-        failed = set(results.failures.select("trial", "question").iter_rows())
+        failed = self._grades_below_pass(results)
         for target, grouped in groupby(
             submissions(self._run) if failed else (), key=lambda each: each.target
         ):
@@ -124,26 +133,32 @@ class FailureAnalysis:
             except BenchlibError as error:
                 self._note(target, f"failures cannot be analysed: {error}")
                 continue
-            root = checker.tree.root
-            yield (
-                checker.tree,
-                [_Case(each, self._record(results, each, answers, checker), root) for each in own],
-            )
+            cases = []
+            for answer in own:
+                grade = failed[answer.trial, answer.question.id]
+                record = self._record(results, answer, grade, answers, checker)
+                cases.append(_Case(answer, record, checker.tree.root, grade))
+            yield checker.tree, cases
 
     def _inquiries(self, cases: list[_Case]) -> dict[tuple[str, ...], JudgeRequest]:
         """A failure whose cause is proven needs the judge only for a fix."""
         return {
-            record.key(): inquiry_about(self._run, answer, record, tree, self._server_source)
-            for answer, record, tree in cases
+            record.key(): inquiry_about(self._run, answer, record, tree, self._server_source, grade)
+            for answer, record, tree, grade in cases
             if self._judge and (self._server_source or record.proven_cause is None)
         }
 
     def _record(
-        self, results: Results, answer: Submission, answers: list[Submission], checker: CitationChecker
+        self,
+        results: Results,
+        answer: Submission,
+        grade: str,
+        answers: list[Submission],
+        checker: CitationChecker,
     ) -> FailureRecord:
         """The earlier record if it is about the same places, and else one that awaits its experiments."""
         origin, missed = None, []
-        for source, claimed in _claimed_places(self._run, results, answer, answers, checker):
+        for source, claimed in _claimed_places(self._run, results, answer, grade, answers, checker):
             if missed := verified_places(checker.tree, claimed):
                 origin = source
                 break
@@ -166,7 +181,7 @@ class FailureAnalysis:
         target, arm = cases[0].answer.target, cases[0].answer.arm
         try:
             with self._experiments(target, arm, tree) as experiments:
-                for answer, record, _ in cases:
+                for answer, record, *_ in cases:
                     timeline = results.timeline(answer.trial)
                     record.findings = [
                         experiments.finding(place, answer, timeline) for place in record.missed
@@ -176,7 +191,7 @@ class FailureAnalysis:
         except (BenchlibError, OSError) as error:
             reason = scrub(str(error)).encode(errors="replace").decode()
             self._note(target, f"arm {arm}'s server was not asked: {reason}")
-            for _, record, _ in cases:
+            for _, record, *_ in cases:
                 record.not_probed = record.not_probed and reason
 
     @contextmanager
@@ -217,7 +232,12 @@ class FailureAnalysis:
 
 
 def _claimed_places(
-    run: Run, results: Results, answer: Submission, answers: list[Submission], checker: CitationChecker
+    run: Run,
+    results: Results,
+    answer: Submission,
+    grade: str,
+    answers: list[Submission],
+    checker: CitationChecker,
 ) -> Iterator[tuple[Origin, list[Place]]]:
     """Each account of what was missed, the most trustworthy first."""
     question, own = answer.question, {"trial": answer.trial, "question": answer.question.id}
@@ -230,7 +250,9 @@ def _claimed_places(
     )
     judged = run.find(GradeRecord, "judge", answer.trial, question.id)
     yield "judge", judged.missed if judged else []
-    better = set(results.grades.filter(scored, pl.col("grade") != "FAIL", question=question.id)["trial"])
+    better = set(
+        results.grades.filter(scored, ~pl.col("grade").is_in(["FAIL", grade]), question=question.id)["trial"]
+    )
     yield (
         "other arm",
         [

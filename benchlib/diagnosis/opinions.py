@@ -14,7 +14,7 @@ from benchlib.study.run import Run
 
 
 def inquiry_about(
-    run: Run, answer: Submission, failure: FailureRecord, tree: Path, server_source: Path | None
+    run: Run, answer: Submission, failure: FailureRecord, tree: Path, server_source: Path | None, grade: str
 ) -> JudgeRequest:
     """The judge's tools read the server's source if there is one, and else the repository."""
     system = render("failure-system", run.folder, has_server_source=server_source is not None)
@@ -26,6 +26,7 @@ def inquiry_about(
         question=answer.question,
         answer=answer.text,
         failure=failure,
+        grade=grade,
         # No text can hold its own hash, so none can close the tag.
         mark=fingerprint((answer.text, failure.returned, failure.findings)),
     )

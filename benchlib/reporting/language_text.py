@@ -1,15 +1,16 @@
 """The sentences and cells that the language benchmark's pages share."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import polars as pl
 
 from benchlib.analysis.languages import TIERS, LanguageTables, mcp_arms
 from benchlib.reporting import numbers
-from benchlib.reporting.labels import LABELS
+from benchlib.reporting.labels import LABELS, label
 from benchlib.reporting.languages_pages import version
 from benchlib.reporting.tables import table
-from benchlib.reporting.text import Rich, callout, join, link, note, say, stack
+from benchlib.reporting.text import Rich, Tone, badge, callout, join, link, note, plain, say, stack
 
 Row = dict[str, Any]
 
@@ -48,12 +49,18 @@ HEADERS = LABELS | {
     **{name: name.title() for name in ("status", "counted", "reason", "retries", "confidence", "answers")},
     **{name: name.title() for name in ("grader", "other", "same", "kappa")},
 }
+_TONES: dict[str, Tone] = {"P": "good", "/": "unsure", "F": "bad"}
 # What a ratio is called when the MCP arm needs less, and when it needs more.
 _RATIO_WORDS = {"_s": ("faster", "slower"), "_usd": ("cheaper", "dearer"), "": ("reduction", "increase")}
 
 
 def score(value: float | None, suffix: str = "") -> str:
     return NOT_GRADED if value is None else numbers.fixed(value) + suffix
+
+
+def mark(letter: str) -> Rich:
+    """P, / or F, in its colour. Anything else, such as the mean of repeats that disagree, has none."""
+    return Rich(plain(letter).markdown, badge(letter, _TONES.get(letter, "plain")).html)
 
 
 def tier(language: Row) -> str:
@@ -75,7 +82,7 @@ def linked(languages: pl.DataFrame, *columns: str) -> list[Row]:
 
 
 def graded(frame: pl.DataFrame, *columns: str) -> list[Row]:
-    """Like `linked`, and a score or a tier that is missing says why."""
+    """Like `linked`, with the reason in place of each missing score or tier."""
     rows = linked(frame) if "language" in frame.columns else frame.to_dicts()
     for row in rows:
         for side in SIDES:
@@ -91,6 +98,7 @@ def graded(frame: pl.DataFrame, *columns: str) -> list[Row]:
 
 
 def opponent(tables: LanguageTables) -> str:
+    """What the Explorer is in this run, to follow the words "The Explorer is"."""
     if tables.explorer is None:
         return "not part of this run"
     arm, runner = tables.study.arms[tables.explorer], tables.study.runner
@@ -117,7 +125,7 @@ def headline(tables: LanguageTables) -> Rich:
         indexed = tables.languages.filter(pl.col("files").is_not_null(), pl.col("error").is_null()).height
         answer = say("Indexed: {n} of {all}. No agent has run.", n=indexed, all=tables.languages.height)
         return stack(title, callout(answer))
-    return stack(title, callout(_answer(tables)), _set_up(tables))
+    return stack(title, callout(_conclusion(tables), _evidence(tables)), _set_up(tables))
 
 
 def comparison(tables: LanguageTables, metric: str, targets: list[str]) -> dict[str, str | None]:
@@ -140,6 +148,16 @@ def comparison(tables: LanguageTables, metric: str, targets: list[str]) -> dict[
         return {"Ratio": shown[0], "95% interval": "too few runs"}
     undecided = ", undecided" if found["finding"] == "undecided" else ""
     return {"Ratio": shown[0], "95% interval": f"{shown[1]} to {shown[2]}{undecided}"}
+
+
+def tokens_used(ratio: float | None) -> str:
+    """`ratio` is the MCP arm's tokens over the Explorer's."""
+    if not ratio:
+        return "an unknown number of tokens"
+    if round(ratio, 2) == 1:
+        return "as many tokens as the Explorer"
+    amount = f"{numbers.ratio(1 / ratio)} fewer" if ratio < 1 else f"{numbers.ratio(ratio)} more"
+    return f"{amount} tokens than the Explorer"
 
 
 def facts(language: Row) -> Rich:
@@ -178,27 +196,49 @@ def flags(language: Row) -> Rich | None:
     return callout(say("{text}", text=join(found, " ")), tone="unsure") if found else None
 
 
-def other_figures(language: Row) -> Rich:
+def other_figures(language: Row, added: Sequence[str] = ()) -> Rich:
     """The rest of one language's figures, for each arm."""
     figures = ["cost_usd", "calls", "window_tokens", "window_s", "window_calls", "confidence_score"]
     was_retried = any(language[f"{side}_retried"] for side in SIDES)
     if was_retried:
         figures += ["first_confidence_score", "first_score"]
     rows = [
-        {"Figure": LABELS[column]}
+        {"Figure": label(column)}
         | {name: numbers.format_of(column)(language[f"{side}_{column}"]) for side, name in SIDES.items()}
-        for column in figures
+        for column in [*figures, *added]
+        if any(language[f"{side}_{column}"] is not None for side in SIDES)
     ]
     both = note("A retry supplies the score. Tokens, time, calls and cost are both attempts'.")
     return stack(table(rows), both if was_retried else None)
 
 
-def _answer(tables: LanguageTables) -> Rich:
+def _conclusion(tables: LanguageTables) -> Rich:
     compared = tables.languages.filter(pl.col("left_out").is_null())
     if compared.is_empty():
-        return say("Every language was left out, for the reasons below, so nothing is compared.")
+        return say("**Every language was left out, for the reasons below, so nothing is compared.**")
+    scored = compared.drop_nulls(["mcp_score", "exp_score"])
+    quality = "Its answers are not graded."
+    if found := tables.changes("score", scored["target"].to_list()):
+        quality = {
+            "better": "Its answers were better.",
+            "worse": "Its answers were worse.",
+            "same": "Its answers were as good.",
+        }.get(found["finding"], "These runs cannot tell whose answers are better.")
+    tokens = tables.changes("tokens", compared["target"].to_list())
+    used = tokens_used(tokens["change"] if tokens and tokens["scale"] == "ratio" else None)
+    doubt = ", which may be chance" if tokens and tokens["finding"] == "undecided" else ""
+    return say(
+        "**The agent with the server used {used}{doubt}. {quality}**", used=used, doubt=doubt, quality=quality
+    )
+
+
+def _evidence(tables: LanguageTables) -> Rich | None:
+    compared = tables.languages.filter(pl.col("left_out").is_null())
+    if compared.is_empty():
+        return None
     parts = []
-    for metric, name in (("tokens", "Tokens"), ("duration_s", "Time")):
+    for metric in ("tokens", "duration_s", *tables.added):
+        name = label(metric)
         cells = comparison(tables, metric, compared["target"].to_list())
         parts.append(
             f"{name}: {cells['Ratio']} ({_doubt(cells)})." if cells["Ratio"] else f"{name}: not measured."
@@ -214,8 +254,8 @@ def _answer(tables: LanguageTables) -> Rich:
         if tables.grades.filter("final", grader="source").height:
             quality += " Grades by the source check say only whether citations are true."
     return say(
-        "The MCP {agent} against the Explorer, in {n} of {all}. {quality} {parts}",
-        agent=f"agent of arm {tables.mcp}" if len(mcp_arms(tables.study)) > 1 else "agent",
+        "{arm}Compared in {n} of {all}. {quality} {parts}",
+        arm=f"This is the arm {tables.mcp}. " if len(mcp_arms(tables.study)) > 1 else "",
         n=compared.height,
         all=numbers.plural(tables.languages.height, "language"),
         parts=join(parts, " "),

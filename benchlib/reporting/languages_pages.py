@@ -2,13 +2,19 @@
 
 import re
 
+from markdown_it import MarkdownIt
+
 from benchlib.analysis.languages import explorer_arm, mcp_arms
 from benchlib.reporting.index_files import index_files
 from benchlib.reporting.method import build_version
 from benchlib.reporting.pages import Page
+from benchlib.reporting.rendering import whole_page
 from benchlib.reporting.scorecards import scorecard
 from benchlib.study.records import BuildRecord
 from benchlib.study.run import Run
+
+# A scorecard quotes a model, so its HTML, links and images stay text.
+_SCORECARD_MARKDOWN = MarkdownIt("js-default", {"breaks": True}).disable(["link", "image", "autolink"])
 
 
 def version(run: Run, arm: str | None) -> str:
@@ -63,4 +69,5 @@ def _scorecards(run: Run, folder: str, target: str, mcp: str | None) -> dict[str
             if arm and (text := scorecard(run, target, arm, repeat, version(run, mcp))):
                 place = folder if repeat == 1 else f"{folder}/round-{repeat}"
                 found[f"{place}/{target}-{side}.md"] = text
+                found[f"{place}/{target}-{side}.html"] = whole_page(_SCORECARD_MARKDOWN.render(text))
     return found

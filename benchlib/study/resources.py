@@ -35,6 +35,12 @@ def available(folder: str, suffix: str = ".toml", near: Path | None = None) -> d
     return {path.name.removesuffix(suffix): path for path in paths}
 
 
+def find_run(path: Path | str) -> Path:
+    """A notebook runs in its own folder, so a path such as `runs/demo` is also looked for one folder up."""
+    given = user_path(path)
+    return given if given.exists() or not (".." / given).exists() else ".." / given
+
+
 def named(name: str, folder: str, suffix: str = ".toml", near: Path | None = None) -> Path:
     """The file that a user means by `name`: a path (from `near`, if given), or a name in `data/<folder>`."""
     path = (near or Path.cwd()) / user_path(name)

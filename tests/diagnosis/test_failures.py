@@ -257,6 +257,14 @@ def test_a_persons_grade_adds_or_removes_a_failure(tmp_path):
     assert not run.all(FailureRecord)
 
 
+def test_a_partial_answer_is_analysed_too_and_is_not_called_a_failure(tmp_path):
+    run = failed_run(tmp_path, ["gap"])
+    run.save(GradeRecord(trial="shop/gap/mcp/1.1", question="gap", grader="person", grade="PARTIAL"))
+    grade(run)
+    assert record(run, "gap").cause == "EXTRACTION_GAP"
+    assert not failures(run)
+
+
 def test_a_name_that_the_source_spells_with_its_owner_is_still_its_definition(tmp_path):
     write_files(tmp_path, {"a.cpp": "int Shape::area() {\n  return 1;\n}\n"})
     (place,) = verified_places(SourceTree(tmp_path), [Place(path="a.cpp", line=1, symbol="Shape::area")])

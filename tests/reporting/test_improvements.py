@@ -80,6 +80,8 @@ def test_improvements_has_every_section_and_each_cites_its_questions(reports):
         "Undetermined": ["[Python](python.md) ignored"],
     }
     assert list(found) == list(expected)
+    first = "**What to mend first. Extract the definitions that the index lacks: functions.**"
+    assert first in (reports / "IMPROVEMENTS.md").read_text()
     for title, texts in expected.items():
         for text in texts:
             assert text in found[title]
@@ -104,7 +106,7 @@ def test_a_languages_page_has_the_evidence_and_the_summary_has_the_counts(report
     ]:
         assert text in analysis
     counts = sections(reports / "SUMMARY.md")["The MCP Arm's Failures by Cause"]
-    assert re.search(r"\| EXTRACTION_GAP \| [^|]+ \| 3 \| 2 \| 1 \| 2 \|", counts)
+    assert re.search(r"\| EXTRACTION_GAP \| [^|]+ \| 3 \| 0 \| 2 \| 1 \| 2 \|", counts)
 
 
 def test_a_public_report_has_causes_but_no_source_and_no_improvements(reports):

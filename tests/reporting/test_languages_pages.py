@@ -4,6 +4,7 @@ import re
 import shutil
 from dataclasses import replace
 
+import nbformat
 import polars as pl
 import pytest
 
@@ -19,10 +20,13 @@ from benchlib.reporting.language_text import remarks
 from benchlib.reporting.languages_pages import version
 from benchlib.study.grades import GradeRecord
 from benchlib.study.records import IndexRecord
+from benchlib.study.resources import SHIPPED
 from benchlib.study.run import Run
 from tests.support.scripted_model import Call, Reply, ScriptedModel
 from tests.support.studies import write_files
 from tests.support.toy_server import toy_arm
+
+pytestmark = pytest.mark.slow
 
 QUESTIONS = [{"id": f"Q{n}", "text": "Where?", "tag": "a | b", "kind": f"kind {n % 2}"} for n in (1, 2, 3)]
 # By language and arm, a letter for each question; N does not apply.
@@ -67,6 +71,9 @@ def reported(tmp_path_factory):
         grade = "FAIL" if is_replaced else {"P": "PASS", "/": "PARTIAL"}.get(letter, "FAIL")
         answer = {"trial": record.trial, "question": record.task}
         run.save(GradeRecord(**answer, grader="judge", grade=grade, applies=letter != "N"))
+    run.save(
+        GradeRecord(trial="go/Q3/mcp/1.1", question="Q3", grader="person", grade="FAIL", reason="A secret.")
+    )
     write_reports(run.folder)
     return run, page.parent, ungraded
 
@@ -112,6 +119,53 @@ def test_a_languages_page_has_what_was_measured_for_each_question(reported):
     assert "**Tool calls used**: 1" in (folder / "ruby-explorer.md").read_text()
     assert "<script>x" not in (folder / "ruby.html").read_text()
     assert 'href="ruby.html"' in (folder / "SUMMARY.html").read_text()
+
+
+def test_a_languages_page_leads_with_its_result_and_links_to_pages_that_exist(reported):
+    folder = reported[1]
+    page, html = (folder / "go.md").read_text(), (folder / "go.html").read_text()
+    assert "scored 0.67 out of 1 (tier A) and the Explorer 1.00. It used 10× fewer tokens" in page
+    linked = set(re.findall(r'href="([\w-]+\.html)"', html))
+    assert linked == {"SUMMARY.html", "IMPROVEMENTS.html", "go-mcp.html", "go-explorer.html"}
+    assert not any("<script>" in (folder / name).read_text() for name in linked)
+    assert "| F ✎ | P |" in page and "| **FAIL** | A secret. |" in page
+    assert '<span class="badge bad">F</span> ✎' in html
+    assert "| Reason |" not in page, "no trial has one"
+    assert "### Q2 PARTIAL — " in (folder / "ruby.md").read_text()
+    assert "Magma is not compared: its repository has no Magma files." in (folder / "magma.md").read_text()
+
+
+def edited_summary(run, folder, line):
+    """The summary from a copy of its notebook, with `line` added to the cell that sets `trials`."""
+    notebook = nbformat.read(SHIPPED / "notebooks/report_languages.ipynb", 4)
+    (cell,) = (cell for cell in notebook.cells if cell.source == "trials = results.trials")
+    cell.source += f"\n{line}"
+    nbformat.write(notebook, folder / "mine.ipynb")
+    return (
+        write_reports(run.folder, out=folder, notebook=folder / "mine.ipynb").with_suffix(".md").read_text()
+    )
+
+
+def test_half_and_twice_the_tokens_average_to_no_change(reported, tmp_path):
+    run = Run.open(shutil.copytree(reported[0].folder, tmp_path / "run"))
+    manifest = run.folder / "run.json"
+    manifest.write_text(re.sub(r'"group": "."', '"group": "B"', manifest.read_text()))
+    # The Explorer has 2,000 a question, and Ruby's MCP arm makes two attempts.
+    tokens = 'pl.when(arm="explorer").then("tokens").when(target="go").then(1000).otherwise(2000)'
+    summary = edited_summary(run, tmp_path, f"trials = trials.with_columns(tokens={tokens})")
+    assert "| 3,000 | 6,000 | 50.0% |" in summary and "| 12,000 | 6,000 | −100.0% |" in summary
+    assert "| B: Systems | 2 | 0.71 | 0.62 | 0% |" in summary
+    assert "used as many tokens as the Explorer" in summary
+
+
+def test_a_filter_and_a_new_column_reach_the_headline_and_the_tables(reported, tmp_path):
+    line = 'trials = trials.filter(target="go").with_columns(kilo_tokens=pl.col("tokens") / 1000)'
+    summary = edited_summary(reported[0], tmp_path, line)
+    assert "used 10× fewer tokens" in summary and "Compared in 1 of 1 language." in summary
+    assert "kilo_tokens: 10× reduction" in summary
+    assert "| Avg kilo_tokens | 0.6 | 6 | 10× reduction |" in summary
+    charts = "".join(chart.read_text() for chart in tmp_path.glob("mine_files/*.svg"))
+    assert ">Go<" in charts and "Ruby" not in summary + charts
 
 
 def test_a_public_report_has_no_answers_and_no_paths(reported):
