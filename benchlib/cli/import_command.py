@@ -1,13 +1,28 @@
+import shlex
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from benchlib.cli import options
+from benchlib.study.errors import BenchlibError
+
+
+def _refuse_a_file(folder: Path) -> Path:
+    """Checked before the missing options are, since those would not help."""
+    if folder.is_file():
+        raise BenchlibError(
+            f"{folder} is a file, and `import` takes a folder of transcripts. "
+            f"A metrics table or a single log needs no import: benchlib report {shlex.quote(str(folder))}"
+        )
+    return folder
 
 
 def command(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Holds Claude Code streams or sessions.")],
+    folder: Annotated[
+        Path,
+        typer.Argument(metavar="DIR", callback=_refuse_a_file, help="Holds Claude Code streams or sessions."),
+    ],
     layout: Annotated[
         str,
         typer.Option(
@@ -26,8 +41,6 @@ def command(
     tree: options.Tree = None,
 ) -> None:
     """Turn a folder of someone else's transcripts into a run."""
-    import shlex
-
     from benchlib.analysis.runs import load_run
     from benchlib.execution.importing import import_transcripts
     from benchlib.reporting.terminal.breakdown import overview_by_arm

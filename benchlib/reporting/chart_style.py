@@ -18,6 +18,7 @@ STYLE: dict[str, Any] = {
     "view": {"stroke": None, "continuousWidth": WIDTH, "continuousHeight": 260},
     "axis": {**_LABELS, "titleFontWeight": "normal", "gridColor": FAINT, "domain": False, "ticks": False}
     | {"labelFlush": False, "labelPadding": 6, "labelLimit": 300, "titlePadding": 8},
+    "axisX": {"labelSeparation": 8},
     "legend": {**_LABELS, "orient": "top", "labelLimit": 240, "symbolOpacity": 1},
     "header": {**_LABELS, "labelFontWeight": "bold", "labelLimit": 400},
     "title": {"anchor": "start", "fontSize": 13, "color": INK, "subtitleColor": SOFT, "offset": 8},
@@ -32,8 +33,8 @@ NARROW_SVG = "application/x-benchlib-narrow-svg"
 NARROW_WIDTH = 410
 _LINE_CHARS = 52
 _NARROW_STYLE = {
-    "axis": {"labelLimit": 130, "labelOverlap": "greedy", "labelSeparation": 4},
-    "axisY": {"labelOverlap": False},
+    "axis": {"labelLimit": 130},
+    "axisQuantitative": {"labelOverlap": "greedy"},
     "legend": {"columns": 3, "labelLimit": 110},
     "header": {"labelLimit": 300},
 }

@@ -1,4 +1,7 @@
-"""Altair charts as SVG, in one style, drawn with no browser and no network."""
+"""Altair charts as SVG, in one style, drawn with no browser and no network.
+
+Importing this module makes plain altair charts display in the same way, where they would fetch a script.
+"""
 
 import re
 from collections.abc import Iterable
@@ -44,7 +47,10 @@ class Figure:
 def figure(chart: alt.TopLevelMixin, description: str) -> Figure:
     """Any altair chart in the reports' style. Aggregate first: every mark adds to the page."""
     with alt.data_transformers.enable("default", max_rows=None):
-        specification = chart.to_dict(validate=False)
+        return _figure(chart.to_dict(validate=False), description)
+
+
+def _figure(specification: Specification, description: str) -> Figure:
     own = {key: value for key, value in specification.get("config", {}).items() if key != "view"}
     specification = styled(specification | {"config": STYLE}, own)
     svg = _drawn(specification)
@@ -82,3 +88,11 @@ def _drawn_narrow(specification: Specification) -> str:
 
 def _width(svg: str) -> int:
     return int(re.findall(r'width="(\d+)', svg[:1000])[0])
+
+
+def _rendered(specification: Specification, **_: object) -> dict[str, str]:
+    return _figure(specification, "Chart")._repr_mimebundle_() | {"text/plain": "Chart"}
+
+
+alt.renderers.register("benchlib", _rendered)
+alt.renderers.enable("benchlib")

@@ -1,4 +1,4 @@
-"""What `benchlib lab` opens: a copy of the explore notebook, in a JupyterLab that calls nobody."""
+"""What `benchlib lab` opens: a copy of the explore notebook, in a JupyterLab that stays offline."""
 
 import os
 import re
@@ -7,18 +7,39 @@ from pathlib import Path
 from urllib.parse import quote
 
 import nbformat
+from turbohtml.clean import DEFAULT_TAGS, OnDisallowed, Policy, Sanitizer
 
 from benchlib.analysis.loading.load import is_run
+from benchlib.reporting.pages import TEMPLATES
 from benchlib.study import resources
 from benchlib.study.errors import BenchlibError
 from benchlib.study.files import read_text, user_path, write_atomically
+from benchlib.study.loading import load_study
 from benchlib.study.run import MANIFEST, Run
 
-_OFFLINE = (
+_OPTIONS = (
     "--LabApp.news_url=None",
     "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
     "--LabApp.extension_manager=readonly",
+    # Its overrides.json turns off the question about Jupyter's news.
+    f"--LabApp.app_settings_dir={TEMPLATES / 'lab'}",
+    "--HTMLExporter.filters=clean_html=benchlib.reporting.lab.sanitized",
 )
+_SANITIZER = Sanitizer(
+    Policy(
+        tags=DEFAULT_TAGS
+        | {"h1", "h2", "h3", "h4", "h5", "h6", "p", "br", "hr", "div", "span", "pre", "small", "sub", "sup"}
+        | {"table", "thead", "tbody", "tr", "th", "td", "details", "summary"},
+        attributes={"a": frozenset({"href"}), "*": frozenset({"class", "id", "open"})},
+        on_disallowed_tag=OnDisallowed.STRIP,
+        remove_with_content=frozenset({"script", "style"}),
+    )
+)
+
+
+def sanitized(html: object) -> str:
+    """For JupyterLab's export with "Sanitize" ticked. nbconvert's own filter shows most tags as text."""
+    return _SANITIZER.sanitize(str(html))
 
 
 def newest_run() -> Path:
@@ -30,10 +51,10 @@ def newest_run() -> Path:
     return max(manifests, key=lambda manifest: manifest.stat().st_mtime).parent
 
 
-def own_notebook(path: Path) -> Path:
+def own_notebook(path: Path, study: str | None = None) -> Path:
     """A copy of explore.ipynb that is set to `path`: in a run's folder, else in the current one.
 
-    A copy that is already there keeps its edits.
+    A copy that is already there keeps its edits. `study` gives it another study's bars and baseline.
     """
     path = user_path(path).resolve()
     if not path.exists():
@@ -47,11 +68,20 @@ def own_notebook(path: Path) -> Path:
     except (ValueError, AttributeError, nbformat.ValidationError) as error:
         raise BenchlibError(f"{source} is not a readable notebook: {error}") from error
     # Relative, so that it still works after the run has been moved.
-    setting = f"run = {'.' if is_run(path) else str(path)!r}"
+    settings = {"run": "." if is_run(path) else str(path)}
+    if study:
+        load_study(study)
+        settings["study"] = str(resources.named(study, "studies").resolve())
     parameters = [cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", [])]
     before = [cell.source for cell in parameters]
+    if study and not re.search(r"^study = ", "\n".join(before), re.MULTILINE):
+        raise BenchlibError(f"{source} has no `study` parameter; rename or delete it to get a new copy")
     for cell in parameters:
-        cell.source = re.sub(r"^run = .*", lambda _: setting, cell.source, flags=re.MULTILINE)
+        cell.source = re.sub(
+            rf"(?m)^({'|'.join(settings)}) = .*",
+            lambda line: f"{line[1]} = {settings[line[1]]!r}",
+            cell.source,
+        )
     if source != copy or before != [cell.source for cell in parameters]:
         write_atomically(copy, nbformat.writes(notebook))
     return copy
@@ -63,7 +93,7 @@ def lab_command(notebook: Path, options: list[str]) -> list[str]:
         *(sys.executable, "-m", "jupyterlab"),
         f"--ServerApp.root_dir={root}",
         f"--LabApp.default_url=/lab/tree/{quote(notebook.relative_to(root).as_posix())}",
-        *_OFFLINE,
+        *_OPTIONS,
         *options,
     ]
 

@@ -1,5 +1,6 @@
 """The panel in review.ipynb, in which a person grades one answer after another."""
 
+import time
 from collections.abc import Callable
 from functools import lru_cache, partial
 
@@ -15,12 +16,15 @@ from benchlib.study.grades import POINTS, GradeRecord
 from benchlib.study.run import Run
 
 MAX_EXCERPTS = 20
+# A grade moves on to the next answer. Another grade this soon is the second half of a double-click.
+DOUBLE_CLICK_S = 0.6
 _DOUBTFUL_FIRST = ("wrong", "unchecked", "confirmed")
 _STYLE = """<style>
-.review { display: grid; grid-template-columns: 1fr 1fr 1fr; gap: 1.5em; line-height: 1.4 }
-.review > div { min-width: 0; max-height: 60vh; overflow: auto; overflow-wrap: anywhere }
-.review pre { white-space: pre-wrap; font-size: 0.9em; padding: 0.5em; background: #8881 }
-.review p { margin: 0.6em 0 }
+.review { display: grid; grid-template-columns: repeat(auto-fit, minmax(20em, 1fr)); gap: 1.5em }
+.review > div { min-width: 0; max-height: 60vh; overflow: auto; overflow-wrap: break-word }
+.review pre { white-space: pre-wrap; word-break: normal; overflow-wrap: break-word }
+.review pre { font-size: 0.9em; padding: 0.5em; background: #8881 }
+.review p { margin: 0.6em 0; line-height: 1.4 }
 .review .good { color: #009e73 } .review .bad { color: #d55e00 } .review .badge { font-weight: bold }
 </style>"""
 
@@ -32,6 +36,7 @@ class ReviewPanel:
         self._run = run
         self._rows = queue.to_dicts()
         self._index = 0
+        self._accepts_grades_from = 0.0
         self._checker = lru_cache(maxsize=4)(lambda target: CitationChecker(pinned_tree(run, target)))
         self.page, self.status = widgets.HTML(), widgets.HTML()
         self.reason = widgets.Text(placeholder="Your reason", layout={"flex": "1"})
@@ -44,7 +49,7 @@ class ReviewPanel:
         self.buttons = {name: widgets.Button(description=name, layout={"width": "7em"}) for name in actions}
         for button in self.buttons.values():
             button.on_click(lambda clicked: actions[clicked.description]())
-        controls = widgets.HBox([self.reason, *self.buttons.values()])
+        controls = widgets.HBox([self.reason, *self.buttons.values()], layout={"flex_flow": "row wrap"})
         self.widget = widgets.VBox([self.status, controls, self.page] if self._rows else [self.status])
         if self._rows:
             self._show(0)
@@ -56,15 +61,19 @@ class ReviewPanel:
         return self._rows[self._index]["trial"], self._rows[self._index]["question"]
 
     def _save(self, grade: str) -> None:
+        if time.monotonic() < self._accepts_grades_from:
+            return
         if record := person_grade(*self._answer, {"grade": grade, "reason": self.reason.value}):
             self._run.save(record)
         self._show(self._index + 1)
+        self._accepts_grades_from = time.monotonic() + DOUBLE_CLICK_S
 
     def _withdraw(self) -> None:
         withdraw(self._run, *self._answer)
         self._show(self._index)
 
     def _show(self, index: int) -> None:
+        self._accepts_grades_from = 0.0
         self._index = min(max(index, 0), len(self._rows) - 1)
         row = self._rows[self._index]
         own = self._run.find(GradeRecord, "person", *self._answer)

@@ -94,9 +94,9 @@ class _Steps:
         body = _labelled(f"Input of {call.tool}", json.dumps(call.input, indent=1, ensure_ascii=False))
         body += _labelled("Result", call.result, MAX_RESULT_CHARS)
         return (
-            f'<details class="step"><summary><span>{self.numbers[call.id]}</span>'
+            f'<details class="step"><summary><span>{self.numbers[call.id]}</span> '
             f'<span class="call">{failed}<b>{escape_html(tool)}</b> {escape_html(self._gist(call))}</span>'
-            f"<span>{size}</span><span>{numbers.seconds(call.duration_s)}</span>{self._track(call)}"
+            f" <span>{size}</span> <span>{numbers.seconds(call.duration_s)}</span>{self._track(call)}"
             f"</summary>{body}</details>{self._subagent(call.subagent) if call.subagent else ''}"
         )
 

@@ -1,5 +1,6 @@
 import csv
 import shutil
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -135,6 +136,19 @@ def test_the_panel_shows_answer_evidence_and_source_and_saves_at_a_click(run):
     panel.buttons["Withdraw"].click()
     assert not own_grades(run)
     assert "nothing to review" in ReviewPanel(run, rows.clear()).status.value
+
+
+def test_a_double_click_grades_only_the_answer_that_was_seen(run, monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr("benchlib.reporting.review.time", SimpleNamespace(monotonic=lambda: now[0]))
+    panel = ReviewPanel(run, review_table(run))
+    panel.buttons["PASS"].click()
+    now[0] += 0.2
+    panel.buttons["PASS"].click()
+    assert [record.grader for record in run.all(GradeRecord)].count("person") == 1
+    now[0] += 2
+    panel.buttons["PASS"].click()
+    assert [record.grader for record in run.all(GradeRecord)].count("person") == 2
 
 
 def test_the_notebook_runs_by_itself_and_saves_nothing(run):

@@ -1,4 +1,5 @@
 import json
+import re
 import socket
 import subprocess
 import time
@@ -7,10 +8,11 @@ import nbformat
 import pytest
 
 from benchlib.reporting.lab import newest_run, own_notebook
+from benchlib.setup.kernels import Kernel
 from benchlib.study.errors import BenchlibError
-from benchlib.study.resources import SHIPPED
+from benchlib.study.resources import SHIPPED, find_run
 from tests.support.browser import chromium_page
-from tests.support.studies import command_line, run_in_process, write_files
+from tests.support.studies import benchlib_command, command_line, run_in_process, write_files
 from tests.support.toy_server import toy_arm
 
 
@@ -42,9 +44,15 @@ def wait_for_token(server, runtime):
     pytest.fail("JupyterLab ended")
 
 
+@pytest.mark.slow
 def test_jupyterlab_runs_the_explore_notebook_and_shows_a_chart(run, tmp_path, monkeypatch):
     shipped = (SHIPPED / "notebooks/explore.ipynb").read_bytes()
     monkeypatch.setenv("JUPYTER_RUNTIME_DIR", str(tmp_path / "runtime"))
+    notebook = nbformat.read(own_notebook(run.folder), 4)
+    plain_chart = "alt.Chart(trials.select('arm')).mark_bar().encode(y='arm', x='count()')"
+    notebook.cells.insert(5, nbformat.v4.new_markdown_cell("Mine <script>window.ran = 1</script>"))
+    notebook.cells.insert(7, nbformat.v4.new_code_cell(plain_chart))
+    nbformat.write(notebook, run.folder / "explore.ipynb")
     port = free_port()
     server = subprocess.Popen(command_line("lab", "--no-browser", "--port", port), cwd=tmp_path)
     try:
@@ -60,9 +68,25 @@ def test_jupyterlab_runs_the_explore_notebook_and_shows_a_chart(run, tmp_path, m
             failure = page.locator("[data-mime-type='application/vnd.jupyter.stderr']")
             outputs.locator(".timeline").or_(failure).first.wait_for()
             assert failure.all_inner_texts() == []
-            assert page.locator(".jp-RenderedSVG img").bounding_box()["width"] > 300
-            assert outputs.get_by_text('The gate fails on "Nothing is missed".').is_visible()
+            assert page.locator(".jp-RenderedSVG img").count() == 2
+            assert page.locator(".jp-RenderedSVG img").first.bounding_box()["width"] > 300
+            assert "Nothing is missed" in "".join(outputs.all_inner_texts())
+            assert page.get_by_text("Jupyter news").count() == 0
             assert outside == []
+
+            page.get_by_role("menuitem", name="File", exact=True).click()
+            page.get_by_text("Save and Export Notebook As").click()
+            page.locator(".lm-Menu-itemLabel").get_by_text("HTML", exact=True).click()
+            assert page.locator(".jp-Dialog input[type=checkbox]").first.is_checked(), "Sanitize"
+            with page.expect_download() as download:
+                page.locator(".jp-Dialog .jp-mod-accept").click()
+            download.value.save_as(tmp_path / "exported.html")
+            page.on("dialog", lambda leaving: leaving.accept())
+            page.goto((tmp_path / "exported.html").as_uri())
+            text = "".join(page.locator(".jp-RenderedHTMLCommon").all_inner_texts())
+            assert not re.search(r"</?(style|thead|th|p|h2|details)\b|text-align", text)
+            assert page.locator("th", has_text="Finding").is_visible()
+            assert page.evaluate("window.ran") is None
     finally:
         server.terminate()
         server.wait()
@@ -83,6 +107,35 @@ def test_logs_are_explored_from_the_current_folder(tmp_path, monkeypatch):
     copy = own_notebook(logs)
     assert copy.parent == tmp_path
     assert f"run = {str(logs)!r}" in nbformat.read(copy, 4).cells[1].source
+
+
+def explored(copy):
+    with Kernel() as kernel:
+        return str([cell.get("outputs") for cell in kernel.execute(copy, {}).cells])
+
+
+@pytest.mark.slow
+def test_a_tables_baseline_has_its_own_name_and_a_study_can_change_it(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = "".join(f"a,old,{10 + n}\na,fast,{1 + n}\n" for n in range(3))
+    study = 'baseline = "fast"\n[arms.old]\n[arms.fast]\n'
+    write_files(tmp_path, {"times.csv": f"target,arm,duration_s\n{rows}", "other.toml": study})
+    assert "| Target | old | fast |" in explored(own_notebook(tmp_path / "times.csv"))
+    assert "| Target | fast | old |" in explored(own_notebook(tmp_path / "times.csv", "other.toml"))
+
+
+def test_a_notebook_finds_the_runs_beside_its_own_folder(tmp_path, monkeypatch):
+    write_files(tmp_path, {"runs/languages/run.json": "", "notebooks/review.ipynb": ""})
+    monkeypatch.chdir(tmp_path / "notebooks")
+    assert find_run("runs/languages").resolve() == tmp_path / "runs/languages"
+    assert str(find_run("runs/missing")) == "runs/missing"
+
+
+@pytest.mark.slow
+def test_importing_a_table_points_to_report(tmp_path):
+    (tmp_path / "times.csv").write_text("arm,duration_s\n")
+    done = benchlib_command("import", tmp_path / "times.csv")
+    assert done.returncode == 2 and f"benchlib report {tmp_path}/times.csv" in done.stderr
 
 
 def test_with_no_run_it_says_how_to_make_one(tmp_path, monkeypatch):
