@@ -8,16 +8,15 @@ import polars as pl
 from benchlib.analysis import schema
 from benchlib.analysis.grades import scored
 from benchlib.study.failures import UNDETERMINED, FailureRecord
-from benchlib.study.grades import Grade
 from benchlib.study.run import Run
 
 NOT_ANALYSED = "Not analysed yet: `benchlib grade` does that."
 # The grades whose causes are looked for. The frame `results.failures` has only the first.
-ANALYSED_GRADES: tuple[Grade, ...] = ("FAIL", "PARTIAL")
+ANALYSED_GRADES = ("FAIL", "PARTIAL")
 
 
 def failures_frame(
-    run: Run, trials: pl.DataFrame, grades: pl.DataFrame, among: Collection[Grade] = ("FAIL",)
+    run: Run, trials: pl.DataFrame, grades: pl.DataFrame, among: Collection[str] = ("FAIL",)
 ) -> pl.DataFrame:
     """The answers whose grade is `among` these. A person's later grade adds or removes a row at once."""
     arms = [name for name, arm in run.study.arms.items() if arm.has_server]

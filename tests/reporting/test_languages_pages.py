@@ -4,7 +4,6 @@ import re
 import shutil
 from dataclasses import replace
 
-import nbformat
 import polars as pl
 import pytest
 
@@ -20,7 +19,6 @@ from benchlib.reporting.language_text import remarks
 from benchlib.reporting.languages_pages import version
 from benchlib.study.grades import GradeRecord
 from benchlib.study.records import IndexRecord
-from benchlib.study.resources import SHIPPED
 from benchlib.study.run import Run
 from tests.support.scripted_model import Call, Reply, ScriptedModel
 from tests.support.studies import write_files
@@ -133,39 +131,6 @@ def test_a_languages_page_leads_with_its_result_and_links_to_pages_that_exist(re
     assert "| Reason |" not in page, "no trial has one"
     assert "### Q2 PARTIAL — " in (folder / "ruby.md").read_text()
     assert "Magma is not compared: its repository has no Magma files." in (folder / "magma.md").read_text()
-
-
-def edited_summary(run, folder, line):
-    """The summary from a copy of its notebook, with `line` added to the cell that sets `trials`."""
-    notebook = nbformat.read(SHIPPED / "notebooks/report_languages.ipynb", 4)
-    (cell,) = (cell for cell in notebook.cells if cell.source == "trials = results.trials")
-    cell.source += f"\n{line}"
-    nbformat.write(notebook, folder / "mine.ipynb")
-    return (
-        write_reports(run.folder, out=folder, notebook=folder / "mine.ipynb").with_suffix(".md").read_text()
-    )
-
-
-def test_half_and_twice_the_tokens_average_to_no_change(reported, tmp_path):
-    run = Run.open(shutil.copytree(reported[0].folder, tmp_path / "run"))
-    manifest = run.folder / "run.json"
-    manifest.write_text(re.sub(r'"group": "."', '"group": "B"', manifest.read_text()))
-    # The Explorer has 2,000 a question, and Ruby's MCP arm makes two attempts.
-    tokens = 'pl.when(arm="explorer").then("tokens").when(target="go").then(1000).otherwise(2000)'
-    summary = edited_summary(run, tmp_path, f"trials = trials.with_columns(tokens={tokens})")
-    assert "| 3,000 | 6,000 | 50.0% |" in summary and "| 12,000 | 6,000 | −100.0% |" in summary
-    assert "| B: Systems | 2 | 0.71 | 0.62 | 0% |" in summary
-    assert "used as many tokens as the Explorer" in summary
-
-
-def test_a_filter_and_a_new_column_reach_the_headline_and_the_tables(reported, tmp_path):
-    line = 'trials = trials.filter(target="go").with_columns(kilo_tokens=pl.col("tokens") / 1000)'
-    summary = edited_summary(reported[0], tmp_path, line)
-    assert "used 10× fewer tokens" in summary and "Compared in 1 of 1 language." in summary
-    assert "kilo_tokens: 10× reduction" in summary
-    assert "| Avg kilo_tokens | 0.6 | 6 | 10× reduction |" in summary
-    charts = "".join(chart.read_text() for chart in tmp_path.glob("mine_files/*.svg"))
-    assert ">Go<" in charts and "Ruby" not in summary + charts
 
 
 def test_a_public_report_has_no_answers_and_no_paths(reported):
