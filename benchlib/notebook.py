@@ -16,6 +16,7 @@ _NAMES = {
     "analysis.evidence": ["Evidence"],
     "analysis.gate": ["gate"],
     "analysis.loading.load": ["load"],
+    "analysis.results": ["csv_text"],
     "analysis.runs": ["load_run"],
     "study.errors": ["BenchlibError"],
     "study.loading": ["load_study"],
@@ -25,16 +26,22 @@ _NAMES = {
     # Numbers, text, tables and charts.
     "analysis": ["numbers"],
     "analysis.metrics": ["format_of"],
-    "reporting": ["failure_text", "findings", "language_text", "method", "run_tables"],
+    "reporting": ["failure_text", "findings", "language_text", "method", "recall_views", "run_tables"],
     "reporting.change_chart": ["change_chart"],
-    "reporting.charts": ["arm_colours", "by_arm", "figure"],
+    "reporting.charts": ["WIDTH", "arm_colours", "by_arm", "figure"],
     "reporting.labels": ["LABELS", "label"],
     "reporting.tables": ["table"],
     "reporting.text": [
         "badge", "bullets", "callout", "code", "code_block", "details", "join", "link", "note", "phrase",
-        "say", "stack", "trial_link",
+        "say", "stack", "trial_link", "two_lines",
     ],
     "reporting.timelines": ["timeline"],
+
+    # Recall on mined questions and on questions from history.
+    "analysis.history": ["history_scores", "language_labels"],
+    "analysis.recall": ["answered_by_all", "clustered_mean", "mean_recall", "paired_leads"],
+    "study.presets": ["BASELINES"],
+    "study.probing": ["NOT_OFFERED", "probing_of"],
 
     # The language benchmark.
     "analysis.grades": ["agreement", "confidence_against_grade", "score_basis"],

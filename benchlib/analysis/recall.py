@@ -35,10 +35,13 @@ def mean_recall(trials: pl.DataFrame, *by: str) -> pl.DataFrame:
     return pl.DataFrame(rows, schema={name: trials.schema[name] for name in by} | figures, orient="row")
 
 
-def answered_by_all() -> pl.Expr:
-    """Whether every arm has a recall on a trial's question. Only over those do the arms' means compare."""
+def answered_by_all(apart: pl.Expr | None = None) -> pl.Expr:
+    """Whether every arm has a recall on a trial's question. Only over those do the arms' means compare.
+
+    `apart` splits the trials into sets of questions that different arms take.
+    """
     answering = pl.col("arm").filter("counted", pl.col("recall").is_not_null()).n_unique()
-    return answering.over("target", "task") == answering
+    return answering.over("target", "task") == (answering if apart is None else answering.over(apart))
 
 
 def clustered_mean(scores: pl.DataFrame, column: str, *by: str) -> pl.DataFrame:
