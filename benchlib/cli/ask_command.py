@@ -14,9 +14,7 @@ def command(
     repo: Annotated[str, Argument(help="The source to ask about: a folder, a git URL, npm:... or pypi:...")],
     question: Annotated[str, Argument(help="What the agent is asked.")],
     runner: options.Runner = "interactive",
-    server: Annotated[
-        str, Option(metavar="S", help="A preset's name or file, NAME@VERSION, or none.")
-    ] = "codegraph",
+    server: Annotated[str, Option(metavar="S", help=f"{options.SERVER_HELP} Or none.")] = "codegraph",
     label: Annotated[
         str | None, Option(metavar="L", help="Names the run and its files; by default the repository's name.")
     ] = None,
@@ -26,6 +24,9 @@ def command(
     out: options.Out = None,
     max_cost: options.MaxCost = None,
     dry_run: options.DryRun = False,
+    query: options.Query = None,
+    index: options.Index = None,
+    index_call: options.IndexCall = None,
 ) -> None:
     """Ask Claude Code one question, and show which tools it used.
 
@@ -33,12 +34,12 @@ def command(
     """
     from benchlib.analysis.loading.load import load
     from benchlib.cli.running import run_plan
+    from benchlib.cli.servers import one_server
     from benchlib.execution.opening import default_folder
     from benchlib.execution.plan import make_plan
     from benchlib.reporting.terminal.sweep import leave_files, sweep_text
     from benchlib.study.errors import BenchlibError
     from benchlib.study.files import user_path
-    from benchlib.study.loading import server_origin
     from benchlib.study.sources import anchored, parse_source
 
     if not question.strip():
@@ -48,7 +49,7 @@ def command(
     study: dict[str, Any] = {
         "name": label or name,
         "kind": "sessions",
-        "arms": {"agent": {} if server == "none" else server_origin(server)},
+        "arms": {"agent": {} if server == "none" else one_server(server, query, index, index_call)},
         "targets": {name: {"source": source, "questions": [{"id": "question", "text": question}]}},
     }
     if str(runner).strip().lower() in ("headless", "interactive"):

@@ -23,3 +23,15 @@ Tree = Annotated[
     Path | None,
     Option(metavar="DIR", help="The source that the agent worked in, to match its responses against."),
 ]
+SERVER_HELP = "A preset's name or file, NAME@VERSION, a command, a URL, or an mcpServers file."
+Query = Annotated[
+    list[str] | None,
+    Option(metavar="'TOOL ARG=VALUE...'", help="The call that takes {query}; by default benchlib chooses."),
+]
+Index = Annotated[
+    list[str] | None, Option(metavar="COMMAND", help="A command that indexes the tree; may be repeated.")
+]
+IndexCall = Annotated[
+    list[str] | None,
+    Option(metavar="'TOOL ARG=VALUE...'", help="A tool call that indexes the tree; may be repeated."),
+]

@@ -17,6 +17,7 @@ FREE_IN_TARGET = {"control", "generated", "group", "tier"}
 FREE_IN_QUESTION = {"answer", "kind"}
 FREE_IN_PRESET: dict[str, Any] = {
     "description": True,
+    "extend": True,
     "tested": True,
     "envelope": True,
     "install": {"version", "versions", "timeout_s"},

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 import tomli_w
 from filelock import FileLock, Timeout
@@ -23,6 +24,7 @@ from benchlib.study import resources
 from benchlib.study.errors import BenchlibError
 from benchlib.study.files import write_atomically
 from benchlib.study.lock_file import LOCK_FILE
+from benchlib.study.presets import Preset
 from benchlib.study.probing import GREP_AND_READ
 from benchlib.study.records import BuildRecord, FileList, IndexRecord, TreeRecord
 from benchlib.study.run import MANIFEST, Manifest, Run
@@ -124,13 +126,24 @@ def _keep_earlier_defaults(stored: Manifest, wanted: Manifest, plan: Plan) -> No
     wanted.presets |= {
         name: preset
         for name, preset in stored.presets.items()
-        if name in plan.manifest.presets and plan.study.arms[name].server in shipped
+        if (planned := plan.manifest.presets.get(name))
+        and (plan.study.arms[name].server in shipped or _was_completed_from(preset, planned))
     }
     written = plan.source.table
     for name, arm in stored.study.arms.items():
         is_set = "max_output_tokens" in (written | written.get("arms", {}).get(name, {}))
         if name in wanted.study.arms and not is_set and arm.max_output_tokens == _EARLIER_MAX_OUTPUT_TOKENS:
             wanted.study.arms[name].max_output_tokens = arm.max_output_tokens
+
+
+def _was_completed_from(stored: Preset, planned: Preset) -> bool:
+    """Whether they differ only by what benchlib chose when it first tried the server."""
+    chosen: dict[str, Any] = {
+        **dict.fromkeys(("choose_query", "query", "probe"), True),
+        "index": {"calls", "files"},
+        "serve": {"warm", "reuse_connection"},
+    }
+    return planned.choose_query and stored.model_dump(exclude=chosen) == planned.model_dump(exclude=chosen)
 
 
 def _moved_aliases(stored: Run, plan: Plan) -> list[str]:

@@ -11,11 +11,13 @@ from benchlib.analysis.gate import check_bars
 from benchlib.analysis.metrics import metric_named
 from benchlib.parsers.transcripts.prices import load_prices
 from benchlib.runners import replay
+from benchlib.setup.packages import newest_version
 from benchlib.study import resources
 from benchlib.study.bars import Bar
 from benchlib.study.checks import check_runnable
 from benchlib.study.errors import BenchlibError, suggest
 from benchlib.study.loading import StudyFile, read_study
+from benchlib.study.presets import Preset
 from benchlib.study.run import Manifest, Run
 from benchlib.study.schema import Study
 
@@ -120,6 +122,7 @@ def make_plan(
         raise BenchlibError("the language benchmark needs an agent; choose a --runner, or --index-only")
     presets = loaded.presets()
     check_runnable(loaded)
+    _pin_packages(loaded, presets)
     prompt_files = _adopt_prompts(loaded)
     flags = [
         word for name, value in options.items() if value is not None for word in (f"--{name}", str(value))
@@ -155,6 +158,16 @@ def _keep_only(study: Study, only: Sequence[str]) -> None:
             raise BenchlibError(f'--only: "{name}" is no target of the study; {suggest(name, study.targets)}')
     study.targets = {name: target for name, target in study.targets.items() if name in only}
     study.bars = bars_within(study.bars, only)
+
+
+def _pin_packages(loaded: StudyFile, presets: dict[str, Preset]) -> None:
+    """`npx NAME` may mean another version by the next trial, so the run settles on one."""
+    for name, preset in presets.items():
+        arm = loaded.study.arms[name]
+        has_origin = arm.version or arm.checkout or arm.command or arm.url
+        if preset.install and preset.install.package and not has_origin:
+            with loaded.at("arms", name, "server"):
+                arm.version = newest_version(preset.install.package)
 
 
 def _adopt_prompts(loaded: StudyFile) -> dict[str, Path]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from benchlib.execution.budget import Budget
 from benchlib.execution.coordinator import Coordinator
+from benchlib.execution.discovery import complete_presets
 from benchlib.execution.opening import default_folder, mark_ended, opened
 from benchlib.execution.pins import pin_builds, pin_target
 from benchlib.execution.plan import Block, Plan, make_plan
@@ -152,6 +153,8 @@ def set_up(run: Run, plan: Plan, progress: Progress, here: bool = True) -> None:
             if index := run.find(IndexRecord, target, arm):
                 for warning in index_warnings(preset, run.study.arms[arm].version, index):
                     progress.say(f"Warning: {warning}")
+    if not plan.index_only:
+        complete_presets(run, progress.say)
 
 
 def _workers(run: Run, scheduler: str | None) -> Workers:

@@ -75,6 +75,8 @@ def check(run: Run) -> None:
     targets = run.study.targets
     for arm in run.study.arms:
         preset = run.manifest.presets.get(arm)
+        if preset and preset.choose_query:
+            continue
         for name in (name for name, target in targets.items() if isinstance(target.questions, list)):
             written = [each for each in run.questions(name) if not mined_kind(each)]
             if written and (preset is None or any(map(_queries, written))):

@@ -8,6 +8,7 @@ from benchlib.setup.cache import machine_lock
 from benchlib.setup.commands import last_lines, watching
 from benchlib.setup.environment import scrub
 from benchlib.setup.server import Server
+from benchlib.setup.tool_choice import tool_named, with_root
 from benchlib.study.errors import BenchlibError, suggest
 from benchlib.study.presets import Preset
 from benchlib.study.questions import ToolCall
@@ -67,7 +68,9 @@ def _index(server: Server, record: IndexRecord, what: str) -> None:
     if index.calls:
         with server.connect(warm=False) as connection, watching(connection.children) as watch:
             for call in index.calls:
-                result = connection.call(call.tool, server.fill(call), index.timeout_s)
+                if server.preset.choose_query and call.tool not in server.preset.serve.hidden_tools:
+                    call.arguments = with_root(call, tool_named(call.tool, connection.tools)).arguments
+                result = server.set_up_with(connection, call, index.timeout_s)
                 if result.is_error:
                     raise BenchlibError(f"{what} failed: {call.tool} gave an error{last_lines(result.text)}")
                 seconds += result.seconds
@@ -87,7 +90,7 @@ def _check_warming(server: Server, connection: "Connection") -> None:
     """A misspelt tool would leave every trial's server cold. One that is only unlisted is no fault."""
     listed = [tool["name"] for tool in connection.tools]
     for call in server.preset.serve.warm:
-        if call.tool not in listed and connection.call(call.tool, server.fill(call)).is_error:
+        if (call.keep or call.tool not in listed) and server.set_up_with(connection, call).is_error:
             raise BenchlibError(
                 f"the preset warms with {call.tool}, which {server.name} does not list; "
                 f"{suggest(call.tool, listed)}"

@@ -2,21 +2,52 @@
 
 import json
 import os
+import re
 import shutil
 import sys
 import tarfile
+import tempfile
 import zipfile
 from ast import literal_eval
 from contextlib import suppress
 from pathlib import Path
 
+from uv import find_uv_bin
+
+from benchlib.setup import git
 from benchlib.setup.cache import require_space
 from benchlib.setup.commands import run_command
 from benchlib.setup.environment import scrub, user_environment
 from benchlib.study.errors import BenchlibError
+from benchlib.study.sources import parse_source
 
 MAX_ARCHIVE_BYTES = 20 * 2**30
 MAX_ARCHIVE_FILES = 2_000_000
+
+
+def newest_version(package: str) -> str:
+    """The version that `npm:...` or `pypi:...` means today, or the commit that `GIT_URL#REF` does."""
+    source = parse_source(package)
+    if source.kind == "git":
+        url, _, ref = package.partition("#")
+        return git.resolve(url, ref) or ref
+    if source.exact_version:
+        return source.exact_version
+    what, env = f"looking up {package}", user_environment()
+    if source.kind == "npm":
+        listing = run_command(["npm", "view", "--json", "--", source.location, "version"], what=what, env=env)
+        versions = json.loads(listing.stdout or "[]")
+        if not versions:
+            raise BenchlibError(f"{what} failed: the registry has no such version")
+        return versions if isinstance(versions, str) else str(max(versions, key=_numbers))
+    with tempfile.NamedTemporaryFile("w", suffix=".in") as wanted:
+        print(source.location, file=wanted, flush=True)
+        command = [find_uv_bin(), "pip", "compile", "--no-deps", "--no-header", "--no-annotate", wanted.name]
+        return run_command(command, what=what, env=env).stdout.partition("==")[2].split()[0]
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)]
 
 
 def download_npm(spec: str, staging: Path) -> tuple[Path, str]:

@@ -1,5 +1,7 @@
 """One arm's server on one target: its commands, and a warm connection to it."""
 
+import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -7,15 +9,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from benchlib.setup.builds import Build
-from benchlib.setup.commands import Finished, run_command
+from benchlib.setup.commands import Finished, last_lines, run_command
 from benchlib.setup.environment import child_environment, fill
 from benchlib.setup.launch import Launch
 from benchlib.study.errors import BenchlibError
-from benchlib.study.presets import Preset
+from benchlib.study.files import write_atomically
+from benchlib.study.presets import Preset, SetupCall
 from benchlib.study.questions import ToolCall
 
 if TYPE_CHECKING:
-    from benchlib.setup.connection import Connection
+    from benchlib.setup.connection import Connection, ToolResult
+
+_KEPT = "kept.json"
 
 
 @dataclass(frozen=True)
@@ -43,7 +48,7 @@ class Server:
     def values(self) -> dict[str, str]:
         paths = {"tree": self.tree, "home": self.state / "home", "data": self.state / "data"}
         named = {name: str(path) for name, path in paths.items()}
-        return {**self.build.values, **named, "short": str(self.short), "target": self.target}
+        return {**self._kept(), **self.build.values, **named, "short": str(self.short), "target": self.target}
 
     def launch(self, extra_env: Mapping[str, str] | None = None) -> Launch:
         serve, values = self.preset.serve, self.values
@@ -71,6 +76,20 @@ class Server:
 
         return {key: filled(value) for key, value in call.arguments.items()}
 
+    def set_up_with(
+        self, connection: "Connection", call: SetupCall, timeout_s: float | None = None
+    ) -> "ToolResult":
+        """Makes an index or warm call, and keeps the values that later calls take from its response."""
+        result = connection.call(call.tool, self.fill(call), timeout_s)
+        for name, pattern in call.keep.items():
+            found = re.search(pattern, result.content) or re.search(pattern, result.text)
+            if result.is_error or not found:
+                raise BenchlibError(
+                    f"the response of {call.tool} has no value for {{{name}}}{last_lines(result.text)}"
+                )
+            write_atomically(self.state / _KEPT, json.dumps(self._kept() | {name: found[1]}), durable=False)
+        return result
+
     def run(self, words: Sequence[str], what: str) -> Finished:
         command, env = self.build.command(words, self.values), self._environment()
         return run_command(command, what=what, env=env, cwd=self.tree, timeout_s=self.preset.index.timeout_s)
@@ -90,7 +109,7 @@ class Server:
         try:
             with connect(self.name, self.launch(extra_env), self.preset.serve, stderr_path) as connection:
                 for call in self.preset.serve.warm if warm else ():
-                    connection.call(call.tool, self.fill(call))
+                    self.set_up_with(connection, call)
                 yield connection
         finally:
             self.stop()
@@ -100,6 +119,11 @@ class Server:
             # Stopping a daemon that has already gone is no fault.
             with suppress(BenchlibError):
                 self.run(words, f"stopping {self.name}")
+
+    def _kept(self) -> dict[str, str]:
+        # In a file, since the process that indexes is not the one that plays the trials.
+        path = self.state / _KEPT
+        return dict(json.loads(path.read_bytes())) if path.is_file() else {}
 
     def _environment(self) -> dict[str, str]:
         # The ceiling keeps a server's git from finding a repository that the cache lies in.

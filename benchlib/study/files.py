@@ -35,6 +35,11 @@ def user_path(text: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(text))  # noqa: PTH111
 
 
+def is_file(path: str | os.PathLike[str]) -> bool:
+    """For text that may be no path at all. `Path.is_file` raises if it is too long for one."""
+    return os.path.isfile(path)  # noqa: PTH113
+
+
 def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
     """A user's file, decoded; a file that cannot be read is a clear error."""
     try:

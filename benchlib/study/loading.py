@@ -12,8 +12,11 @@ from typing import Any
 from benchlib.study import resources
 from benchlib.study.answers import HISTORY
 from benchlib.study.errors import BenchlibError
-from benchlib.study.files import read_text, user_path
+from benchlib.study.files import is_file, user_path
 from benchlib.study.languages import language_targets
+from benchlib.study.one_line import preset_of, read_one_line, step_command
+from benchlib.study.preset_files import anchored_command, check_placeholders
+from benchlib.study.preset_files import read_preset as read_preset
 from benchlib.study.presets import Preset
 from benchlib.study.questions import QuestionSet
 from benchlib.study.schema import Arm, Study
@@ -44,10 +47,11 @@ class StudyFile:
     def presets(self) -> dict[str, Preset]:
         """By arm. An arm that names no origin gets the preset's default version."""
         presets = {}
+        folders = [target.source for target in self.study.targets.values() if target.source]
         for name, arm in self.study.arms.items():
             if arm.has_server:
                 with self.at("arms", name, "server"):
-                    presets[name] = _preset_for(arm, self.folder)
+                    presets[name] = _preset_for(arm, self.folder, folders)
         return presets
 
 
@@ -79,27 +83,14 @@ def read_study(
     return loaded
 
 
-def read_preset(name: str, near: Path | None = None) -> Preset:
-    path = resources.named(name, "servers", near=near)
-    table = {"name": re.sub(r"[^A-Za-z0-9]+", "-", path.stem).strip("-"), **read_toml(path)}
-    preset = validate(Preset, table, path)
-    preset = Preset.model_validate(_with_folder(preset.model_dump(exclude_unset=True), str(path.parent)))
-    if preset.program:
-        preset.program = _anchored_command(preset.program, path.parent)
-    # The run keeps the locked versions themselves, so that a worker on another machine needs no file.
-    for version, lock in preset.install.locks.items() if preset.install else ():
-        if preset.install and len(lock) == 1 and lock[0].endswith(".txt"):
-            lines = (line.partition("#")[0].strip() for line in read_text(path.parent / lock[0]).splitlines())
-            preset.install.locks[version] = list(filter(None, lines))
-    return preset
-
-
 def server_origin(server: str) -> dict[str, str]:
-    """The arm's keys for a `--server` option: a preset, as in `codegraph`, or `codegraph@1.4.1`."""
-    name, at, version = server.rpartition("@")
-    keys = {"server": name, "version": version} if at and not Path(server).is_file() else {"server": server}
-    if Path(keys["server"]).is_file():
-        keys["server"] = str(Path(keys["server"]).resolve())
+    """The arm's keys for a `--server` option. A preset's name or file may end in `@VERSION`."""
+    versioned = re.fullmatch(r"(.+\.toml|[^\s@:]+)@([^\s/@]+)", server)
+    keys = {"server": server}
+    if versioned and not is_file(server):
+        keys = {"server": versioned[1], "version": versioned[2]}
+    if is_file(keys["server"]):
+        keys["server"] = str(Path(keys["server"]).absolute())
     return keys
 
 
@@ -158,35 +149,26 @@ def _anchor(loaded: StudyFile) -> None:
             target.questions = validate(QuestionSet, read_toml(path), path).questions
     for arm in study.arms.values():
         arm.checkout = arm.checkout and anchored(arm.checkout, folder)
-        arm.command = arm.command and _anchored_command(arm.command, folder)
+        arm.command = arm.command and anchored_command(arm.command, folder)
     study.lock = study.lock and anchored(study.lock, folder)
     study.judge.server_source = study.judge.server_source and anchored(study.judge.server_source, folder)
     if "/" in study.claude.program:
         study.claude.program = str(folder / user_path(study.claude.program))
 
 
-def _anchored_command(words: list[str], folder: Path) -> list[str]:
-    """A server runs in the target's tree, so a word that names a nearby file is made absolute."""
-
-    def anchor(word: str) -> str:
-        if not re.fullmatch(r"[^-{$].{0,500}", word) or not re.search(r"[./]", word):
-            return word
-        path = folder / (Path(word).expanduser() if word.startswith("~/") else word)
-        return str(path) if path.is_file() else word
-
-    return [anchor(word) for word in words]
-
-
-def _with_folder(value: Any, folder: str) -> Any:
-    if isinstance(value, dict):
-        return {key: _with_folder(inner, folder) for key, inner in value.items()}
-    if isinstance(value, list):
-        return [_with_folder(inner, folder) for inner in value]
-    return value.replace("{preset_dir}", folder) if isinstance(value, str) else value
-
-
-def _preset_for(arm: Arm, folder: Path) -> Preset:
-    preset = read_preset(arm.server, folder) if arm.server else Preset(name="server")
+def _preset_for(arm: Arm, folder: Path, sources: list[str]) -> Preset:
+    if line := arm.server and read_one_line(arm.server, folder):
+        preset = preset_of(line, arm, sources)
+    else:
+        preset = read_preset(arm.server, folder) if arm.server else Preset(name="server")
+    if arm.query:
+        preset.query, preset.choose_query = arm.query.model_copy(deep=True), True
+    if arm.index or arm.index_calls:
+        commands = [step_command(words, preset, arm, folder, sources) for words in arm.index]
+        calls = [call.model_copy(deep=True) for call in arm.index_calls]
+        preset.index = preset.index.model_copy(update={"commands": commands, "calls": calls})
+    if arm.build and preset.build:
+        preset.build.commands = arm.build
     preset.env = preset.env | arm.env
     preset.serve = preset.serve.model_copy(update={"headers": preset.serve.headers | arm.headers})
     if arm.url:
@@ -196,6 +178,7 @@ def _preset_for(arm: Arm, folder: Path) -> Preset:
     elif not any(getattr(arm, key) for key in _ORIGIN_KEYS) and preset.install and not preset.program:
         arm.version = preset.install.version
     _check_origin(arm, preset)
+    check_placeholders(preset)
     return preset
 
 
@@ -212,6 +195,7 @@ def _check_origin(arm: Arm, preset: Preset) -> None:
                 f'version = "{arm.version}" could mean another build tomorrow; give its number'
             )
     has_program = arm.version or arm.checkout or arm.command or preset.program
+    has_program = has_program or (preset.install and preset.install.package)
     if not (has_program or preset.serve.url) and "{program}" in preset.serve.command:
         serving = shlex.join(preset.serve.command)
         raise BenchlibError(

@@ -39,6 +39,28 @@ Location = Annotated[str, AfterValidator(_no_password)]
 Seconds = Annotated[float, Field(gt=0)]
 
 
+class SetupCall(ToolCall):
+    """A call that indexes or warms a server, and whose response may hold a value for later calls."""
+
+    keep: dict[str, str] = {}
+    """For each name, a regular expression whose group is its value. Later calls use it as `{name}`."""
+
+    @model_validator(mode="after")
+    def _patterns_have_a_group(self) -> Self:
+        for name, pattern in self.keep.items():
+            _check_pattern(f"keep.{name}", pattern, needs_group=True)
+        return self
+
+
+def _check_pattern(key: str, pattern: str, *, needs_group: bool) -> None:
+    try:
+        groups = re.compile(pattern).groups
+    except re.error as error:
+        raise ValueError(f"{key} is no regular expression: {error}") from error
+    if needs_group and groups != 1:
+        raise ValueError(f"{key} needs exactly one (group)")
+
+
 class Recipe(Settings):
     """Commands that leave a server in the folder `{build}`, where they run."""
 
@@ -55,6 +77,8 @@ class Install(Recipe):
 
     version: str | None = None
     """The version for an arm that names none."""
+    package: str | None = None
+    """In place of `version`: `npm:name`, `pypi:name` or `GIT_URL#REF`, whose newest version is looked up."""
     versions: Command | None = None
     """Prints the published versions, for `bisect`."""
     locks: dict[str, Strings] = {}
@@ -75,7 +99,7 @@ class Index(Settings):
 
     commands: Commands = []
     """Run in the tree, and timed."""
-    calls: list[ToolCall] = []
+    calls: list[SetupCall] = []
     """Tool calls that index, for a server with no command for it; timed."""
     prepare: Commands = []
     """Run first, and not timed."""
@@ -106,7 +130,7 @@ class Serve(Settings):
     """A streamable HTTP endpoint, in place of a command."""
     headers: Variables = {}
     """Sent with each request to `url`."""
-    warm: list[ToolCall] = []
+    warm: list[SetupCall] = []
     """Calls made after connecting and before the clock starts."""
     reuse_connection: bool = False
     """No call changes a later answer, so replayed questions may share one server process."""
@@ -144,6 +168,8 @@ class Preset(Settings):
 
     name: Annotated[str, Field(pattern=r"^[A-Za-z0-9]+([_-][A-Za-z0-9]+)*$")]
     """Agents see its tools as `mcp__<name>__<tool>`. By default the file's name."""
+    extend: str | None = None
+    """Another preset's name or file. This one's keys replace that one's, table by table."""
     description: str = ""
     """One line for `doctor`."""
     tested: Strings = []
@@ -162,6 +188,8 @@ class Preset(Settings):
     """How the server is started and reached."""
     query: ToolCall | None = None
     """The call that replay makes for a `{query}`."""
+    choose_query: bool = False
+    """Have benchlib choose or complete `query` from the server's tools, and try one question first."""
     envelope: Reader = Reader()
     """How source is recognised in responses."""
     probe: Probes = {}
@@ -171,15 +199,13 @@ class Preset(Settings):
     hints: Hints = Hints()
     """Advice for the language benchmark's prompts."""
 
+    @property
+    def kept_names(self) -> list[str]:
+        return [name for call in (*self.index.calls, *self.serve.warm) for name in call.keep]
+
     @model_validator(mode="after")
     def _patterns_compile(self) -> Self:
         for name in ("nodes", "edges", "failed", "parse_errors"):
-            if (pattern := getattr(self.index, name)) is None:
-                continue
-            try:
-                groups = re.compile(pattern).groups
-            except re.error as error:
-                raise ValueError(f"index.{name} is no regular expression: {error}") from error
-            if name != "failed" and groups != 1:
-                raise ValueError(f"index.{name} needs exactly one (group)")
+            if (pattern := getattr(self.index, name)) is not None:
+                _check_pattern(f"index.{name}", pattern, needs_group=name != "failed")
         return self

@@ -8,7 +8,6 @@ from typing import Annotated, Literal, Protocol, Self, get_args
 from pydantic import AfterValidator, Field, model_validator
 
 from benchlib.study import resources
-from benchlib.study.errors import suggest
 from benchlib.study.questions import MinedKind, Question, ToolCall
 from benchlib.study.settings import Settings, read_toml, validate
 
@@ -20,7 +19,7 @@ GREP_AND_READ = "data/grep-and-read.toml"
 
 _SUBJECT = ("symbol", "qualified_symbol", "symbol_regex", "word_regex", "definition_regex", "path")
 _FOUND = ("found_symbol", "found_line")
-_SERVER = ("tree", "target", "home", "data", "short", "build", "version")
+PROBE_VALUES = (*_SUBJECT, *_FOUND)
 
 
 class Rule(Settings):
@@ -79,18 +78,10 @@ class Probe(Settings):
     reuse_connection: bool = False
     """These calls leave no state behind, so questions may share a connection. It saves a start for each."""
 
-    @model_validator(mode="after")
-    def _placeholders_exist(self) -> Self:
-        known = [*_SUBJECT, *_FOUND, *_SERVER]
-        for name in (name for call in self.calls for name in _placeholders(call)):
-            if name not in known:
-                raise ValueError(f"{{{name}}} is no placeholder of a probe; {suggest(name, known)}")
-        return self
-
 
 def _check_probes(probes: dict[MinedKind, Probe]) -> dict[MinedKind, Probe]:
     definition = probes.get("definition")
-    if definition and any(_placeholders(call) & {"path", *_FOUND} for call in definition.calls):
+    if definition and any(placeholders(call.arguments) & {"path", *_FOUND} for call in definition.calls):
         raise ValueError("definition asks where a symbol is, so its calls cannot use {path} or {found_...}")
     for kind, probe in probes.items():
         if definition is None and any(map(needs_definition, probe.calls)):
@@ -136,9 +127,9 @@ def mined_kind(question: Question) -> MinedKind | None:
 
 
 def needs_definition(call: ToolCall) -> bool:
-    return not _placeholders(call).isdisjoint(_FOUND)
+    return not placeholders(call.arguments).isdisjoint(_FOUND)
 
 
-def _placeholders(call: ToolCall) -> set[str]:
-    # Not a regular expression's \p{alpha}.
-    return set(re.findall(r"(?<!\\[pP])\{([a-z_]+)\}", str(call.arguments)))
+def placeholders(value: object) -> set[str]:
+    """The names in braces anywhere in `value`, but not a `${VARIABLE}` or a regular expression's `\\p{L}`."""
+    return set(re.findall(r"(?<!\\[pP])(?<!\$)\{([a-z_]\w*)\}", str(value)))

@@ -2,16 +2,17 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from benchlib.study.bars import Bar
+from benchlib.study.call_lines import parse_call
 from benchlib.study.errors import suggest
 from benchlib.study.kinds import KINDS, KindName, StudyKind
-from benchlib.study.presets import Location, Seconds, Variables
-from benchlib.study.questions import Mining, Question
+from benchlib.study.presets import Location, Seconds, SetupCall, Variables
+from benchlib.study.questions import Mining, Question, ToolCall
 from benchlib.study.runners import FILE_TOOLS as FILE_TOOLS
 from benchlib.study.runners import RUNNERS, RunnerName
-from benchlib.study.settings import AnyCase, Command, Name, Settings, Strings
+from benchlib.study.settings import AnyCase, Command, Commands, Name, Settings, Strings, listed
 
 Effort = Annotated[Literal["low", "medium", "high", "xhigh", "max"], AnyCase]
 Count = Annotated[int, Field(ge=1)]
@@ -63,8 +64,18 @@ class Agent(Settings):
 class Arm(Agent):
     """One condition. With no `server`, `command` or `url`, the agent has its built-in tools alone."""
 
-    server: str | None = None
-    """A preset's name or file."""
+    server: Location | None = None
+    """A preset's name or file, a command, a URL, or an `mcpServers` file (`FILE.json#NAME` picks one)."""
+    query: Annotated[ToolCall | None, BeforeValidator(parse_call)] = None
+    """The call that takes a query, as in `"search text={query}"`. benchlib fills in the arguments it can."""
+    index: Commands = []
+    """Commands that index the tree, in place of the preset's."""
+    index_calls: Annotated[
+        list[Annotated[SetupCall, BeforeValidator(parse_call)]], BeforeValidator(listed)
+    ] = []
+    """Tool calls that index the tree, in place of the preset's."""
+    build: Commands = []
+    """Commands that build a `checkout`, in place of the preset's."""
     version: str | None = None
     """A published version, installed by the preset."""
     checkout: Location | None = None

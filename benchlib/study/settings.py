@@ -32,7 +32,7 @@ def _check_name(name: str) -> str:
     return name
 
 
-def _listed(value: object) -> object:
+def listed(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
@@ -47,10 +47,10 @@ def _filled(command: list[str]) -> list[str]:
 
 
 Name = Annotated[str, AfterValidator(_check_name)]
-Strings = Annotated[list[str], BeforeValidator(_listed)]
+Strings = Annotated[list[str], BeforeValidator(listed)]
 # Split before placeholders are filled and never given to a shell, so a path with spaces stays one word.
 Command = Annotated[list[str], BeforeValidator(_split), AfterValidator(_filled)]
-Commands = Annotated[list[Command], BeforeValidator(_listed)]
+Commands = Annotated[list[Command], BeforeValidator(listed)]
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 
 
