@@ -37,7 +37,7 @@ _NOT_CODE = {"", ".md", ".rst", ".txt", ".json", ".yml", ".yaml", ".toml", ".loc
 _ASIDE = re.compile(r"(^|/)(\.|tests?\b|test_|spec|examples?/|docs?/|vendor/)|[._](test|spec|min)\.")
 _INDEX_FIRST = 'give its index step with --index "COMMAND" or --index-call "TOOL ARGUMENT=VALUE"'
 _CAUSES = {
-    r"not?\W+(\w+\W+){0,3}(index|initiali[sz]|graph|buil[dt])|unindexed|index\w*\W+(\w+\W+){0,2}"
+    r"n(o|ot|.t)\W+(\w+\W+){0,3}(index|initiali[sz]|graph|buil[dt])|unindexed|index\w*\W+(\w+\W+){0,2}"
     r"(not|empty|missing|first)|no active project": f"the tree is not indexed; {_INDEX_FIRST}",
     r"unauthori[sz]ed|forbidden|api.?key|credentials": "the server lacks a key; pass it as ${NAME}",
     r"missing|required|invalid|validation": 'an argument is missing or wrong; set it with --query "TOOL '

@@ -183,7 +183,8 @@ async def _client(
 async def _list_tools(client: Client) -> list[dict[str, Any]]:
     """Some servers repeat a cursor, so the list ends at the first one that comes a second time."""
     tools: dict[str, dict[str, Any]] = {}
-    cursor, used = None, set()
+    used: set[str | None] = set()
+    cursor = None
     while cursor not in used:
         used.add(cursor)
         page = await client.list_tools(cursor=cursor)

@@ -194,8 +194,8 @@ def _check_origin(arm: Arm, preset: Preset) -> None:
             raise BenchlibError(
                 f'version = "{arm.version}" could mean another build tomorrow; give its number'
             )
-    has_program = arm.version or arm.checkout or arm.command or preset.program
-    has_program = has_program or (preset.install and preset.install.package)
+    package = preset.install and preset.install.package
+    has_program = arm.version or arm.checkout or arm.command or preset.program or package
     if not (has_program or preset.serve.url) and "{program}" in preset.serve.command:
         serving = shlex.join(preset.serve.command)
         raise BenchlibError(
