@@ -14,7 +14,7 @@ _VERSION = r"v?\d+(\.\d+)*([-+.a-z][\w.+!-]*)?"
 
 def command(
     repo: Annotated[str, Argument(help="The source to ask about: a folder, a git URL, npm:... or pypi:...")],
-    server: Annotated[str, Option(metavar="S", help="The new build: a preset, NAME@VERSION or a command.")],
+    server: Annotated[str, Option(metavar="S", help=f"The new build. {options.SERVER_HELP}")],
     question: Annotated[
         list[str] | None,
         Argument(
@@ -49,9 +49,16 @@ def command(
     max_cost: options.MaxCost = None,
     dry_run: options.DryRun = False,
     gate: options.Gate = False,
+    query: options.Query = None,
+    index: options.Index = None,
+    index_call: options.IndexCall = None,
+    build: Annotated[
+        list[str] | None, Option(metavar="COMMAND", help="A command that builds --checkout; may be repeated.")
+    ] = None,
 ) -> None:
     """Compare two builds of a server, by replay unless --runner names an agent."""
     from benchlib.cli.running import run_plan
+    from benchlib.cli.servers import add_options
     from benchlib.execution.plan import make_plan
     from benchlib.study.bars import answer_bars, history_bars
 
@@ -63,7 +70,14 @@ def command(
             f'--count is for questions from history, and "{text[:60]}" was taken as a question'
         )
 
-    study: dict[str, Any] = {"arms": _arms(server, checkout, base)}
+    if build and not checkout:
+        raise BenchlibError("--build needs --checkout, the folder to build")
+
+    arms = _arms(server, checkout, base)
+    add_options(arms, query, index, index_call)
+    for arm in arms.values():
+        arm |= {"build": build} if build and "checkout" in arm else {}
+    study: dict[str, Any] = {"arms": arms}
     asked: dict[str, Any]
     if text is None:
         asked = {"questions": "history", "mining": {"count": count or DEFAULT_COUNT}}
@@ -122,7 +136,7 @@ def _arms(server: str, checkout: Path | None, base: str | None) -> dict[str, dic
     if checkout and "version" in given:
         if base:
             raise BenchlibError("--server names a version, and --base names another old build; keep one")
-        return {"baseline": given, "new": new}
+        return {"baseline": dict(given), "new": new}
     if base is None:
         raise BenchlibError("name the old build with --base: a ref of --checkout, or a published version")
     if re.fullmatch(f"{re.escape(server)}@{_VERSION}", base):

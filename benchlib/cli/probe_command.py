@@ -13,25 +13,26 @@ def command(
     repo: Annotated[str, Argument(help="The source to mine: a folder, a git URL, npm:... or pypi:...")],
     server: Annotated[
         list[str],
-        Option(metavar="S", help="A preset's name or file, or name@version; repeat it to compare servers."),
+        Option(metavar="S", help=f"{options.SERVER_HELP} Repeat it to compare servers."),
     ],
     count: Annotated[int, Option(metavar="N", min=1, help="How many questions to draw of each sort.")] = 100,
     seed: Annotated[int, Option(metavar="N", help="Another seed draws other questions.")] = 0,
     out: options.Out = None,
     dry_run: options.DryRun = False,
     gate: options.Gate = False,
+    query: options.Query = None,
+    index: options.Index = None,
+    index_call: options.IndexCall = None,
 ) -> None:
     """Rank servers against keyword search on questions from a repository's history and source, for free."""
     from benchlib.cli.running import run_plan
+    from benchlib.cli.servers import server_arms
     from benchlib.execution.plan import make_plan
     from benchlib.study.sources import anchored, parse_source
 
     source = anchored(repo, Path.cwd())
     name = parse_source(source).name
-    arms: dict[str, dict[str, Any]] = {BASELINE: {}}
-    for given in dict.fromkeys(server):
-        arm, settings = _arm(given)
-        arms[f"{arm}-{len(arms)}" if arm in arms else arm] = settings
+    arms: dict[str, dict[str, Any]] = {BASELINE: {}, **server_arms(server, query, index, index_call)}
     study: dict[str, Any] = {
         "name": f"probe-{name}",
         "kind": "probe",
@@ -76,11 +77,3 @@ def _add_history(study: dict[str, Any], name: str, is_dry: bool) -> None:
         return
     study["targets"] = {f"{name}-history": target} | study["targets"]
     study["arms"] |= {arm: {"server": arm} for arm in BASELINES if arm not in study["arms"]}
-
-
-def _arm(given: str) -> tuple[str, dict[str, Any]]:
-    from benchlib.study.loading import server_origin
-
-    settings = server_origin(given)
-    name = Path(settings["server"]).name.removesuffix(".toml")
-    return (f"{name}-{settings['version']}" if settings.get("version") else name), settings

@@ -15,13 +15,8 @@ Given = Sequence[str] | None
 def server_arms(
     servers: Sequence[str], query: Given = None, index: Given = None, index_call: Given = None
 ) -> dict[str, dict[str, Any]]:
-    """An arm for each server, named after it.
-
-    An option that starts with `ARM:` is for that arm. Any other is for the servers that have no preset, or
-    for all if every one has.
-    """
+    """An arm for each server, named after it."""
     arms: dict[str, dict[str, Any]] = {}
-    without_preset = []
     for server in (each for given in dict.fromkeys(servers) for each in each_server(given, Path.cwd())):
         settings = server_origin(server)
         line = read_one_line(settings["server"], Path.cwd())
@@ -30,14 +25,19 @@ def server_arms(
         name = re.sub(r"[^\w.+#@ -]+", "-", name)[:60].strip(".+#@ -") or "server"
         name = f"{name}-{len(arms) + 1}" if name.lower() in map(str.lower, arms) else name
         arms[name] = dict(settings)
-        without_preset += [name] if line else []
+    add_options(arms, query, index, index_call)
+    return arms
+
+
+def add_options(arms: dict[str, dict[str, Any]], query: Given, index: Given, index_call: Given) -> None:
+    """An option that starts with `ARM:` is for that arm. Others are for the arms with no preset, if any."""
+    without_preset = [name for name, arm in arms.items() if read_one_line(arm["server"], Path.cwd())]
     for key, values in (("query", query), ("index", index), ("index_calls", index_call)):
         for value in values or ():
             named = re.fullmatch(r"([^\s:]+):\s*(.+)", value, re.DOTALL)
             chosen, text = ([named[1]], named[2]) if named and named[1] in arms else (None, value)
             for name in chosen or without_preset or arms:
                 arms[name][key] = text if key == "query" else [*arms[name].get(key, []), text]
-    return arms
 
 
 def one_server(

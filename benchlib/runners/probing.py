@@ -42,7 +42,13 @@ _DEFINITION = (
 
 
 def ask(
-    preset: Probing, kind: MinedKind, subject: Place, send: Send, tree: str, index: LineIndex | None = None
+    preset: Probing,
+    kind: MinedKind,
+    subject: Place,
+    send: Send,
+    tree: str,
+    index: LineIndex | None = None,
+    cannot_fill: Callable[[ToolCall], object] | None = None,
 ) -> list[Hit]:
     """Calls hold only what the question states, the subject's name and file, and what came back before."""
     probe, values = preset.probe[kind], _values(subject)
@@ -51,6 +57,8 @@ def ask(
         if needs_definition(call) and "found_line" not in values:
             found = _subject_among(ask(preset, "definition", subject, send, tree, index), subject)
             if found is None:
+                if cannot_fill:
+                    cannot_fill(call)
                 break
             values |= {"found_symbol": found.symbol or values["symbol"], "found_line": found.line or 1}
         text = send(call, values)

@@ -33,6 +33,7 @@ from benchlib.study.replays import DIAGNOSTIC
 from benchlib.study.run import Run
 
 SERVER_LOG = "server.log"
+_NO_DEFINITION = "benchlib could not fill in {found_...}: the definition probe did not find the symbol."
 
 
 @dataclass
@@ -226,7 +227,9 @@ class _Player:
     def put(self, question: Question) -> None:
         send = partial(self._send_for_preset, question)
         if (kind := mined_kind(question)) and question.subject:
-            ask(self.probing, kind, question.subject, send, str(self.assignment.workspace.tree))
+            refuse = partial(self._record, self.tools, question, arguments={}, refusal=_NO_DEFINITION)
+            tree = str(self.assignment.workspace.tree)
+            ask(self.probing, kind, question.subject, send, tree, cannot_fill=refuse)
             return
         query_call = self.tools.server.preset.query if isinstance(self.tools, _ServerTools) else None
         for query in _queries(question):
@@ -271,11 +274,12 @@ class _Player:
         question: Question,
         call: ToolCall,
         arguments: dict[str, Any],
+        refusal: str | None = None,
     ) -> ToolResult:
         unique = uuid.uuid4().hex[:16]
         use = {"type": "tool_use", "id": f"call_{unique}", "name": tools.name(call), "input": arguments}
         message = {"id": f"replay_{unique}", "model": REPLAY_MODEL, "content": [use]}
         self.transcript.assistant(message, question=question.id)
-        result = tools.call(call.tool, arguments)
+        result = ToolResult(refusal, True, 0) if refusal else tools.call(call.tool, arguments)
         self.transcript.tool_result(f"call_{unique}", result.text, result.is_error, result.seconds)
         return result
