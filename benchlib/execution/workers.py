@@ -1,6 +1,7 @@
 """Where blocks run: the interface, and the pool of kernels on this machine."""
 
 import queue
+import resource
 import threading
 from concurrent.futures import Future
 from contextlib import ExitStack
@@ -15,6 +16,8 @@ from benchlib.study.run import Run
 
 # With 9 agents, 13 kernels: while some fetch and index, the rest keep every agent's place filled.
 _KERNELS_PER_AGENT = 13 / 9
+# A kernel's sockets take about 30 files, and macOS allows a process 256 until it asks for more.
+_FILES_PER_KERNEL, _OTHER_FILES = 64, 256
 
 
 class Workers(Protocol):
@@ -36,6 +39,7 @@ class LocalWorkers:
         agents = agents_at_once(run.study)
         overlaps_setup = run.study.traits.fetches_lazily and run.study.uses_model
         self.capacity = round(agents * _KERNELS_PER_AGENT) if overlaps_setup else agents
+        _allow_open_files(_OTHER_FILES + _FILES_PER_KERNEL * self.capacity)
         self._run = run
         self._jobs: queue.SimpleQueue[tuple[Job, Future[None]] | None] = queue.SimpleQueue()
         self._threads: list[threading.Thread] = []
@@ -79,3 +83,11 @@ class LocalWorkers:
                     future.set_exception(error)
                 else:
                     future.set_result(None)
+
+
+def _allow_open_files(count: int) -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft != resource.RLIM_INFINITY and soft < count:
+        resource.setrlimit(
+            resource.RLIMIT_NOFILE, (count if hard == resource.RLIM_INFINITY else min(count, hard), hard)
+        )

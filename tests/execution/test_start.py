@@ -3,7 +3,10 @@
 import asyncio
 import os
 import random
+import resource
 import signal
+import subprocess
+import sys
 import time
 
 import pytest
@@ -17,6 +20,7 @@ from benchlib.parsers.transcripts.usage import Usage
 from benchlib.study.errors import BenchlibError, RunStopped
 from benchlib.study.records import Reservation, TrialRecord
 from benchlib.study.run import TRANSCRIPT, Run
+from tests.conftest import ROOT
 from tests.support.processes import descendants, is_alive, kernels_of, wait_for
 from tests.support.scripted_model import KEY, Reply, ScriptedModel
 from tests.support.studies import prepared_run, run_in_process, toy_study, write_study
@@ -52,6 +56,19 @@ def test_kills_change_nothing(tmp_path, model):
     assert run_with_kills(model, study, out, moments) == 3
     assert_frame_equal(standing(out), undisturbed)
     assert not any(KEY.encode() in path.read_bytes() for path in out.rglob("*") if path.is_file())
+
+
+@pytest.mark.slow
+def test_workers_get_the_open_files_that_they_need(tmp_path, model):
+    study = write_study(tmp_path, paid_study(tmp_path, targets=2, queries=["greet"], repeats=1, workers=2))
+    # Two kernels are to this limit as thirteen are to macOS's 256.
+    limit = (40, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
+    code = (
+        f"import resource; resource.setrlimit(resource.RLIMIT_NOFILE, {limit}); "
+        f"from tests.execution.test_start import play; play({str(study)!r}, Path({str(tmp_path / 'run')!r}))"
+    )
+    subprocess.run([sys.executable, "-c", f"from pathlib import Path; {code}"], cwd=ROOT, check=True)
+    assert [record.status for record in Run.open(tmp_path / "run").trials()] == ["ok"] * 4
 
 
 def test_a_dead_kernel_is_replaced_and_ctrl_c_leaves_nothing_behind(tmp_path, model):
