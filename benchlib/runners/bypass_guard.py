@@ -1,4 +1,4 @@
-"""The other doors to a server: its command line and its index. They are shut to every arm of a study."""
+"""Keeps every arm of a study from reaching a server by its command line or its index files."""
 
 import re
 from collections.abc import Iterator
@@ -16,11 +16,21 @@ _LAUNCHER = re.compile(
     r"-.*|\{\w+\}|\w+=.*|env|(ba|z)?sh|node|npm|npx|pnpm|yarn|dlx|bunx?|deno|python[\d.]*|uvx?|pipx|tool"
     r"|go|cargo|java|docker|run|exec"
 )
-# To these a server's name is only a word to look for, or a file: many are called `server` or `index.js`.
+# These only look at text, so for them a server's name is a word or a file, such as `server` or `index.js`.
 _LOOKERS = {
     "grep", "egrep", "fgrep", "rg", "git", "ls", "tree", "cd", "cat", "head", "tail", "sed", "awk", "nl",
     "wc", "cut", "sort", "diff", "stat", "file", "echo", "printf", "find", "test", "[", "for",
 }  # fmt: skip
+# The ways in which one of those does start a program.
+_STARTS_A_PROGRAM = re.compile(
+    r"\$\(|`|-exec"
+    r"|\bfind\b.* -ok|\brg\b.* --(pre|hostname-bin)\b|\bsort\b.* --compress"
+    r"""|\bawk\b.*(system\s*\(|\|&?\s*getline|\bprintf?\b[^;}]*\|)"""
+    r"""|\bsed\b.*([\s'"/;{$\d]e\s|[/|#,@][gIiMmp\d]*e[gIiMmp\d]*['";}])"""
+    r"|\bgit\b.* (-c \S+=|-O|--open-files|(bisect run|submodule foreach|difftool|rebase)\b)",
+    re.DOTALL,
+)
+_SHELLS = {"sh", "bash", "zsh"}
 _WORD = re.compile(r"[^\s'\"`;|&()<>]+")
 _PATH_ARGUMENTS = ("file_path", "path", "notebook_path")
 
@@ -49,7 +59,7 @@ class BypassGuard:
         return [path for path in self.private if path.is_relative_to(self.tree)]
 
     def tried_by(self, tool: str, arguments: dict[str, Any], cwd: Path) -> str | None:
-        """The program or path by which a built-in tool's call would go round the server, if it would."""
+        """The program or path by which a built-in tool's call would bypass the server, or None."""
         if tool.startswith("mcp__"):
             return None
         command = str(arguments.get("command", ""))
@@ -91,7 +101,9 @@ def _stem(word: str) -> str:
 
 def _started_by(command: str) -> Iterator[str]:
     """The words of a shell command that may name a program to start."""
-    for words, _, _ in simple_commands(command):
-        text = " ".join(words)
-        if _LOOKERS.isdisjoint(programs_run(text)) or re.search(r"\$\(|`|-exec", text):
-            yield from _WORD.findall(text)
+    commands = [(" ".join(words), is_piped) for words, is_piped, _ in simple_commands(command)]
+    feeds_a_shell = any(is_piped and text in _SHELLS for text, is_piped in commands)
+    for text, _ in commands:
+        if feeds_a_shell or _LOOKERS.isdisjoint(programs_run(text)) or _STARTS_A_PROGRAM.search(text):
+            # The name may be joined to other text, as in `--pre=name` or `alias.x=!name`.
+            yield from _WORD.findall(re.sub(r"(?<!=)=(?!=)|[!\\]| -O", " ", text))
