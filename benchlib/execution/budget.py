@@ -4,12 +4,13 @@ from benchlib.analysis.loading.spending import trial_cost
 from benchlib.execution.blocks import block_spending
 from benchlib.execution.plan import Block
 from benchlib.execution.trials import charge
+from benchlib.runners.limits import allowance_for
 from benchlib.study.records import Reservation
 from benchlib.study.run import Run
 
 
 class Budget:
-    """The allowances in workers' hands never add up to more than is left."""
+    """The allowances of the running blocks never add up to more than is left."""
 
     def __init__(self, run: Run, limit_usd: float | None) -> None:
         self._run, self.limit_usd = run, limit_usd
@@ -19,7 +20,7 @@ class Budget:
 
     @property
     def spent_usd(self) -> float:
-        """By blocks that have ended, with what lost ones may have spent unseen."""
+        """What ended blocks have spent, plus the reservations of blocks whose workers were lost."""
         return self._trials_usd + sum(reservation.usd for reservation in self._lost.values())
 
     @property
@@ -32,11 +33,8 @@ class Budget:
         """What a block that can cost `wanted_usd` may have now; None if it must wait, or nothing is left."""
         if self.limit_usd is None or wanted_usd == 0:
             return wanted_usd
-        free = self.limit_usd - self.spent_usd - sum(allowance for allowance, _ in self._in_hand.values())
-        if free >= wanted_usd:
-            return wanted_usd
-        # Blocks seldom spend their caps, so a smaller share is given only when no more can come back.
-        return free if free > 0 and not self._in_hand else None
+        reserved = [allowance for allowance, _ in self._in_hand.values()]
+        return allowance_for(wanted_usd, self.limit_usd - self.spent_usd, reserved)
 
     def reserve(self, block: Block, allowance_usd: float) -> None:
         self._in_hand[block] = (allowance_usd, block_spending(self._run, block))

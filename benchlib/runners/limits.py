@@ -1,5 +1,6 @@
 """A trial's limits on calls, turns, cost and time. Every runner that uses a model applies these."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from benchlib.study.records import Status
@@ -57,3 +58,14 @@ class Limits:
 
     def out_of_time(self) -> Halt:
         return Halt("capped", f"max_seconds ({self._agent.max_seconds:g}) was reached")
+
+
+def allowance_for(wanted_usd: float, unspent_usd: float, reserved: Collection[float]) -> float | None:
+    """What to reserve for work that can cost `wanted_usd`; None if it must wait, or nothing is left.
+
+    Work seldom spends all that it reserved, so a smaller share is given only when nothing else is running.
+    """
+    free = unspent_usd - sum(reserved)
+    if free >= wanted_usd:
+        return wanted_usd
+    return free if free > 0 and not reserved else None

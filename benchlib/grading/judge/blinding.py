@@ -15,12 +15,12 @@ from benchlib.study.schema import FILE_TOOLS
 HIDDEN = "[hidden]"
 
 _FULL_TOOL_NAME = r"mcp__[\w-]+"
-_ACCOUNTING = re.compile(
+_SELF_REPORT = re.compile(
     r"^[ >*_+-]{0,8}(confidence|zero results?|tool calls( used)?|tools used|tokens used|total (cost|tokens))"
     r"[*_]{0,2} ?:.*\n?",
     re.IGNORECASE | re.MULTILINE,
 )
-_AN_APPARATUS = r"[`*\"']{0,2} (?:arm|agent|subagent|tool|server|mcp)s?\b"
+_BEFORE_A_ROLE = r"[`*\"']{0,2} (?:arm|agent|subagent|tool|server|mcp)s?\b"
 
 
 class ArmHider:
@@ -39,7 +39,7 @@ class ArmHider:
             self._tools.update(tool["name"] for tool in (index.tools if index else []))
 
     def apply(self, text: str) -> str:
-        text = re.sub(_FULL_TOOL_NAME, HIDDEN, _ACCOUNTING.sub("", text))
+        text = re.sub(_FULL_TOOL_NAME, HIDDEN, _SELF_REPORT.sub("", text))
         for name in _longest_first(self._arms | self._tools | set(FILE_TOOLS)):
             word = rf"(?<!\w){re.escape(name)}(?!\w)"
             # "Read" is a tool, and "read" is a verb.
@@ -51,7 +51,7 @@ class ArmHider:
                 continue
             lead = "arm" if name in self._arms else "using|via|used|ran|tool"
             text = re.sub(rf"(\b(?i:{lead}) [`*\"']{{0,2}}){word}", rf"\1{HIDDEN}", text, flags=flags)
-            text = re.sub(rf"{word}(?=(?i:{_AN_APPARATUS}))", HIDDEN, text, flags=flags)
+            text = re.sub(rf"{word}(?=(?i:{_BEFORE_A_ROLE}))", HIDDEN, text, flags=flags)
         return text.strip()
 
 

@@ -17,6 +17,7 @@ from benchlib.grading.judge.verdicts import MalformedVerdict
 from benchlib.parsers.transcripts.prices import load_prices, no_price
 from benchlib.runners.api.agent_loop import AgentLoop, Ending
 from benchlib.runners.api.messages_api import check_access, endpoint
+from benchlib.runners.limits import allowance_for
 from benchlib.runners.throttle import Throttle
 from benchlib.runners.tools.file_tools import FileTools
 from benchlib.runners.transcript import Transcript
@@ -36,7 +37,7 @@ class JudgeRequest:
     prompt: str
     # A pinned tree, whose folder is named by its digest.
     tree: Path
-    # Raises `MalformedVerdict` for a reply that is not worth keeping.
+    # Raises `MalformedVerdict` for a reply that should not be cached.
     check: Callable[[str], object] = field(compare=False)
 
 
@@ -53,21 +54,22 @@ class JudgeModel:
         self.model = self._prices.resolve(settings.model)
         self._is_priced = self._prices.price(self.model) is not None
         self._max_cost_usd = max_cost_usd
-        self._reserved = self._errors_in_a_row = 0
+        self._reserved: list[float] = []
+        self._errors_in_a_row = 0
         self._stopped = False
         self._change = threading.Condition()
 
-    def reply(self, inquiry: JudgeRequest) -> str | None:
-        kept = self.run.find(VerdictRecord, self._digest(inquiry))
+    def reply(self, request: JudgeRequest) -> str | None:
+        kept = self.run.find(VerdictRecord, self._digest(request))
         return kept.text if kept else None
 
-    def unanswered(self, inquiries: Sequence[JudgeRequest]) -> list[JudgeRequest]:
-        return [inquiry for inquiry in dict.fromkeys(inquiries) if self.reply(inquiry) is None]
+    def unanswered(self, requests: Sequence[JudgeRequest]) -> list[JudgeRequest]:
+        return [request for request in dict.fromkeys(requests) if self.reply(request) is None]
 
-    def preview(self, inquiries: Sequence[JudgeRequest]) -> str:
+    def preview(self, requests: Sequence[JudgeRequest]) -> str:
         """What a user needs to know before agreeing to pay for these."""
-        waiting = len(self.unanswered(inquiries))
-        kept = len(set(inquiries)) - waiting
+        waiting = len(self.unanswered(requests))
+        kept = len(set(requests)) - waiting
         lines = [
             f"Judge: {self.model} ({self.settings.runner}); verdicts kept: {kept:,}, to ask for: {waiting:,}."
         ]
@@ -95,11 +97,11 @@ class JudgeModel:
         return f"at most {count:,} more verdicts, for at most ${most:,.2f}{within}."
 
     def account(self, asked: Sequence[JudgeRequest]) -> str:
-        """What came of the last `ask_all`."""
+        """A summary of the last `ask_all`: its verdicts, its cost and its failures."""
         missing = len(self.unanswered(asked))
         cost = f"${self.spent_usd - self._spent_before_usd:,.2f}" if self._is_priced else "an unknown cost"
         lines = [f"The judge gave {len(asked) - missing:,} of {len(asked):,} verdicts, for {cost}."]
-        failures = Counter(self.failures[inquiry] for inquiry in asked if inquiry in self.failures)
+        failures = Counter(self.failures[request] for request in asked if request in self.failures)
         lines += [f"{count:,} × {failure}" for failure, count in failures.most_common(5)]
         if missing > failures.total():
             lines.append(f"--max-cost was reached before {missing - failures.total():,} of them.")
@@ -116,11 +118,9 @@ class JudgeModel:
         else:
             check_client(self.run, self.settings.base_url)
 
-    def ask_all(
-        self, inquiries: Sequence[JudgeRequest], on_done: Callable[[], object] = lambda: None
-    ) -> None:
-        """Those that the budget does not reach get neither a reply nor a failure."""
-        waiting = self.unanswered(inquiries)
+    def ask_all(self, requests: Sequence[JudgeRequest], on_done: Callable[[], object] = lambda: None) -> None:
+        """Asks for each verdict that is not cached. One that the budget leaves out is not a failure."""
+        waiting = self.unanswered(requests)
         self._spent_before_usd = self.spent_usd
         if waiting:
             self.check()
@@ -132,19 +132,19 @@ class JudgeModel:
                 self._stopped = True
         self._stopped = False
 
-    def _ask(self, inquiry: JudgeRequest) -> None:
+    def _ask(self, request: JudgeRequest) -> None:
         with self._allowance() as allowance_usd:
             if self._stopped or (allowance_usd is not None and allowance_usd <= 0):
                 return
             try:
-                ending = self._converse(inquiry, allowance_usd)
+                ending = self._converse(request, allowance_usd)
                 with self._change:
-                    self._keep(inquiry, ending)
+                    self._keep(request, ending)
             except BaseException:
                 self._stopped = True
                 raise
 
-    def _keep(self, inquiry: JudgeRequest, ending: Ending) -> None:
+    def _keep(self, request: JudgeRequest, ending: Ending) -> None:
         outcome = ending.outcome
         self.spent_usd += self.settings.max_cost_usd if ending.cost_usd is None else ending.cost_usd
         if outcome.status == "incomplete":
@@ -153,56 +153,57 @@ class JudgeModel:
         if self._errors_in_a_row >= MAX_ERRORS_IN_A_ROW:
             raise RunStopped(f"the judge failed {MAX_ERRORS_IN_A_ROW} times in a row: {outcome.reason}")
         if outcome.status not in ("ok", "capped"):
-            self.failures[inquiry] = f"The judge failed: {outcome.reason}"
+            self.failures[request] = f"The judge failed: {outcome.reason}"
             return
         self.has_replied = True
         try:
-            inquiry.check(ending.text)
+            request.check(ending.text)
         except MalformedVerdict as error:
             limit = f" ({outcome.reason})" if outcome.reason else ""
-            self.failures[inquiry] = f"The judge's verdict is malformed: {error}{limit}"
+            self.failures[request] = f"The judge's verdict is malformed: {error}{limit}"
             return
-        digest, text = self._digest(inquiry), scrub(ending.text)
+        digest, text = self._digest(request), scrub(ending.text)
         self.run.save(VerdictRecord(digest=digest, model=self.model, text=text, cost_usd=ending.cost_usd))
 
-    def _converse(self, inquiry: JudgeRequest, allowance_usd: float | None) -> Ending:
-        folder = self.run.folder / "judge" / self._digest(inquiry) / uuid.uuid4().hex[:8]
+    def _converse(self, request: JudgeRequest, allowance_usd: float | None) -> Ending:
+        folder = self.run.folder / "judge" / self._digest(request) / uuid.uuid4().hex[:8]
         folder.mkdir(parents=True)
         shared = self.settings.model_dump(include=Agent.model_fields.keys() - {"model", "runner"})
-        agent = Arm(**shared, model=self.model, tools=list(FILE_TOOLS), instructions=inquiry.system)
+        agent = Arm(**shared, model=self.model, tools=list(FILE_TOOLS), instructions=request.system)
         if self.settings.runner == "headless":
-            return converse(self.run, agent, inquiry.prompt, inquiry.tree, folder, allowance_usd)
+            return converse(self.run, agent, request.prompt, request.tree, folder, allowance_usd)
         loop = AgentLoop(
             agent,
-            inquiry.system,
-            FileTools(inquiry.tree).tools(),
-            Transcript(folder, inquiry.tree),
+            request.system,
+            FileTools(request.tree).tools(),
+            Transcript(folder, request.tree),
             Throttle(self.run.scratch),
             self._prices,
             allowance_usd=allowance_usd,
         )
-        return loop.run(inquiry.prompt)
+        return loop.run(request.prompt)
 
     @contextmanager
     def _allowance(self) -> Iterator[float | None]:
-        """Sets a verdict's cost cap aside. With less than that left, verdicts run one at a time."""
+        """Reserves a verdict's cost cap. With less than that left, verdicts run one at a time."""
         if self._max_cost_usd is None:
             yield None
             return
-        budget, cap = self._max_cost_usd, self.settings.max_cost_usd
+        budget = self._max_cost_usd
+
+        def offer() -> float:
+            return allowance_for(self.settings.max_cost_usd, budget - self.spent_usd, self._reserved) or 0
+
         with self._change:
-            self._change.wait_for(
-                lambda: not self._reserved or self.spent_usd + (self._reserved + 1) * cap <= budget
-            )
-            left = budget - self.spent_usd - self._reserved * cap
-            self._reserved += 1
+            self._change.wait_for(lambda: offer() or not self._reserved)
+            self._reserved.append(allowance := offer())
         try:
-            yield left
+            yield allowance
         finally:
             with self._change:
-                self._reserved -= 1
+                self._reserved.remove(allowance)
                 self._change.notify_all()
 
-    def _digest(self, inquiry: JudgeRequest) -> str:
-        request = [self.model, self.settings.effort, inquiry.system, inquiry.prompt, inquiry.tree.parent.name]
-        return hashlib.sha256(json.dumps(request).encode()).hexdigest()[:24]
+    def _digest(self, request: JudgeRequest) -> str:
+        parts = [self.model, self.settings.effort, request.system, request.prompt, request.tree.parent.name]
+        return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:24]
