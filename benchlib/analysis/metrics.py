@@ -125,6 +125,8 @@ _ENTRIES = [
            "Those of `reads` that went through Bash.", always=False),
     _spent("bash_searches", "Searches through Bash", COUNT,
            "Those of `searches` that went through Bash.", always=False),
+    _spent("cut_results", "Results cut short", COUNT,
+           "Tool results that were too large, of which the model saw only a preview.", always=False),
     Metric("first_tool", "First tool", TEXT,
            "The tool of the first server call, read or search, in any thread."),
     Metric("led_with_server", "Led with the server", YES_NO,

@@ -15,11 +15,13 @@ from benchlib.analysis.loading import frames
 from benchlib.analysis.loading.rows import Row, Rows
 from benchlib.analysis.results import Results
 from benchlib.analysis.retrieval import Marker
+from benchlib.analysis.trial_warnings import other_models, runners_warnings
 from benchlib.analysis.verification import UsersTree
 from benchlib.parsers.answers import answers_in, tally
 from benchlib.parsers.scorecards import answer_row
 from benchlib.parsers.transcripts.prices import Prices, load_prices
 from benchlib.parsers.transcripts.timeline import Timeline, trial_timeline
+from benchlib.parsers.transcripts.tools import LOOKUPS
 from benchlib.parsers.transcripts.window import Turn, answering_window
 from benchlib.study.errors import BenchlibError
 from benchlib.study.questions import Task
@@ -74,9 +76,13 @@ def load_run(
                 row |= fallback_columns(timeline, steps)
         if not record.is_replay:
             _add_answers(rows, run, record, task, timeline, row)
+        for warning in () if run.manifest.imported else other_models(record, timeline, prices):
+            rows.problem(_transcript(run, record), warning)
         figures, expected = marker.mark(record, timeline, task, answer)
         row |= figures
         rows.extend("expected", expected)
+    for warning in runners_warnings(records):
+        rows.problem(None, warning)
     _doubt_unread_envelopes(rows, run)
     rows.doubt_wrong_source()
     if trials is not None:
@@ -162,6 +168,7 @@ def _add_answers(rows: Rows, run: Run, record: TrialRecord, task: Task, timeline
 
 def _turns(timeline: Timeline) -> list[Turn]:
     calls = Counter(call.message_id for call in timeline.calls)
+    lookups = Counter(call.message_id for call in timeline.calls if call.kind in LOOKUPS)
     return [
         Turn(
             message.thread,
@@ -170,6 +177,7 @@ def _turns(timeline: Timeline) -> list[Turn]:
             message.usage.output if message.output_known else None,
             calls[message.id],
             None if message.at is None else datetime.fromtimestamp(message.at, UTC),
+            lookups[message.id],
         )
         for message in timeline.messages
     ]

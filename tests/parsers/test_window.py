@@ -32,6 +32,13 @@ def test_a_subagents_window_ends_with_its_own_marker():
     assert answering_window(turns) == Window(10 + 300 + 100, 3.0, 1)
 
 
+def test_a_late_start_marker_leaves_no_lookup_out():
+    lookups = [turn(s, "", 1000 + 100 * s, 10, calls=2)._replace(lookups=2) for s in (0, 1, 2)]
+    on_time = [lookups[0]._replace(text=START), *lookups[1:], turn(3, END, 1300, 50)]
+    late = [*lookups, turn(3, START + END, 1300, 50)]
+    assert answering_window(late) == answering_window(on_time) == Window(680, 3.0, 6)
+
+
 def test_what_is_not_known_is_null():
     for texts in [("", END), (START, ""), (END, START)]:
         assert answering_window([turn(0, texts[0], 10, 1), turn(1, texts[1], 20, 1)]) == Window()

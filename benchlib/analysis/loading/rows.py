@@ -10,6 +10,7 @@ from msgspec import Struct, field
 
 from benchlib.analysis.sections import delivery_columns, envelope_columns, section_rows
 from benchlib.parsers.transcripts.events import MAIN, Call, Log, Message
+from benchlib.parsers.transcripts.gaps import missing_work
 from benchlib.parsers.transcripts.prices import PRICES, Prices
 from benchlib.parsers.transcripts.timeline import Timeline
 from benchlib.parsers.transcripts.tools import LOOKUPS, SHELL, as_in_tools
@@ -149,6 +150,18 @@ class Rows(Struct):
             )
         if spending.is_lower_bound and spending.output_known:
             self.problem(file, "some output counts are placeholders: output tokens and cost are lower bounds")
+        if spending.may_include_earlier:
+            self.problem(
+                file,
+                "the stream's totals exceed its own messages': if it resumed a session, they include that "
+                "session's tokens and cost; load the two together",
+            )
+        if cut := [call.id for call in timeline.calls if call.is_cut and call.server]:
+            more = f" (and {len(cut) - 1} more)" if len(cut) > 1 else ""
+            doubt = f"the response to {cut[0]}{more} was too large for the client"
+            self.problem(file, f"{doubt}, so the model saw at most a preview")
+        for doubt in missing_work(timeline.logs, timeline.messages, timeline.calls):
+            self.problem(file, doubt)
         last = next((message for message in reversed(timeline.messages) if message.thread == MAIN), None)
         return {
             "model": main_model(timeline),
@@ -159,7 +172,7 @@ class Rows(Struct):
             "cache_write_tokens": usage.cache_write,
             "tokens": usage.context + usage.output if spending.output_known else None,
             "output_is_lower_bound": spending.is_lower_bound,
-            "context_tokens": last and last.usage.context + (last.usage.output if last.output_known else 0),
+            "context_tokens": last and _context_after(last),
             "cost_usd": spending.cost_usd,
             "turns": len(timeline.messages),
         }
@@ -182,6 +195,12 @@ def describe_wrong(row: Mapping[str, Any]) -> str:
     place = f"{row['path']}:{row['line']}" if row["line"] else row["path"]
     real = "no such line" if row["real"] is None else repr(row["real"])
     return f"{row['kind']} at {place}, where it sent {row['sent']!r} and the tree has {real}"
+
+
+def _context_after(message: Message) -> int:
+    return message.final_context or message.usage.context + (
+        message.usage.output if message.output_known else 0
+    )
 
 
 def _message_rows(messages: list[Message]) -> list[_MessageRow]:
@@ -227,6 +246,7 @@ def _call_columns(calls: list[Call], replayed: bool) -> Row:
         "searches": kinds["search"],
         "bash_reads": through_shell.count("read"),
         "bash_searches": through_shell.count("search"),
+        "cut_results": sum([call.is_cut for call in calls]),
         "first_tool": first and first.tool,
         "led_with_server": first and first.kind == "server",
     }

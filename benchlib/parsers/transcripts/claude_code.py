@@ -1,5 +1,6 @@
 """Reads one Claude Code log, a stream or a session, from client 1.0 on. Every runner writes one."""
 
+import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -9,9 +10,12 @@ from benchlib.parsers.transcripts.claude_records import (
     ApiUsage,
     Block,
     Body,
+    ModelUsage,
     Problem,
     Record,
     decode_records,
+    subagent_record,
+    text_of,
     texts_in,
     value_of,
 )
@@ -32,14 +36,21 @@ _FAR_FUTURE = 1e11
 _NOTIFICATION = "<task-notification>"
 # How a command for the client or the shell, and its output, are logged.
 _COMMAND = ("<command-", "<local-command-", "<bash-")
-_TOO_LARGE = "exceeds maximum allowed tokens"
+# The two things that the client shows the model in place of a result that is too large.
+_PREVIEW, _TOO_LARGE = "<persisted-output>", "exceeds maximum allowed tokens"
+_ALLOWED_BY_A_PERSON = re.compile(rb'"source"\s*:\s*"user')
+_REFUSED_BY_A_PERSON = "The user doesn't want to proceed"
+_FILE_TOOLS = frozenset({"Read", "Edit", "MultiEdit", "Write", "NotebookEdit"})
+_SLOWEST_FILE_TOOL_S = 5
+# Their result is a person's answer.
+_ASKING_TOOLS = frozenset({"AskUserQuestion", "ExitPlanMode"})
 
 
 def parse_log(
     file: str, blocks: Iterable[bytes], keep_text: bool = False, reader: "Reader | None" = None
 ) -> Log:
     """`blocks` are whole lines of UTF-8. `reader` is the preset's way to find source in responses."""
-    parser = _Parser(Log(file), keep_text, reader)
+    parser = LogParser(Log(file), keep_text, reader)
     log = parser.log
     first_line, size, previous = 1, 0, b""
     for block in blocks:
@@ -56,8 +67,10 @@ def parse_log(
     return parser.finish()
 
 
-class _Parser:
-    def __init__(self, log: Log, keep_text: bool, reader: "Reader | None") -> None:
+class LogParser:
+    """Takes a log's records in order, any number at a time."""
+
+    def __init__(self, log: Log, keep_text: bool, reader: "Reader | None" = None) -> None:
         self.log = log
         self.keep_text = keep_text
         self.reader = reader
@@ -70,6 +83,9 @@ class _Parser:
         # A subagent's thread: by its records' uuids (client 1.0), or by the call that started it (streams).
         self.threads: dict[str | None, str] = {}
         self.prompted_at: float | None = None
+        self.progress: LogParser | None = None
+        # In a resumed stream, the earlier invocations' tokens and cost, with which its totals begin.
+        self.inherited: tuple[dict[str, Usage], float] = ({}, 0)
 
     def take(self, records: list[Record]) -> None:
         log, spans = self.log, self.log.spans
@@ -103,6 +119,7 @@ class _Parser:
                 self._answer(call, block, record, at)
         self.log.messages = list(self.messages.values())
         self.log.calls = list(self.calls.values())
+        self.log.progress = self.progress.finish() if self.progress else None
         return self.log
 
     def _identify(self, record: Record) -> None:
@@ -133,7 +150,7 @@ class _Parser:
         """Like `_user`, it returns whether the record is part of the agent's work."""
         if body.model == "<synthetic>":
             if record.is_api_error and thread == MAIN:
-                self.log.ending = ("error", _text_of(body)[:300] or "the API failed")
+                self.log.ending = ("error", text_of(body)[:300] or "the API failed")
             return bool(record.is_api_error)
         message_id = body.id or record.uuid or f"{self.log.file}:{len(self.messages)}"
         ending, written = _ANSWERED, 0
@@ -151,16 +168,30 @@ class _Parser:
             known = body.usage is not None and not self.log.is_stream
             message = Message(message_id, thread, body.model, at, _usage(body.usage), known)
             self.messages[message_id] = message
+            self.log.client_totals = None
             if body.usage and (body.usage.input_tokens is None or body.usage.output_tokens is None):
                 doubt = f"message {message_id} lacks a token count, so tokens and cost may be too low"
                 self.log.problems.append(Problem(None, doubt))
         elif message is not self.last_message or body.usage != self.last_usage:
             message.usage.raise_to(_usage(body.usage))
         self.last_message, self.last_usage = message, body.usage
+        if body.usage and (body.usage.iterations or body.usage.speed == "fast"):
+            self._usage_details(message, body.usage)
         message.written_bytes += written
-        if self.keep_text and (text := _text_of(body)) not in message.text:
+        if self.keep_text and (text := text_of(body)) not in message.text:
             message.text = f"{message.text}\n\n{text}" if message.text else text
         return True
+
+    def _usage_details(self, message: Message, usage: ApiUsage) -> None:
+        """The request of an advisor or a compaction is not in these counts, so it becomes a message."""
+        message.is_fast |= usage.speed == "fast"
+        for number, request in enumerate(usage.iterations or ()):
+            counts = _usage(request)
+            if request.type in (None, "message", "fallback_message"):
+                message.final_context = counts.context + counts.output
+            else:
+                key, thread = f"{message.id}:{number}", str(request.type).removesuffix("_message")
+                self.messages[key] = Message(key, thread, request.model or message.model, message.at, counts)
 
     def _call(self, block: Block, record: Record, thread: str, message_id: str, at: float | None) -> None:
         call_id = block.id or f"{message_id}:{len(self.calls)}"
@@ -185,7 +216,7 @@ class _Parser:
                     self.early_results.append((block, record, at))
         if not has_results and not record.is_meta:
             if self.keep_text and self._awaits_prompt(thread):
-                self.log.prompts[thread] = _text_of(body)
+                self.log.prompts[thread] = text_of(body)
             if thread == MAIN and not (
                 isinstance(body.content, str) and body.content.startswith(_NOTIFICATION)
             ):
@@ -208,16 +239,23 @@ class _Parser:
             call.duration_s = record.call_ms / 1000
         elif at is not None and call.at is not None and at >= call.at:
             call.duration_s = at - call.at
+        if (
+            call.at
+            and call.duration_s
+            and (call.tool in _ASKING_TOOLS or _waited_for_a_person(call, record, text))
+        ):
+            self.log.waits_for_a_person.append((call.at, call.at + call.duration_s))
+            # How long the tool itself took is not logged.
+            call.duration_s = call.duration_s if call.tool in _ASKING_TOOLS else None
+        call.is_cut = text.startswith(_PREVIEW)
         if call.server is not None and not call.is_error:
             call.sections = deliveries(text, self.reader)
-            if not call.sections and _TOO_LARGE in text[:300]:
-                doubt = f"the response to {call.id} was too large for the client, so the model never saw it"
-                self.log.problems.append(Problem(None, doubt))
+            call.is_cut |= not call.sections and _TOO_LARGE in text[:300]
         if self.keep_text:
             call.result = text
-            details = value_of(record.result_details) if call.kind == "subagent" else None
-            if isinstance(details, dict) and isinstance(details.get("agentId"), str):
-                self.log.parents[details["agentId"]] = call.id
+        details = value_of(record.result_details) if call.kind == "subagent" else None
+        if isinstance(details, dict) and isinstance(details.get("agentId"), str):
+            self.log.parents[details["agentId"]] = call.id
 
     def _other(self, record: Record) -> None:
         log = self.log
@@ -228,8 +266,17 @@ class _Parser:
                 log.ending = ("capped", "ran out of turns")
         elif record.type == "result" and (record.stream_session or record.model_usage or record.usage):
             self._result(record)
+        elif record.type == "progress":
+            if repeated := subagent_record(record):
+                self.progress = self.progress or LogParser(Log(log.file), self.keep_text, self.reader)
+                self.progress.take([repeated])
+        elif record.type == "cost-state":
+            log.client_totals = Usage.total(_by_model(record.model_usage or {}).values())
         elif record.type != "system":
             return
+        elif record.subtype == "compact_boundary":
+            at = record.timestamp.timestamp() if record.timestamp else None
+            log.compactions.append((record.uuid or f"{log.file}:compaction", at))
         elif record.subtype == "init":
             self._identify(record)
             log.is_stream = True
@@ -243,15 +290,11 @@ class _Parser:
     def _result(self, record: Record) -> None:
         self._identify(record)
         models = record.model_usage or {}
-        usage = {
-            model: Usage(
-                used.input_tokens,
-                used.output_tokens,
-                used.cache_read_input_tokens,
-                used.cache_creation_input_tokens,
-            )
-            for model, used in models.items()
-        }
+        usage = _by_model(models)
+        if not record.result_index:
+            self.inherited = _inherited(record)
+        earlier, earlier_usd = self.inherited
+        usage = {model: counts.minus(earlier.get(model, Usage())) for model, counts in usage.items()}
         if not usage and _usage(record.usage) != Usage():
             usage = {"": _usage(record.usage)}
         text = value_of(record.result)
@@ -262,11 +305,12 @@ class _Parser:
             text=text if isinstance(text, str) else None,
             index=record.result_index,
             duration_s=None if record.duration_ms is None else record.duration_ms / 1000,
-            cost_usd=record.total_cost_usd,
+            cost_usd=None if record.total_cost_usd is None else max(record.total_cost_usd - earlier_usd, 0),
             usage=usage,
             guessed=[model for model, used in models.items() if used.cost_basis == "unknown"],
             session=self.log.session,
             own_context=max(_usage(record.usage).context, sum(message.usage.context for message in since)),
+            excludes_earlier=record.model_usage_since_last_result is not None,
         )
         is_trailer = result.is_error and not usage and self.log.reported == len(self.messages)
         if not (is_trailer and self.log.results):
@@ -288,11 +332,37 @@ def _usage(given: ApiUsage | None) -> Usage:
     )
 
 
-def _text_of(body: Body) -> str:
-    if not isinstance(body.content, list):
-        return body.content or ""
-    texts = (value_of(block.text) for block in body.content if block.type == "text")
-    return "\n\n".join(text for text in texts if isinstance(text, str))
+def _by_model(models: dict[str, ModelUsage]) -> dict[str, Usage]:
+    return {
+        model: Usage(
+            used.input_tokens,
+            used.output_tokens,
+            used.cache_read_input_tokens,
+            used.cache_creation_input_tokens,
+            used.for_an_hour,
+        )
+        for model, used in models.items()
+    }
+
+
+def _inherited(first_result: Record) -> tuple[dict[str, Usage], float]:
+    """What a process's first result reports beyond that process's own work, where the client says so."""
+    totals, own = first_result.model_usage or {}, first_result.model_usage_since_last_result
+    if own is None:
+        return {}, 0
+    own_usage = _by_model(own)
+    usage = {
+        model: counts.minus(own_usage.get(model, Usage())) for model, counts in _by_model(totals).items()
+    }
+    return usage, sum(used.cost_usd for used in totals.values()) - sum(used.cost_usd for used in own.values())
+
+
+def _waited_for_a_person(call: Call, record: Record, text: str) -> bool:
+    """Recent clients log who allowed a call. In older logs only a refusal or a slow file tool shows it."""
+    if record.permission and _ALLOWED_BY_A_PERSON.search(record.permission):
+        return True
+    is_slow = (call.duration_s or 0) > _SLOWEST_FILE_TOOL_S and record.call_ms is None
+    return (is_slow and call.tool in _FILE_TOOLS) or text.startswith(_REFUSED_BY_A_PERSON)
 
 
 def deliveries(text: str, reader: "Reader | None" = None) -> tuple[Delivery, ...]:

@@ -33,6 +33,11 @@ class ApiUsage(Struct, gc=False):
     cache_read_input_tokens: Count | None = None
     cache_creation_input_tokens: Count | None = None
     cache_creation: CacheWrites | None = None
+    speed: str | None = None
+    # One entry for each request that the API made for the message. Only entries have the last two fields.
+    iterations: "list[ApiUsage] | None" = None
+    type: str | None = None
+    model: str | None = None
 
 
 class ModelUsage(Struct, gc=False, rename="camel"):
@@ -41,10 +46,12 @@ class ModelUsage(Struct, gc=False, rename="camel"):
     cache_read_input_tokens: Count = 0
     cache_creation_input_tokens: Count = 0
     cost_basis: str | None = None
+    cost_usd: Amount = field(default=0, name="costUSD")
+    for_an_hour: Count = field(default=0, name="cacheCreationEphemeral1hInputTokens")
 
 
 class Part(Struct, gc=False):
-    """Of a tool's result. An image has no text."""
+    """A part of a tool's result. An image has no text."""
 
     text: str | None = None
 
@@ -64,11 +71,13 @@ class Body(Struct, gc=False):
     id: str | None = None
     model: str | None = None
     content: str | list[Block] | None = None
+    stop_reason: str | None = None
     usage: ApiUsage | None = None
 
 
 class Attachment(Struct, gc=False):
     type: str | None = None
+    pending_servers: Raw = field(default=Raw(), name="pendingMcpServers")
 
 
 class ServerState(Struct, gc=False):
@@ -94,6 +103,15 @@ class Record(Struct, gc=False):
     is_meta: bool | None = field(default=None, name="isMeta")
     is_api_error: bool | None = field(default=None, name="isApiErrorMessage")
     retry_in_ms: Amount | None = field(default=None, name="retryInMs")
+    permission: Raw = field(default=Raw(), name="permissionDecision")
+    progress: Raw = field(default=Raw(), name="data")
+    # For a runner that follows a live session: what was requested, and why it failed.
+    query_source: Raw = field(default=Raw(), name="querySource")
+    shape: Raw = Raw()
+    error: Raw = Raw()
+    error_status: Raw = field(default=Raw(), name="apiErrorStatus")
+    error_code: Raw = field(default=Raw(), name="apiErrorCode")
+    quota: Raw = field(default=Raw(), name="quotaLimits")
     # In a stream.
     stream_session: str | None = field(default=None, name="session_id")
     parent_tool_use_id: str | None = None
@@ -111,9 +129,18 @@ class Record(Struct, gc=False):
     total_cost_usd: Amount | None = None
     usage: ApiUsage | None = None
     model_usage: dict[str, ModelUsage] | None = field(default=None, name="modelUsage")
+    model_usage_since_last_result: dict[str, ModelUsage] | None = None
     # In benchlib's own transcripts.
     call_ms: Amount | None = field(default=None, name="durationMs")
     question: str | None = None
+
+
+class Progress(Struct, gc=False):
+    """The `data` of a `progress` record. For a subagent it holds a copy of one of that subagent's records."""
+
+    type: str | None = None
+    agent: str | None = field(default=None, name="agentId")
+    message: Record | None = None
 
 
 class _ShellInput(Struct, gc=False):
@@ -121,6 +148,7 @@ class _ShellInput(Struct, gc=False):
 
 
 _COMMAND_DECODER = msgspec.json.Decoder(_ShellInput)
+_PROGRESS_DECODER = msgspec.json.Decoder(Progress)
 _DECODER = msgspec.json.Decoder(Record)
 # Takes 5.0 and "5" for 5, as other programs may have rewritten it.
 _LENIENT_DECODER = msgspec.json.Decoder(Record, strict=False)
@@ -154,18 +182,43 @@ def decode_records(block: bytes, first_line: int, problems: list[Problem]) -> li
 def value_of(raw: Raw) -> Any:
     """A field that was left undecoded, or None if it is absent or nested too deeply."""
     try:
-        return _mended(json.loads(bytes(raw).decode(errors="replace")), MAX_NESTING) if raw else None
+        return (
+            _without_surrogates(json.loads(bytes(raw).decode(errors="replace")), MAX_NESTING) if raw else None
+        )
     except _UNDECODABLE:
         return None
 
 
 def command_of(arguments: Raw) -> str:
-    """From a Bash call's input."""
+    """The command in a Bash call's input."""
     try:
         return _COMMAND_DECODER.decode(arguments).command
     except _UNDECODABLE:
         given = value_of(arguments)
         return given["command"] if isinstance(given, dict) and isinstance(given.get("command"), str) else ""
+
+
+def subagent_record(record: Record) -> Record | None:
+    """The subagent's record that a `progress` record repeats, if it repeats one."""
+    try:
+        progress = _PROGRESS_DECODER.decode(record.progress)
+    except _UNDECODABLE:
+        return None
+    if progress.type != "agent_progress" or progress.message is None:
+        return None
+    return msgspec.structs.replace(
+        progress.message,
+        is_sidechain=True,
+        agent=progress.agent or "subagent",
+        timestamp=progress.message.timestamp or record.timestamp,
+    )
+
+
+def text_of(body: Body) -> str:
+    if not isinstance(body.content, list):
+        return body.content or ""
+    texts = (value_of(block.text) for block in body.content if block.type == "text")
+    return "\n\n".join(text for text in texts if isinstance(text, str))
 
 
 def _decode_line(line: bytes) -> list[Record]:
@@ -182,7 +235,7 @@ def _decode_text(text: str) -> list[Record]:
     if not text:
         return []
     try:
-        value = _mended(json.loads(text.removesuffix(",")), MAX_NESTING)
+        value = _without_surrogates(json.loads(text.removesuffix(",")), MAX_NESTING)
     except RecursionError:
         raise ValueError(f"skipped: nested more than {MAX_NESTING} deep") from None
     except ValueError:
@@ -212,7 +265,7 @@ def _moment(timestamp: object) -> datetime | None:
 
 
 def _salvage(line: bytes) -> list[Record]:
-    """A whole record at the end of a line that a crash or a message to stderr began."""
+    """Finds a whole record at the end of a line that starts with a cut record or with other output."""
     if len(line) > MAX_LINE_BYTES:
         return []
     text = line.decode(errors="replace")
@@ -228,16 +281,18 @@ def _salvage(line: bytes) -> list[Record]:
     return []
 
 
-def _mended(value: Any, room: int) -> Any:
-    """With U+FFFD for each lone surrogate, which no file or frame can hold."""
+def _without_surrogates(value: Any, room: int) -> Any:
+    """Replaces each lone surrogate, which no file or frame can hold. `room` limits the nesting."""
     if room < 0:
         raise RecursionError
     if isinstance(value, str):
         return _SURROGATE.sub("\ufffd", value)
     if isinstance(value, list):
-        return [_mended(item, room - 1) for item in value]
+        return [_without_surrogates(item, room - 1) for item in value]
     if isinstance(value, dict):
-        return {_mended(key, room): _mended(item, room - 1) for key, item in value.items()}
+        return {
+            _without_surrogates(key, room): _without_surrogates(item, room - 1) for key, item in value.items()
+        }
     return value
 
 

@@ -28,6 +28,9 @@ class Message(Struct, gc=False):
     text: str = ""
     # What its copies in forked sessions share with it, where they do not share its id.
     fingerprint: str | None = None
+    is_fast: bool = False
+    # The context at its end, if it took several requests, whose sum `usage` then is.
+    final_context: int | None = None
 
 
 class Call(Struct, gc=False):
@@ -50,6 +53,8 @@ class Call(Struct, gc=False):
     # From matched lines if the response has a `reading`, and otherwise from what it claims.
     sections: tuple[Delivery, ...] = ()
     reading: Reading | None = None
+    # The result was too large, so the model saw a preview or a notice in its place.
+    is_cut: bool = False
     # Only where texts are kept. `subagent` is the thread that the call started.
     input: dict[str, Any] = {}
     result: str | None = None
@@ -73,6 +78,8 @@ class Result(Struct):
     session: str | None
     # The tokens that the models were sent since the result before, as far as the stream shows them.
     own_context: int
+    # Whether its totals are known to leave out those of the invocations that it resumed.
+    excludes_earlier: bool = False
 
 
 class Log(Struct):
@@ -101,10 +108,17 @@ class Log(Struct):
     # The main thread's stretches of work, as [start, end]. Between them the client waited for a person.
     spans: list[list[float]] = []
     waited_s: float = 0
+    # From a call until a person allowed or answered it, as (start, end).
+    waits_for_a_person: list[tuple[float, float]] = []
+    # What `progress` records repeat of its subagents' work.
+    progress: "Log | None" = None
+    # The id and time of each compaction, and the totals that the client wrote after its last message.
+    compactions: list[tuple[str, float | None]] = []
+    client_totals: Usage | None = None
     # The status and reason of a session that ended here; None if the main thread is absent.
     ending: tuple[str, str | None] | None = None
     servers: list[ServerState] = []
-    # By thread, and only where texts are kept: its first prompt, and the call that started it.
+    # By thread: its first prompt (only where texts are kept), and the call that started it.
     prompts: dict[str, str] = {}
     parents: dict[str, str] = {}
     problems: list[Problem] = []

@@ -45,6 +45,14 @@ class Prices(Struct, frozen=True):
         """The id that an alias such as `sonnet` stands for; any other name as it is."""
         return self.aliases.get(model.lower(), model)
 
+    def plain_id(self, model: str) -> str:
+        """The same for every name of one model: its alias, its dated id or a cloud provider's id."""
+        return _undecorated(self.resolve(_undecorated(model)))
+
+    def in_fast_mode(self, model: str) -> str:
+        """The name under which the table lists the model's price in fast mode."""
+        return f"{self.plain_id(model)}-fast"
+
     def price(self, model: str | None) -> Price | None:
         if model is None:
             return None

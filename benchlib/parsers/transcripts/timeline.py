@@ -12,6 +12,7 @@ from benchlib.parsers.readings import Reading, load_readings
 from benchlib.parsers.transcripts import shell
 from benchlib.parsers.transcripts.events import MAIN, Call, Log, Message
 from benchlib.parsers.transcripts.files import find_logs, read_logs
+from benchlib.parsers.transcripts.gaps import recovered_work
 from benchlib.parsers.transcripts.tools import SHELL
 
 if TYPE_CHECKING:
@@ -42,8 +43,9 @@ class Timeline(Struct, dict=True):
     def of(cls, logs: Iterable[Log]) -> "Timeline":
         # Where a session and its stream both have a message, the session's has the true output count.
         logs = sorted(logs, key=lambda log: (log.is_stream, log.ending is None))
-        messages = _in_order([log.messages for log in logs])
-        calls = _in_order([log.calls for log in logs])
+        sources = logs + recovered_work(logs)
+        messages = _in_order([log.messages for log in sources])
+        calls = _in_order([log.calls for log in sources])
         return cls(logs, messages, calls, tree=next((log.cwd for log in logs if log.cwd), None))
 
     def take_readings(self, readings: dict[str, Reading]) -> None:

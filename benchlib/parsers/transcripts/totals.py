@@ -1,5 +1,9 @@
 """A timeline's totals: tokens, cost, time, and how it ended."""
 
+import math
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+
 from msgspec import Struct, field
 
 from benchlib.parsers.transcripts.events import MAIN, Log, Message, Result
@@ -10,8 +14,10 @@ from benchlib.parsers.transcripts.usage import Usage
 # Real text has 3 to 5 bytes a token, so a count far below that is the placeholder that some clients log.
 _MOST_BYTES_PER_TOKEN = 12
 _SHORT_MESSAGE_BYTES = 150
-# Their result is a person's answer.
-_ASKING = frozenset({"AskUserQuestion", "ExitPlanMode"})
+# With no record for longer than this, beyond the time to write the next reply, the machine was asleep or
+# the client was waiting for a person. The client itself gives up on a command or a request after 10 minutes.
+_LONGEST_SILENCE_S = 15 * 60
+_SLOWEST_TOKENS_PER_S = 10
 _CAPS = {"error_max_turns": "ran out of turns", "error_max_budget_usd": "ran out of money"}
 
 
@@ -23,6 +29,8 @@ class Spending(Struct):
     # False when a stream has nothing but placeholders.
     output_known: bool = True
     is_lower_bound: bool = False
+    # Its totals are larger than its messages explain, as those of a resumed session are.
+    may_include_earlier: bool = False
 
     @property
     def cost_usd(self) -> float | None:
@@ -35,21 +43,30 @@ class Spending(Struct):
             self.unpriced.add(model or "(unnamed)")
 
 
+def cost_of_messages(messages: list[Message], prices: Prices) -> Spending:
+    spending = Spending()
+    by_model: dict[str | None, list[Usage]] = {}
+    for message in messages:
+        model = prices.in_fast_mode(message.model) if message.is_fast and message.model else message.model
+        by_model.setdefault(model, []).append(message.usage)
+    for model, requests in by_model.items():
+        total = Usage.total(requests)
+        if prices.is_flat(model):
+            cost = prices.cost(model, total)
+        else:
+            cost = sum(prices.cost(model, usage) or 0 for usage in requests)
+        spending.charge(model, total, cost)
+        spending.usage = Usage.total([spending.usage, total])
+    return spending
+
+
 def spending_of(timeline: Timeline, prices: Prices) -> Spending:
     """The client's own totals where a stream has them, and the price table's for messages beyond those."""
-    spending = Spending()
     processes = _processes(timeline.logs)
     results = [last for *_, last in processes if not any(_includes(other, last) for other in processes)]
     messages = _unreported(timeline) if results else timeline.messages
-    parts = []
-    for model in dict.fromkeys([message.model for message in messages]):
-        requests = [message.usage for message in messages if message.model == model]
-        parts.append(Usage.total(requests))
-        if prices.is_flat(model):
-            cost = prices.cost(model, parts[-1])
-        else:
-            cost = sum(prices.cost(model, usage) or 0 for usage in requests)
-        spending.charge(model, parts[-1], cost)
+    spending = cost_of_messages(messages, prices)
+    parts = [spending.usage]
     for result in results:
         parts += result.usage.values()
         if result.cost_usd is not None and not result.guessed:
@@ -67,6 +84,7 @@ def spending_of(timeline: Timeline, prices: Prices) -> Spending:
         doubtful += left_out
     spending.usage = Usage.total(parts)
     spending.is_lower_bound = bool(doubtful)
+    spending.may_include_earlier = len(processes) == 1 and _has_unexplained_totals(processes[0], timeline)
     spending.output_known = bool(results) or not messages or any(m.output_known for m in messages)
     return spending
 
@@ -89,7 +107,7 @@ def ending_of(timeline: Timeline) -> tuple[str, str | None]:
 
 
 def times_of(timeline: Timeline) -> tuple[float | None, float | None, float]:
-    """The start, the seconds of work, and the seconds of waiting to retry, which are not among those."""
+    """The start, the seconds of work, and the seconds spent waiting to retry, which are not work."""
     logs = [log for log in timeline.logs if log.spans]
     start = min((log.spans[0][0] for log in logs), default=None)
     if start is None and timeline.messages:
@@ -104,8 +122,39 @@ def times_of(timeline: Timeline) -> tuple[float | None, float | None, float]:
         has_gaps = len(processes) < len(reported)
         worked = max(sum(reported), worked or 0) if has_gaps else sum(reported)
     waited = max((log.waited_s for log in timeline.logs), default=0)
-    asking = sum([call.duration_s or 0 for call in timeline.calls if call.tool in _ASKING])
-    return start, None if worked is None else round(max(worked - waited - asking, 0), 3), waited
+    idle = [wait for log in timeline.logs for wait in log.waits_for_a_person]
+    if logs and (worked or 0) > _LONGEST_SILENCE_S:
+        idle += _silences(timeline, max((log.spans for log in logs), key=len))
+    return start, None if worked is None else round(max(worked - waited - seconds_in(idle), 0), 3), waited
+
+
+def seconds_in(spans: Iterable[tuple[float, float]], since: float = 0, until: float = math.inf) -> float:
+    """The seconds between `since` and `until` that lie in any of the spans. Overlaps count once."""
+    total = 0.0
+    for start, end in sorted(spans):
+        total += max(0.0, min(end, until) - max(start, since))
+        since = max(since, end)
+    return total
+
+
+def _silences(timeline: Timeline, spans: list[list[float]]) -> Iterator[tuple[float, float]]:
+    """The stretches of work in which no thread did anything for longer than work can explain."""
+    # Each moment, with the seconds that it may have taken to arrive.
+    moments = [(m.at, m.usage.output / _SLOWEST_TOKENS_PER_S) for m in timeline.messages if m.at]
+    moments += [(moment, 0) for span in spans for moment in span]
+    writing_s = {message.id: message.usage.output / _SLOWEST_TOKENS_PER_S for message in timeline.messages}
+    for call in timeline.calls:
+        if call.at:
+            # A subagent whose log is absent is silent for as long as it works.
+            running_s = math.inf if call.kind == "subagent" else 0
+            moments += [
+                (call.at, writing_s.get(call.message_id, 0)),
+                (call.at + (call.duration_s or 0), running_s),
+            ]
+    allowed = dict(sorted(moments))
+    for start, end in pairwise(allowed):
+        if end - start > _LONGEST_SILENCE_S + allowed[end] and any(a <= start and end <= b for a, b in spans):
+            yield start, end
 
 
 def main_model(timeline: Timeline) -> str | None:
@@ -135,10 +184,18 @@ def _includes(process: list[Result], earlier: Result) -> bool:
     """Whether its totals began at `earlier`'s, as those of a resumed session do in recent clients."""
     last, own = process[-1], sum(result.own_context for result in process)
     # A client that is too old to number its results starts from zero.
-    if last.index is None or last.session != earlier.session or not own:
+    if last.index is None or last.excludes_earlier or last.session != earlier.session or not own:
         return False
     total, before = Usage.total(last.usage.values()), Usage.total(earlier.usage.values())
     return total.output >= before.output and total.context >= before.context + own
+
+
+def _has_unexplained_totals(process: list[Result], timeline: Timeline) -> bool:
+    last, own = process[-1], sum(result.own_context for result in process)
+    if last.index is None or last.excludes_earlier or any(log.compactions for log in timeline.logs):
+        return False
+    reported = last.usage.get(main_model(timeline) or "", Usage()).context
+    return 0 < own < reported and all(call.kind != "subagent" for call in timeline.calls)
 
 
 def _unreported(timeline: Timeline) -> list[Message]:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 
 class Usage(Struct, gc=False):
@@ -22,12 +23,18 @@ class Usage(Struct, gc=False):
         return self.input + self.cache_read + self.cache_write
 
     def raise_to(self, other: "Usage") -> None:
-        """Each line of one message repeats its usage as it stood then, so the largest figures are right."""
+        """Keeps the larger of each count. A message's lines each give its usage so far."""
         self.input = max(self.input, other.input)
         self.output = max(self.output, other.output)
         self.cache_read = max(self.cache_read, other.cache_read)
         self.cache_write = max(self.cache_write, other.cache_write)
         self.cache_write_1h = max(self.cache_write_1h, other.cache_write_1h)
+
+    def minus(self, other: "Usage") -> "Usage":
+        """No count goes below zero."""
+        return Usage(
+            *(max(mine - theirs, 0) for mine, theirs in zip(astuple(self), astuple(other), strict=True))
+        )
 
     @classmethod
     def from_api(cls, usage: Mapping[str, Any]) -> Self:

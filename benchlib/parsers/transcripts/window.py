@@ -16,6 +16,8 @@ class Turn(NamedTuple):
     output_tokens: int | None
     calls: int
     at: datetime | None
+    # How many of its calls went to the server, read a file or searched.
+    lookups: int = 0
 
 
 class Window(NamedTuple):
@@ -43,8 +45,10 @@ def answering_window(turns: Sequence[Turn]) -> Window:
     ]
     if not ends:
         return Window()
-    inside = turns[starts[0] : ends[-1] + 1]
-    last = inside[-1]
+    # Models often write the start marker late. The work on the questions began with the first lookup.
+    start = next((index for index in range(starts[0]) if turns[index].lookups), starts[0])
+    inside = turns[start : ends[-1] + 1]
+    first, last = inside[0], inside[-1]
     seconds = None
     # Both markers in one message leave nothing to time, and so do times that run backwards.
     if len(inside) > 1 and first.at and last.at and last.at >= first.at:
