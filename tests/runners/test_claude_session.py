@@ -11,7 +11,7 @@ from benchlib.parsers.transcripts.prices import load_prices
 from benchlib.study.errors import RunStopped
 from tests.support import toy_server
 from tests.support.claude_trials import EXPLORE, FILES, LOOKUP, READ, RUNNERS, play
-from tests.support.scripted_model import EMPTY_BALANCE, KEY, Call, Reply, turns
+from tests.support.scripted_model import EMPTY_BALANCE, KEY, MONTHLY_LIMIT, NO_WORKSPACE, Call, Reply, turns
 from tests.support.studies import ETAG_QUERY, EXPRESS, write_files
 from tests.support.toy_server import toy_arm
 
@@ -292,11 +292,55 @@ def test_a_subagent_whose_requests_fail_is_an_error(tmp_path):
 
 @pytest.mark.parametrize(
     ("runner", "error", "words"),
-    [("headless", 401, "key"), ("interactive", EMPTY_BALANCE, "balance"), ("headless", 404, "model's name")],
+    [
+        ("headless", 401, "key"),
+        ("interactive", EMPTY_BALANCE, "balance"),
+        ("headless", 404, "model's name"),
+        ("headless", MONTHLY_LIMIT, "answered 429.*spend limit is reached"),
+        ("headless", NO_WORKSPACE, "ANTHROPIC_CUSTOM_HEADERS"),
+    ],
 )
-def test_a_bad_key_or_model_or_an_empty_balance_stops_the_run(tmp_path, runner, error, words):
+def test_what_only_the_user_can_mend_stops_the_run(tmp_path, runner, error, words):
     with pytest.raises(RunStopped, match=words):
         play(tmp_path, Reply(error=error), runner=runner)
+
+
+def test_custom_headers_are_sent_and_a_subagent_has_the_arms_model(tmp_path):
+    def script(request):
+        wants_haiku = Call("Agent", EXPLORE.input | {"model": "haiku"})
+        return "Found." if request.is_subagent or request.turn else Reply(calls=[EXPLORE, wants_haiku])
+
+    env = {"ANTHROPIC_CUSTOM_HEADERS": "anthropic-workspace-id: wrkspc_1"}
+    played = play(tmp_path, script, arm={"model": "fable"}, env=env, background_subagents=False)
+    sent = [(each.body["model"], each.headers["anthropic-workspace-id"]) for each in played.model.requests]
+    assert sent == [("claude-fable-5-2", "wrkspc_1")] * 4
+
+
+def test_a_refusal_ends_the_trial_on_the_arms_model(tmp_path):
+    played = play(tmp_path, Reply("No.", refusal="cyber"), runner="interactive", arm={"model": "opus"})
+    assert (played.record.status, len(played.model.log)) == ("error", 1)
+    assert played.results.trials["tokens"].item() == sum(played.model.totals().values())
+
+
+def test_the_terminal_uis_compaction_is_counted(tmp_path):
+    nearly_full = Reply(calls=[READ], usage={"input_tokens": 980_000, "output_tokens": 7})
+    replies = [Reply(calls=[READ]), nearly_full, "<summary>So far.</summary>", "Done."]
+    played = play(tmp_path, lambda r: replies[r.number - 1], runner="interactive", arm={"max_cost_usd": 50})
+
+    assert (played.record.status, len(played.model.log)) == ("ok", 4)
+    assert played.results.messages["thread"].to_list() == ["main", "main", "compaction", "main"]
+    assert played.results.trials["tokens"].item() == sum(played.model.totals().values())
+
+
+def test_time_that_the_machine_sleeps_is_not_the_agents(tmp_path, monkeypatch):
+    wall_clock = time.time
+
+    def sleep_for_an_hour(request):
+        monkeypatch.setattr(time, "time", lambda: wall_clock() + 3600)
+        return "Done."
+
+    record = play(tmp_path, sleep_for_an_hour).record
+    assert (record.status, round(record.waited_s)) == ("ok", 3600)
 
 
 def test_a_spent_quota_pauses_the_run_until_it_resets(tmp_path):
@@ -332,15 +376,16 @@ def test_the_users_login_is_used_and_left_as_it_was(tmp_path, runner, asked):
         "settings.json": json.dumps({"hooks": {"UserPromptSubmit": [{"hooks": [hook]}]}}),
         "CLAUDE.md": "AMBIENT",
     }
+    env = {"DISABLE_PROMPT_CACHING": "1", "MAX_THINKING_TOKENS": "0"}
     config = write_files(tmp_path / "config", files)
     settings = {"user_config": True, "user_hooks": asked, "user_servers": asked}
     played = play(
-        tmp_path, "Done.", runner=runner, key=token, env={"CLAUDE_CONFIG_DIR": str(config)}, **settings
+        tmp_path, "Done.", runner=runner, key=token, env=env | {"CLAUDE_CONFIG_DIR": str(config)}, **settings
     )
 
     (request,) = played.model.requests
     assert (played.record.status, played.record.notional_cost) == ("ok", True)
     assert request.headers["authorization"] == f"Bearer {token}"
     assert (hook_ran.exists(), "mcp__theirs__lookup" in request.tools) == (asked, asked)
-    assert "AMBIENT" not in json.dumps(request.body)
+    assert "AMBIENT" not in json.dumps(request.body) and "cache_control" in json.dumps(request.body)
     assert {path.name: path.read_text() for path in config.iterdir()} == files

@@ -8,8 +8,8 @@ import sys
 from pathlib import Path
 
 
-def echo_arm(folder, tools, **settings):
-    (folder / "tools.json").write_text(json.dumps(tools))
+def echo_arm(folder, definitions, **settings):
+    (folder / "tools.json").write_text(json.dumps(definitions))
     return {"command": [sys.executable, __file__, str(folder / "tools.json")], **settings}
 
 

@@ -8,9 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
+from benchlib.parsers.transcripts.claude_records import decode_records
 from benchlib.runners.claude_code.doctor import client_checks
 from benchlib.runners.claude_code.job import Job
-from benchlib.runners.claude_code.logs import read_record, scrubbed
+from benchlib.runners.claude_code.logs import scrubbed
 from benchlib.runners.claude_code.session import POLL_S, START_TIMEOUT_S, Session, check_study, open_session
 from benchlib.runners.protocol import Assignment, Check
 from benchlib.setup.commands import last_lines
@@ -21,7 +22,7 @@ from benchlib.study.schema import Arm
 
 # With a stream for input, the question can wait until the client has started and connected.
 _FLAGS = ("--print", "--verbose", "--input-format", "stream-json", "--output-format", "stream-json")
-# If benchlib is killed, this input ends. The client would work on, unlimited and with nobody counting.
+# Ends the client when benchlib is killed, which closes this input. Otherwise it would spend with no limit.
 _WATCHDOG = 'read -r line; kill -s TERM -- "-$0"'
 
 
@@ -89,7 +90,7 @@ class _Client:
             time.sleep(POLL_S * 2)
         self._send({"type": "user", "message": {"role": "user", "content": session.job.prompt}})
         self._close_input()
-        while session.referee.started_at is None and not session.must_stop():
+        while session.hooks.started_at is None and not session.must_stop():
             self._require_start(deadline, "began to work")
             time.sleep(POLL_S)
 
@@ -99,8 +100,8 @@ class _Client:
             if self._write_error:
                 raise self._write_error
             time.sleep(POLL_S)
-        if not session.must_stop() and session.referee.ended_at is None:
-            session.referee.halt("error", f"Claude Code ended without an answer{self._last_words()}")
+        if not session.must_stop() and session.hooks.ended_at is None:
+            session.hooks.halt("error", f"Claude Code ended without an answer{self._end_of_stderr()}")
 
     def close(self) -> None:
         self._close_input()
@@ -109,16 +110,16 @@ class _Client:
         self._reader.join(timeout=10)
 
     def _require_start(self, deadline: float, what: str) -> None:
-        if self._process.poll() is not None and self._session.referee.started_at is None:
-            raise BenchlibError(f"Claude Code exited before it {what}{self._last_words()}")
+        if self._process.poll() is not None and self._session.hooks.started_at is None:
+            raise BenchlibError(f"Claude Code exited before it {what}{self._end_of_stderr()}")
         if time.monotonic() > deadline:
-            raise BenchlibError(f"Claude Code never {what} in {START_TIMEOUT_S:g} s{self._last_words()}")
+            raise BenchlibError(f"Claude Code never {what} in {START_TIMEOUT_S:g} s{self._end_of_stderr()}")
 
-    def _last_words(self) -> str:
+    def _end_of_stderr(self) -> str:
         return last_lines(self._stderr.read_text(errors="replace"))
 
     def _send(self, message: object) -> None:
-        with suppress(BrokenPipeError):  # The client's exit is reported, with its last words.
+        with suppress(BrokenPipeError):  # The caller notices the client's exit, and reports it.
             self._input.write(json.dumps(message).encode() + b"\n")
             self._input.flush()
 
@@ -130,9 +131,8 @@ class _Client:
         try:
             with stream, transcript.open("ab", buffering=0) as file:
                 for line in stream:
-                    record = read_record(line)
-                    if record.get("type") == "control_response":
-                        servers = record["response"].get("response", {}).get("mcpServers", [])
+                    if any(record.type == "control_response" for record in decode_records(line, 1, [])):
+                        servers = json.loads(line)["response"].get("response", {}).get("mcpServers", [])
                         self._is_connecting = any(server["status"] == "pending" for server in servers)
                     else:
                         file.write(scrubbed(line))

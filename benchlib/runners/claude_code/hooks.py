@@ -1,57 +1,54 @@
-"""Answers the client's hooks. They come before every call and request, so that is where the rules hold."""
+"""Answers the client's hooks. One comes before every call and request, so the trial's limits apply here."""
 
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from benchlib.parsers.transcripts.events import MAIN
-from benchlib.runners.claude_code.budget import Budget
+from benchlib.parsers.transcripts.prices import no_price
+from benchlib.parsers.transcripts.totals import cost_of_messages, seconds_in
 from benchlib.runners.claude_code.job import SUBAGENT_TOOL, Job
 from benchlib.runners.claude_code.logs import SessionLogs
+from benchlib.runners.limits import ANSWER_NOW, MAX_ANSWER_NOTICES, Halt, Limits
+from benchlib.runners.tools.file_tools import page_of_saved_result, path_in
+from benchlib.runners.tools.tool import ToolError
 from benchlib.study.records import Status
 
-ANSWER_NOW = (
-    "No budget is left for tools. Answer now, in the form that was asked for, from what you have seen."
-)
 _LOG_DELAY_S = 10.0
-# An agent that goes on calling after it was told to answer is told once more, and then stopped.
-_MOST_STOP_NOTICES = 2
+_SHORTEST_SLEEP_S = 2.0
 
 Json = dict[str, Any]
 
 
-class Halt(NamedTuple):
-    status: Status
-    reason: str
-
-
 class HookHandler:
-    """Each hook is answered on a thread of its own. Times are seconds of the epoch, like the logs'."""
+    """Each hook is answered on a thread of its own. Times are seconds since 1970, like the logs'."""
 
     def __init__(self, job: Job, logs: SessionLogs) -> None:
         self._job = job
         self._logs = logs
         self._lock = threading.Lock()
+        # By thread, how often it was told to answer now.
         self._stop_notices: Counter[str] = Counter()
         # By thread, how many replies it had when its last request was let through.
         self._asked_after: dict[str, int] = {}
+        # Stretches in which a hook waited for the log, and in which the run was paused or the machine slept.
         self._holds: list[tuple[float, float]] = []
         self._pauses: list[tuple[float, float]] = []
-        self.budget = Budget(job, logs)
+        self._clock_offset = time.time() - time.monotonic()
+        self.limits = Limits(job.agent, job.allowance_usd)
         self.closed = threading.Event()
         self.started_at: float | None = None
         # Set while the main thread has answered and nothing runs in the background.
         self.ended_at: float | None = None
         self.halted: Halt | None = None
-        # The turn or call budget that has bound the agent, if one has.
+        # The limit on turns or calls that the agent has reached, if any.
         self.capped_by: str | None = None
         self.delegated = False
 
     def halt(self, status: Status, reason: str) -> None:
-        """No further request is let through. The first reason stands."""
+        """Lets no further request through. If it is called again, the first reason is kept."""
         self.halted = self.halted or Halt(status, reason)
 
     def requests_under_way(self) -> int:
@@ -62,12 +59,14 @@ class HookHandler:
         return bool(self.requests_under_way() or self._job.throttle.remaining())
 
     def waited_s(self, until: float) -> float:
-        """Time lost to rate limits and retries."""
-        return self._covered(self._waits(), until)
+        """The seconds lost to rate limits, retries and the machine's sleep."""
+        return seconds_in(self._waits(), self.started_at or until, until)
 
     def working_s(self, until: float) -> float:
-        """The time that was the agent's own."""
-        return until - (self.started_at or until) - self._covered([*self._waits(), *self._holds], until)
+        """The seconds in which the agent worked."""
+        self._note_sleep()
+        start = self.started_at or until
+        return until - start - seconds_in([*self._waits(), *self._holds], start, until)
 
     def answer_hook(self, hook: Json) -> Json:
         event, thread = hook["hook_event_name"], hook.get("agent_id") or MAIN
@@ -84,19 +83,23 @@ class HookHandler:
             else:
                 self._on_stop(thread, hook)
         except Exception as error:
-            # The client would take a failed hook as leave to go on.
+            # If the hook itself failed, the client would simply go on.
             self.halt("error", f"the client's {event} hook could not be answered: {error!r}")
         if self.halted and event in ("UserPromptSubmit", "PostToolBatch", "SubagentStart"):
-            # Unanswered, the thread sends nothing more; the others finish the requests that are paid for.
+            # With no answer this thread sends nothing more. Others finish the requests already paid for.
             self.closed.wait()
         return {"hookSpecificOutput": {"hookEventName": event, **output}} if output else {}
+
+    def is_breach(self, tool: str, arguments: object) -> bool:
+        """Whether a call is to a tool that the arm does not allow. Any agent may read a saved result."""
+        return self._job.denies(tool) and not self._logs.saved_result(path_in(arguments))
 
     def _on_prompt(self, prompt: str) -> Json:
         """The question, or later a background subagent's report."""
         self.ended_at = None
         if self.started_at is None:
             if _visible(prompt) != _visible(self._job.prompt):
-                self.halt("error", f"the question did not land as written; the client had {prompt[:200]!r}")
+                self.halt("error", f"the question arrived changed; the client had {prompt[:200]!r}")
                 return {}
             self.started_at = time.time()
         return self._before_request(MAIN)
@@ -107,16 +110,16 @@ class HookHandler:
         with self._lock:
             if agent.subagent and thread == MAIN and tool == SUBAGENT_TOOL and not self.delegated:
                 self.delegated = True
-                self.budget.count(hook["tool_use_id"], tool)
+                # The study asked for this call, so it does not count against the agent's limit.
                 return {"permissionDecision": "allow", "updatedInput": self._handed_over(arguments)}
             if refusal := self._refusal(thread, tool, arguments, Path(hook["cwd"])):
                 reason = f"This call was not made: {refusal}."
                 return {"permissionDecision": "deny", "permissionDecisionReason": reason}
-            self.budget.count(hook["tool_use_id"], tool)
+            self.limits.count_call(hook["tool_use_id"], tool)
         return {}
 
     def _handed_over(self, arguments: Json) -> Json:
-        """The subagent gets the arm's own task and model, whatever the main thread made of them."""
+        """The subagent gets the arm's own task and model, whatever the main thread asked for."""
         task, prompt = self._job.task.strip(), str(arguments.get("prompt", ""))
         kept: Json = {
             name: arguments[name] for name in ("description", "run_in_background") if name in arguments
@@ -131,34 +134,42 @@ class HookHandler:
             return self.capped_by
         if self._job.agent.subagent and thread == MAIN:
             return f"one {self._job.agent.subagent} subagent does all the work"
-        if spent := self.budget.calls_spent(of_server=tool.startswith("mcp__")):
+        if spent := self.limits.calls_reached(server_tool=tool.startswith("mcp__")):
             self.capped_by = self.capped_by or spent
             return spent
-        if door := self._job.doors.tried_by(tool, arguments, cwd):
-            return f"{door} is not available here"
+        if bypass := self._job.guard.tried_by(tool, arguments, cwd):
+            return f"{bypass} is not available here"
         return None
 
     def _on_results(self, thread: str, calls: list[Json]) -> Json:
         with self._lock:
             for call in calls:
-                if self._job.denies(call["tool_name"]):
+                if self.is_breach(call["tool_name"], call["tool_input"]):
                     self.halt(
                         "invalid", f"the agent called {call['tool_name']}, which its arm does not allow"
                     )
                 # The client asks no hook about a call that it refuses itself.
                 if "<tool_use_error>" in str(call.get("tool_response"))[:40]:
-                    self.budget.count(call["tool_use_id"], call["tool_name"])
+                    self.limits.count_call(call["tool_use_id"], call["tool_name"])
         self._hold_for_reply(thread, _LOG_DELAY_S)
-        return self._before_request(thread)
+        return self._before_request(thread, self._saved_page(calls))
+
+    def _saved_page(self, calls: list[Json]) -> str:
+        """The client refuses a Read if the arm has none, so the hook's answer carries the saved result."""
+        for call in calls:
+            path = self._logs.saved_result(path_in(call["tool_input"]))
+            if path and call["tool_name"] == "Read" and self._job.denies("Read"):
+                try:
+                    page = page_of_saved_result(path.read_text("utf-8", "replace"), call["tool_input"])
+                except (OSError, ToolError) as error:
+                    page = str(error)
+                return f"Read does work for a saved result. It gave:\n{page}"
+        return ""
 
     def _on_subagent(self, thread: str) -> Json:
         # Briefly only: the main thread may still be writing further calls.
         self._hold_for_reply(MAIN, 0.3)
-        output = self._before_request(thread)
-        if self._job.agent.subagent and self._job.agent.instructions:
-            notes = (self._job.agent.instructions, output.get("additionalContext"))
-            output["additionalContext"] = "\n\n".join(filter(None, notes))
-        return output
+        return self._before_request(thread, self._job.agent.instructions if self._job.agent.subagent else "")
 
     def _on_stop(self, thread: str, hook: Json) -> None:
         stopped_at = time.time()
@@ -174,23 +185,40 @@ class HookHandler:
         logs.wait_until(lambda: logs.replies(thread) > had or bool(logs.failures), seconds)
         self._holds.append((began, time.time()))
 
-    def _before_request(self, thread: str) -> Json:
+    def _before_request(self, thread: str, note: str = "") -> Json:
+        """Applies the limits. The answer passes `note` on to the model."""
         self._observe_pause()
         with self._lock:
-            if money := self.budget.money_spent():
-                self.halt(*money)
-            spent = self.budget.work_spent(self.requests_under_way())
-            # A main thread that has handed its task over has only its closing words left.
-            if self.delegated and thread == MAIN and self._logs.replies(MAIN) <= _MOST_STOP_NOTICES:
-                spent = None
-            if spent:
-                self.capped_by = self.capped_by or spent
+            if halt := self._cost_reached():
+                self.halt(*halt)
+            turns = len(self._logs.messages()) + self.requests_under_way()
+            only_server_tools = set(self._job.tools) <= {SUBAGENT_TOOL, "ToolSearch"}
+            reached = self.limits.turns_reached(turns) or self.limits.calls_reached(only_server_tools)
+            # A main thread that has handed its task over only has to say that it is done.
+            if self.delegated and thread == MAIN and self._logs.replies(MAIN) <= MAX_ANSWER_NOTICES:
+                reached = None
+            if reached:
+                self.capped_by = self.capped_by or reached
                 self._stop_notices[thread] += 1
-                if self._stop_notices[thread] > _MOST_STOP_NOTICES:
+                if self._stop_notices[thread] > MAX_ANSWER_NOTICES:
                     self.halt("capped", f"{self.capped_by}, and the agent would not answer")
             if not self.halted:
                 self._asked_after[thread] = self._logs.replies(thread)
-        return {"additionalContext": ANSWER_NOW} if spent else {}
+        context = "\n\n".join(filter(None, (note, reached and ANSWER_NOW)))
+        return {"additionalContext": context} if context else {}
+
+    def _cost_reached(self) -> Halt | None:
+        spending = cost_of_messages(self._logs.messages(), self._job.prices)
+        if spending.unpriced and self._job.allowance_usd is not None:
+            return Halt("error", no_price(min(spending.unpriced)))
+        return self.limits.cost_reached(spending.priced_usd)
+
+    def _note_sleep(self) -> None:
+        """The monotonic clock stands still while the machine sleeps, and the wall clock does not."""
+        now, earlier_offset = time.time(), self._clock_offset
+        self._clock_offset = now - time.monotonic()
+        if (slept := self._clock_offset - earlier_offset) > _SHORTEST_SLEEP_S:
+            self._pauses.append((now - slept, now))
 
     def _observe_pause(self) -> None:
         while (
@@ -201,14 +229,6 @@ class HookHandler:
 
     def _waits(self) -> list[tuple[float, float]]:
         return [*self._pauses, *((retry.start, retry.end) for retry in list(self._logs.retries))]
-
-    def _covered(self, spans: Iterable[tuple[float, float]], until: float) -> float:
-        """The seconds of the trial that lie in any of the spans. Threads that wait together count once."""
-        total, reached = 0.0, self.started_at or until
-        for start, end in sorted(spans):
-            total += max(0.0, min(end, until) - max(start, reached))
-            reached = max(reached, end)
-        return total
 
 
 def _visible(text: str) -> str:

@@ -17,7 +17,7 @@ from benchlib.study.records import Outcome
 from benchlib.study.run import Run
 
 PANE = "pane.txt"
-# How long a screen that shows no work must stay the same before it is believed.
+# A screen that shows no work counts as idle once it has stayed the same for this long.
 QUIET_S = 8.0
 _LOOK_EVERY_S = 0.2
 _PRESS_AGAIN_S = 2.0
@@ -44,7 +44,7 @@ def play(assignment: Assignment) -> Outcome:
         finally:
             ui.close()
         outcome = session.outcome()
-        if session.referee.halted and outcome.status != "invalid":
+        if session.hooks.halted and outcome.status != "invalid":
             outcome.reason = ui.with_pane(str(outcome.reason))
         return outcome
 
@@ -65,7 +65,7 @@ class _UI:
 
     def ask(self) -> None:
         session, deadline = self._session, time.monotonic() + START_TIMEOUT_S
-        while session.referee.started_at is None and not session.must_stop():
+        while session.hooks.started_at is None and not session.must_stop():
             pane = self._look()
             if pane.dialog and pane.dialog.key:
                 problem = "a dialog would not close"
@@ -87,15 +87,15 @@ class _UI:
             time.sleep(_LOOK_EVERY_S)
 
     def wait_for_end(self) -> None:
-        """The end is a Stop hook with no subagent still to report; failing that, a screen that stays idle."""
-        session, referee = self._session, self._session.referee
+        """Waits for a Stop hook with no subagent still to report, or else for a screen that stays idle."""
+        session, hooks = self._session, self._session.hooks
         while not session.must_stop():
-            has_stopped = not session.logs.unreported and referee.ended_at is not None
+            has_stopped = not session.logs.unreported and hooks.ended_at is not None
             is_idle = self._look().state == "idle"
             if has_stopped and (is_idle or self._is_quiet()):
                 return
-            if is_idle and self._is_quiet() and not referee.is_expecting_more():
-                referee.ended_at = referee.ended_at or self._changed_at
+            if is_idle and self._is_quiet() and not hooks.is_expecting_more():
+                hooks.ended_at = hooks.ended_at or self._changed_at
                 return
             time.sleep(_LOOK_EVERY_S)
 
@@ -120,7 +120,7 @@ class _UI:
         pane = read_pane(screen)
         if pane.state == "login":
             raise RunStopped(self.with_pane(f"Claude Code asks for a login; {GET_A_KEY}"))
-        if pane.dialog and self._is_quiet() and (not pane.dialog.key or self._session.referee.started_at):
+        if pane.dialog and self._is_quiet() and (not pane.dialog.key or self._session.hooks.started_at):
             raise BenchlibError(self.with_pane("Claude Code shows a dialog that benchlib does not know"))
         return pane
 
@@ -135,6 +135,6 @@ class _UI:
             self._pressed = key, time.monotonic()
 
     def _press_in_dialog(self, key: str) -> None:
-        # Only on a screen that has settled, lest a key meant for one choice fall on another.
+        # Only on a screen that has settled, so that the key does not fall on another choice.
         if time.time() > self._changed_at + _LOOK_EVERY_S * 2:
             self._press(key)

@@ -13,7 +13,7 @@ from benchlib.setup.server import Server
 from benchlib.study.schema import FILE_TOOLS, Agent, ClaudeCode
 
 SUBAGENT_TOOL = "Agent"
-# A call to one of these that the arm was not given is a breach; any other unknown name is only a slip.
+# A call to one of these that the arm was not given makes the trial invalid. An invented name does not.
 BUILT_IN_TOOLS = (
     *FILE_TOOLS, SUBAGENT_TOOL, "Bash", "Edit", "Write", "NotebookEdit", "WebFetch", "WebSearch",
     "Skill", "LSP", "Monitor", "Workflow",
@@ -42,7 +42,7 @@ class Job:
     prices: Prices
     allowance_usd: float | None
     server: Server | None
-    doors: BypassGuard
+    guard: BypassGuard
 
     @classmethod
     def of_trial(cls, assignment: Assignment) -> Self:

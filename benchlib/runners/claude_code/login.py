@@ -22,10 +22,26 @@ GET_A_KEY = (
 )
 QUIET = {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1", "DISABLE_AUTOUPDATER": "1"}
 
-# What a login is made of. The rest of the user's configuration would change what the agent does.
+# The parts of the user's configuration that make up a login. The rest would change what the agent does.
 _LOGIN_STATE = ("oauthAccount", "primaryApiKey")
-_LOGIN_SETTINGS = ("apiKeyHelper", "awsAuthRefresh", "awsCredentialExport", "gcpAuthRefresh")
-_PROVIDER_VARIABLE = re.compile(r"CLAUDE_CODE_(USE|SKIP)_(BEDROCK|VERTEX|FOUNDRY)\w*|(?!CLAUDE|ANTHROPIC_).*")
+_LOGIN_SETTINGS = (
+    "apiKeyHelper",
+    "awsAuthRefresh",
+    "awsCredentialExport",
+    "gcpAuthRefresh",
+    "modelOverrides",
+)
+# Headers and a client certificate, which any login may need to reach its server.
+_CONNECTION = re.compile(
+    r"ANTHROPIC_CUSTOM_HEADERS|CLAUDE_CODE_(CLIENT_(CERT|KEY|KEY_PASSPHRASE)|CERT_STORE)"
+)
+_CLOUDS = "(BEDROCK|MANTLE|VERTEX|FOUNDRY|(ANTHROPIC_)?(AWS|GOOGLE_CLOUD))"
+_CLOUD_SETTING = re.compile(rf"(CLAUDE_CODE_(USE|SKIP)|ANTHROPIC)_{_CLOUDS}\w*")
+# The client's variables. Many have no prefix, such as MAX_THINKING_TOKENS and DISABLE_PROMPT_CACHING.
+_CLIENT_SETTING = re.compile(
+    r"CLAUDE\w*|MCP_(TOOL_)?TIMEOUT"
+    r"|(ANTHROPIC|DISABLE|ENABLE|FORCE|MAX|FALLBACK|(BASH|TASK)_(MAX|DEFAULT)|USE_BUILTIN|EMBEDDED_SEARCH)_\w+"
+)
 
 Json = dict[str, Any]
 
@@ -62,39 +78,48 @@ def find_login(client: ClaudeCode, base_url: str | None) -> Login:
         return _users_login(client, endpoint)
     if client.user_hooks or client.user_servers:
         raise BenchlibError("claude.user_hooks and claude.user_servers need claude.user_config = true")
+    connection = {name: value for name, value in os.environ.items() if _CONNECTION.fullmatch(name)} | endpoint
     for name in MODEL_KEYS:
         if secret := os.environ.get(name, "").strip():
-            return Login({name: secret, **endpoint}, is_subscription=name == "CLAUDE_CODE_OAUTH_TOKEN")
+            return Login({name: secret, **connection}, is_subscription=name == "CLAUDE_CODE_OAUTH_TOKEN")
     if url and "api.anthropic.com" not in url:
-        return Login({"ANTHROPIC_API_KEY": "no-key", **endpoint}, is_subscription=False)
+        return Login({"ANTHROPIC_API_KEY": "no-key", **connection}, is_subscription=False)
     raise BenchlibError(f"Claude Code has no key to work with: {GET_A_KEY}")
 
 
 def _users_login(client: ClaudeCode, endpoint: dict[str, str]) -> Login:
-    """The client works in a private configuration as ever, and reads only its credentials in the user's."""
+    """The client still gets a private configuration. Only the credentials come from the user's."""
     moved = os.environ.get("CLAUDE_CONFIG_DIR", "") and str(Path(os.environ["CLAUDE_CONFIG_DIR"]).absolute())
     folder = Path(moved or Path.home() / ".claude")
     state = _read_json(Path(moved or Path.home()) / ".claude.json")
     settings = _read_json(folder / "settings.json")
-    if not (state or settings or (folder / ".credentials.json").exists()):
-        raise BenchlibError(f"claude.user_config is set, but {folder} has no login; run `claude` and log in")
-    # The user's hooks, servers and cloud provider expect the user's variables.
-    env = {name: value for name, value in os.environ.items() if _PROVIDER_VARIABLE.fullmatch(name)}
+    env = {name: value for name, value in os.environ.items() if _is_passed_on(name)}
     for name, value in settings.get("env", {}).items():
-        if _PROVIDER_VARIABLE.fullmatch(name) or name in (*MODEL_KEYS, "ANTHROPIC_BASE_URL"):
+        if _is_passed_on(name) or name in (*MODEL_KEYS, "ANTHROPIC_BASE_URL"):
             env[name] = str(value)
+    uses_cloud = any(
+        name.startswith("CLAUDE_CODE_USE_") and env[name] not in ("", "0", "false") for name in env
+    )
+    if not (uses_cloud or state or settings or (folder / ".credentials.json").exists()):
+        raise BenchlibError(f"claude.user_config is set, but {folder} has no login; run `claude` and log in")
     # Empty means the default place, which on macOS is an entry in the keychain.
     env |= {"CLAUDE_SECURESTORAGE_CONFIG_DIR": moved, **endpoint}
     pays_by_key = "primaryApiKey" in state or "apiKeyHelper" in settings or "ANTHROPIC_API_KEY" in env
     return Login(
         env,
-        is_subscription=not pays_by_key
+        is_subscription=not (pays_by_key or uses_cloud)
         and ("oauthAccount" in state or (folder / ".credentials.json").exists()),
         state={name: state[name] for name in _LOGIN_STATE if name in state},
         settings={name: settings[name] for name in _LOGIN_SETTINGS if name in settings},
         hooks=settings.get("hooks", {}) if client.user_hooks else {},
         servers=state.get("mcpServers", {}) if client.user_servers else {},
     )
+
+
+def _is_passed_on(variable: str) -> bool:
+    """The user's hooks, servers and cloud need the user's variables, but none that changes the agent."""
+    is_for_access = _CONNECTION.fullmatch(variable) or _CLOUD_SETTING.fullmatch(variable)
+    return bool(is_for_access) or not _CLIENT_SETTING.fullmatch(variable)
 
 
 def _read_json(path: Path) -> Json:

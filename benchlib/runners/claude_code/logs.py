@@ -1,36 +1,27 @@
-"""Following a live session's logs: each new line is copied into the trial's folder, and noted."""
+"""Following a live session's logs: each new line is copied into the trial's folder, and parsed."""
 
-import json
+import os
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
-from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-from benchlib.parsers.transcripts.events import MAIN
-from benchlib.parsers.transcripts.prices import Prices
-from benchlib.parsers.transcripts.usage import Usage
+from benchlib.parsers.transcripts.claude_code import LogParser
+from benchlib.parsers.transcripts.claude_records import Body, Record, decode_records, value_of
+from benchlib.parsers.transcripts.events import MAIN, Call, Log, Message
+from benchlib.parsers.transcripts.files import SUBAGENTS
 from benchlib.setup.environment import scrub
 
-Record = dict[str, Any]
 
+class Retry(NamedTuple):
+    """A request that failed, from its sending until the next try, in seconds since 1970."""
 
-@dataclass
-class Call:
-    name: str
-    result: str = ""
-
-
-@dataclass(frozen=True)
-class Retry:
-    """A request that failed, from its sending to the moment of the next try, in seconds of the epoch."""
-
-    status: int | None
     start: float
     end: float
+    status: int | None = None
+    error: str = ""
 
 
 class SessionLogs:
@@ -41,29 +32,37 @@ class SessionLogs:
         self._copy = copy
         self._lock = threading.RLock()
         self._copied: dict[Path, int] = defaultdict(int)
+        self._parser = LogParser(Log(str(copy)), keep_text=True)
         # By thread, the request that has had no reply yet.
         self._unanswered: dict[str, Record] = {}
-        self._replies: dict[str, dict[str, tuple[str, Usage]]] = defaultdict(dict)
-        self.calls: dict[str, Call] = {}
         self.retries: list[Retry] = []
-        # The messages with which the client gave up on a request, or the model ran out of room.
+        # The messages with which the client gave up on a request, and replies cut by the output limit.
         self.failures: list[Record] = []
-        # What the first request offered the model, where the client logs it.
+        # The tools that the first request offered the model, if the client logs them.
         self.offered_tools: list[str] | None = None
         self.pending_servers: list[str] = []
         # Background subagents whose end the main thread has not been told of.
         self.unreported: set[str] = set()
-        self.version: str | None = None
 
-    def replies(self, thread: str | None = None) -> int:
-        with self._lock:
-            return len(self._replies[thread]) if thread else sum(map(len, self._replies.values()))
+    @property
+    def version(self) -> str | None:
+        return self._parser.log.client
 
-    def costs(self, prices: Prices) -> list[tuple[str, float | None]]:
-        """The model and the price of each reply."""
+    def messages(self) -> list[Message]:
         with self._lock:
-            replies = [reply for thread in self._replies.values() for reply in thread.values()]
-        return [(model, prices.cost(model, usage)) for model, usage in replies]
+            return list(self._parser.messages.values())
+
+    def calls(self) -> list[Call]:
+        with self._lock:
+            return list(self._parser.calls.values())
+
+    def replies(self, thread: str) -> int:
+        return sum(message.thread == thread for message in self.messages())
+
+    def saved_result(self, path: str) -> Path | None:
+        """The file at `path`, if that is where this client saves a result that is too large to show."""
+        file = Path(os.path.normpath(path))
+        return file if file.is_relative_to(self._projects) and file.parent.name == "tool-results" else None
 
     def wait_until(self, is_logged: Callable[[], bool], seconds: float) -> None:
         deadline = time.monotonic() + seconds
@@ -75,12 +74,13 @@ class SessionLogs:
     def follow(self) -> None:
         with self._lock:
             for project in self._projects.glob("*/"):
-                for path in sorted([*project.glob("*.jsonl"), *project.glob("*/subagents/**/*.json*")]):
-                    self._follow_file(path, self._copy / path.relative_to(project))
+                for path in sorted([*project.glob("*.jsonl"), *project.glob(f"*/{SUBAGENTS}/**/*.json*")]):
+                    self._follow_file(path, path.relative_to(project))
 
-    def _follow_file(self, path: Path, copy: Path) -> None:
+    def _follow_file(self, path: Path, name: Path) -> None:
         if path.suffix not in (".json", ".jsonl") or path.stat().st_size == self._copied[path]:
             return
+        copy = self._copy / name
         copy.parent.mkdir(parents=True, exist_ok=True)
         if path.suffix == ".json":
             whole = path.read_bytes()
@@ -94,82 +94,46 @@ class SessionLogs:
         with copy.open("ab") as file:
             file.write(scrubbed(added))
         self._copied[path] += len(added)
-        thread = (
-            path.stem.removeprefix("agent-") if "subagents" in copy.parts[len(self._copy.parts) :] else MAIN
-        )
+        thread = path.stem.removeprefix("agent-") if SUBAGENTS in name.parts else MAIN
         for line in added.splitlines():
-            if record := read_record(line):
-                self._note(thread, record)
+            records = decode_records(line, 1, [])
+            self._parser.take(records)
+            for record in records:
+                self._note(thread, record, line)
 
-    def _note(self, thread: str, record: Record) -> None:
-        self.version = self.version or record.get("version")
-        kind = record.get("type")
-        if kind == "assistant":
-            self._note_reply(thread, record)
-        elif kind == "user":
-            self._note_results(record)
-        elif kind == "api-request":
-            self._note_request(thread, record)
-        elif kind == "api-request-shape" and thread == MAIN and self.offered_tools is None:
-            self.offered_tools = [tool["name"] for tool in record["shape"].get("tools") or []]
-        elif kind == "attachment":
-            self.pending_servers += record["attachment"].get("pendingMcpServers") or []
-        elif record.get("subtype") == "api_error":
-            failed_at = _time(record)
-            sent_at = _time(self._unanswered.get(thread, record))
-            status = (record.get("error") or {}).get("status")
-            self.retries.append(Retry(status, sent_at, failed_at + (record.get("retryInMs") or 0) / 1000))
-        if self.unreported and thread == MAIN and kind in ("user", "attachment"):
-            text = json.dumps(record)
-            self.unreported = {agent for agent in self.unreported if f"<task-id>{agent}<" not in text}
-
-    def _note_request(self, thread: str, record: Record) -> None:
-        # A subagent's log has no record of an error: the request just comes again.
-        earlier = self._unanswered.get(thread)
-        if earlier and earlier.get("querySource") == record.get("querySource"):
-            self.retries.append(Retry(None, _time(earlier), _time(record)))
-        self._unanswered[thread] = record
-
-    def _note_reply(self, thread: str, record: Record) -> None:
-        self._unanswered.pop(thread, None)
-        message = record["message"]
-        # After a reply that was too long the client asks again, and no hook comes between.
-        if record.get("isApiErrorMessage") or message.get("stop_reason") == "max_tokens":
-            self.failures.append(record)
-        if message["model"] != "<synthetic>":
-            self._replies[thread][message["id"]] = (message["model"], Usage.from_api(message["usage"]))
-            for block in message["content"]:
-                if block["type"] == "tool_use":
-                    self.calls.setdefault(block["id"], Call(block["name"]))
-
-    def _note_results(self, record: Record) -> None:
-        content = record["message"]["content"]
-        for block in content if isinstance(content, list) else []:
-            if call := self.calls.get(block.get("tool_use_id")):
-                call.result = text_of(block.get("content"))
-        details = record.get("toolUseResult")
+    def _note(self, thread: str, record: Record, line: bytes) -> None:
+        """Keeps what matters only while the session runs, and so is not the parser's concern."""
+        if record.type == "assistant" and isinstance(record.message, Body):
+            self._unanswered.pop(thread, None)
+            # After a reply that was too long the client asks again, and no hook comes between.
+            if record.is_api_error or record.message.stop_reason == "max_tokens":
+                self.failures.append(record)
+        elif record.type == "api-request":
+            # A subagent's log has no record of an error: the request just comes again.
+            earlier = self._unanswered.get(thread)
+            if earlier and earlier.query_source == record.query_source:
+                self.retries.append(Retry(_time(earlier), _time(record)))
+            self._unanswered[thread] = record
+        elif record.type == "api-request-shape" and thread == MAIN and self.offered_tools is None:
+            self.offered_tools = [tool["name"] for tool in value_of(record.shape).get("tools") or []]
+        elif record.subtype == "api_error":
+            error, sent_at = value_of(record.error) or {}, _time(self._unanswered.get(thread, record))
+            next_try = _time(record) + (record.retry_in_ms or 0) / 1000
+            self.retries.append(Retry(sent_at, next_try, error.get("status"), str(error.get("message"))))
+        elif record.attachment:
+            self.pending_servers += value_of(record.attachment.pending_servers) or []
+        details = value_of(record.result_details)
         if isinstance(details, dict) and details.get("status") == "async_launched":
             self.unreported.add(details.get("agentId", ""))
+        if thread == MAIN and record.type in ("user", "attachment"):
+            self.unreported = {
+                agent for agent in self.unreported if f"<task-id>{agent}<".encode() not in line
+            }
 
 
 def scrubbed(data: bytes) -> bytes:
     return scrub(data.decode(errors="replace")).encode()
 
 
-def read_record(line: bytes) -> Record:
-    """Empty for a line that is no record."""
-    try:
-        record = json.loads(line)
-    except ValueError:
-        return {}
-    return record if isinstance(record, dict) else {}
-
-
-def text_of(content: str | list[Record] | None) -> str:
-    if isinstance(content, str):
-        return content
-    return "\n".join(block["text"] for block in content or [] if block.get("type") == "text")
-
-
 def _time(record: Record) -> float:
-    return datetime.fromisoformat(record["timestamp"]).timestamp()
+    return record.timestamp.timestamp() if record.timestamp else time.time()

@@ -13,7 +13,7 @@ _LOGIN = re.compile(r"select login method|not logged in|run /login|paste code he
 _WORKING = re.compile(r"[·✢✳✶✻✽*] (\S+…|.*[Rr]etrying in|Waiting for \d+ background)")
 _NUMBER = re.compile(r"^\d+\.\s+")
 
-# The start of the choice to make, by the words that tell the dialog.
+# For each known dialog, a pattern in its text and the first words of the choice to make.
 _ANSWERS = {
     r"trust this (folder|repository)|project you (created or one you )?trust|trust the files": "Yes",
     r"use this API key": "Yes",

@@ -1,4 +1,4 @@
-"""A private configuration of Claude Code that holds what a job gives the agent, and nothing else."""
+"""A private configuration of Claude Code, with what the job gives the agent and nothing of the user's."""
 
 import json
 import re
@@ -14,7 +14,7 @@ from benchlib.study.schema import FILE_TOOLS
 HOOK_EVENTS = (
     "UserPromptSubmit", "PreToolUse", "PostToolBatch", "SubagentStart", "SubagentStop", "Stop", "StopFailure",
 )  # fmt: skip
-# A hook's answer is what holds an agent back, for as long as the run is paused.
+# A paused run holds its agents back by not answering their hooks, so a hook must not time out.
 _HOOK_TIMEOUT_S = 7 * 24 * 3600
 
 _NOTHING_AMBIENT = {
@@ -23,7 +23,15 @@ _NOTHING_AMBIENT = {
     "CLAUDE_CODE_AUTO_CONNECT_IDE": "false",
     "ENABLE_CLAUDEAI_MCP_SERVERS": "false",
 }
-# These ask the model on the side, and what they cost is in no log.
+# After a refusal or an error, the client would go on with another model.
+_NO_OTHER_MODEL = {
+    "CLAUDE_CODE_DISABLE_REFUSAL_FALLBACK": "1",
+    "CLAUDE_CODE_DISABLE_REFUSAL_RETRY": "1",
+    "CLAUDE_CODE_DISABLE_MODEL_ACCESS_FALLBACK": "1",
+    "CLAUDE_CODE_NO_MODEL_FALLBACK": "1",
+    "CLAUDE_CODE_DISABLE_ADVISOR_TOOL": "1",
+}
+# These features make requests of their own, whose cost is in no log.
 _NO_SIDE_REQUESTS = {
     "CLAUDE_CODE_DISABLE_TERMINAL_TITLE": "1",
     "CLAUDE_CODE_DISABLE_AGENT_PROGRESS_SUMMARIES": "1",
@@ -46,7 +54,7 @@ class Setup:
     def write(self, hook_url: str, server_url: str | None) -> list[str]:
         """Writes the configuration, and returns the command that starts the client with it."""
         job = self._job
-        for name in ("config", "home", "tmp", "shut"):
+        for name in ("config", "home", "tmp", "blocked"):
             (self.private / name).mkdir()
         servers = self._servers(server_url)
         (self.config / ".claude.json").write_text(json.dumps(self._answered_dialogs()))
@@ -69,7 +77,7 @@ class Setup:
             (self.private / "instructions.txt").write_text(job.agent.instructions, encoding="utf-8")
             command += ["--append-system-prompt-file", str(self.private / "instructions.txt")]
         if job.agent.keep_claude_md:
-            # Imported, because reading it as the project's would bring the parent folders' too.
+            # Imported from the private CLAUDE.md. Read as the project's, it would bring its parents' too.
             places = (job.tree / "CLAUDE.md", job.tree / ".claude" / "CLAUDE.md")
             imports = [f"@{path}\n".replace(" ", r"\ ") for path in places if path.is_file()]
             (self.config / "CLAUDE.md").write_text("".join(imports), encoding="utf-8")
@@ -79,7 +87,7 @@ class Setup:
     def env(self) -> dict[str, str]:
         agent, client = self._job.agent, self._job.client
         env = child_environment(self.private / "home") | self._login.env
-        env |= QUIET | _NOTHING_AMBIENT | _NO_SIDE_REQUESTS
+        env |= QUIET | _NOTHING_AMBIENT | _NO_OTHER_MODEL | _NO_SIDE_REQUESTS
         no_proxy = ",".join(filter(None, (env.get("NO_PROXY"), env.get("no_proxy"), "127.0.0.1")))
         env |= {
             "CLAUDE_CONFIG_DIR": str(self.config),
@@ -88,6 +96,9 @@ class Setup:
             "NO_PROXY": no_proxy,
             "no_proxy": no_proxy,
             "GIT_CEILING_DIRECTORIES": str(self._job.tree.parent),
+            # Otherwise the agent may choose a subagent's model, and Explore never gets one above Opus.
+            "CLAUDE_CODE_SUBAGENT_MODEL": self._job.prices.resolve(agent.model),
+            "CLAUDE_CODE_SUBAGENT_MODEL_FORCE": "1",
             "CLAUDE_CODE_MAX_RETRIES": str(agent.retries),
             "CLAUDE_CODE_PRINT_BG_WAIT_CEILING_MS": "0",
             "ENABLE_TOOL_SEARCH": "true" if client.tool_search else "false",
@@ -108,8 +119,8 @@ class Setup:
 
     @property
     def _users_servers(self) -> Json:
-        # The user's own copy of a server under test would reach the arms that are to go without it.
-        under_test = self._job.doors.programs
+        # The user's own copy of a server under test would reach the arms that must not have it.
+        under_test = self._job.guard.programs
         return {name: entry for name, entry in self._login.servers.items() if name not in under_test}
 
     def _servers(self, server_url: str | None) -> Json:
@@ -140,17 +151,21 @@ class Setup:
         # With no rule of their own, the file tools work in the tree and nowhere else.
         allowed = [rule for rule in self._job.tool_rules if tool_name(rule) not in FILE_TOOLS]
         allowed = [_kept_in_tree(rule) for rule in allowed] + [f"mcp__{name}" for name in servers]
-        index = [path.relative_to(self._job.doors.tree) for path in self._job.doors.index_files]
+        index = [path.relative_to(self._job.guard.tree) for path in self._job.guard.index_files]
         denied = [f"Read(./{path}{below})" for path in index for below in ("", "/**")]
         return self._login.settings | {"hooks": hooks, "permissions": {"allow": allowed, "deny": denied}}
 
     def _write_shell_profile(self) -> None:
-        """The agent's shell has no key, and a script that calls a server's program meets a refusal."""
-        shut = self.private / "shut"
-        for program in self._job.doors.programs:
-            (shut / program).write_text('#!/bin/sh\necho "${0##*/} is not available here" >&2\nexit 127\n')
-            (shut / program).chmod(0o700)
-        profile = f'unset {" ".join(MODEL_KEYS)}\nexport PATH={shlex.quote(str(shut))}:"$PATH"\n'
+        """The agent's shell gets no key, and finds a stub that fails in place of each server's program."""
+        stubs = self.private / "blocked"
+        for program in self._job.guard.programs:
+            (stubs / program).write_text('#!/bin/sh\necho "${0##*/} is not available here" >&2\nexit 127\n')
+            (stubs / program).chmod(0o700)
+        secret = [
+            *MODEL_KEYS,
+            *(name for name in self._login.env if name.startswith(("ANTHROPIC_", "CLAUDE_CODE_"))),
+        ]
+        profile = f'unset {shlex.join(secret)}\nexport PATH={shlex.quote(str(stubs))}:"$PATH"\n'
         (self.private / "profile.sh").write_text(profile)
 
 
