@@ -20,6 +20,8 @@ RATIO_MARGIN = 0.1
 _NAMED_IN_A_SENTENCE = 3
 # Up to this many changes get the exact test; for more, the normal approximation is close and much quicker.
 _MAX_EXACT_CHANGES = 15
+# A fault that hits one question in ten can miss this many questions altogether.
+_FEW = 30
 
 
 @dataclass(frozen=True)
@@ -116,13 +118,12 @@ def _each_task(bar: Bar, sample: Sample) -> Ruling:
     """The `median` and `worst` rules: one figure of each arm, compared on every task."""
     metric, sign, arm, baseline = sample.metric, _sign(sample), sample.arm, sample.baseline
     pick = median if bar.rule == "median" else max if sign > 0 else min
-    compared, any_worse = [], False
+    compared = []
     for task in sample.pairs:
         before, after = pick(values(task.baseline)), pick(values(task.new))
         allowed = _margin(bar, sample) * (abs(before) if metric.scale == "ratio" else 1)
         deciding = [run for run in task.new if sign * (run.value - before) - allowed > TOLERANCE]
-        any_worse |= sign * (after - before) > TOLERANCE
-        if abs(after - before) > TOLERANCE:
+        if sign * (after - before) > TOLERANCE:
             compared.append(
                 (sign * (after - before) - allowed, _versus(metric, task, before, after), deciding)
             )
@@ -144,9 +145,9 @@ def _each_task(bar: Bar, sample: Sample) -> Ruling:
         return Ruling("fail", reason, _ids([run for *_, runs in failed for run in runs]), caveat=caveat)
     questions = len({task.label for task in sample.pairs})
     where = f"any of the {questions:,} questions" if questions > 1 else sample.pairs[0].label or "this task"
-    if any_worse:
-        reason = f"{arm} is not more than {margin} worse than {baseline} on {label} for {where}."
-        reason += f" It comes closest to that with {compared[0][1]}."
+    if compared:
+        reason = f"{arm} is worse than {baseline} on {label}, at worst {compared[0][1]}."
+        reason += f" That is within the {margin} that the bar allows."
     elif metric.name == "answers_missed" and sample.pairs[0].answer_file:
         reason = f"{arm} delivers every answer file that {baseline} delivers."
     else:
@@ -181,10 +182,11 @@ def _replayed_questions(bar: Bar, sample: Sample, alpha: float) -> Ruling:
             reason += f"worse: {_levels(sample, change)}."
         else:
             reason = f"{arm} and {baseline} are equal on {label} for all {questions}."
-        return Ruling("pass", reason, _all_ids(sample))
+        caveat = f"With only {questions}, a loss may go unseen." if len(losses) < _FEW else None
+        return Ruling("pass", reason, _all_ids(sample), caveat=caveat)
 
     ruling = _interval(bar, sample, change, alpha)
-    if not worse:
+    if not worse or (ruling.verdict == "pass" and sample.metric.scale == "ratio"):
         return ruling
     moved = len(worse) + better
     counts = f"It is worse on {len(worse):,} of {questions}, and better on {better or 'none'}."
@@ -232,7 +234,8 @@ def _interval(bar: Bar, sample: Sample, change: Change, alpha: float) -> Ruling:
         elif worsening <= TOLERANCE:
             reason = f"{arm} {'looks' if half else 'is'} no worse {found}"
         else:
-            reason = f"{arm} is not more than the allowed {allowed} worse {found}"
+            verb = "is" if worsening - half > TOLERANCE else "may be"
+            reason = f"{arm} {verb} worse {found} That is within the {allowed} that the bar allows."
         return target or Ruling("pass", reason, trials)
     if worsening - half > TOLERANCE:
         return Ruling("fail", f"{arm} is worse {found} {_allowance(bar, sample)}", trials)

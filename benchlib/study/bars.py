@@ -65,4 +65,7 @@ def answer_bars(answer: Sequence[str], with_agents: bool) -> list[dict[str, Any]
     if len(answer_lines(answer)) < len(answer_files(answer)):
         lines = {"name": "Answer files keep most of their lines", "metric": "answer_lines"}
         bars += [{**lines, **strict, "margin": 0.5}]
+    if not with_agents:
+        # One response varies far more between sound builds than the average of many does.
+        bars += [{"name": "The response does not double", "metric": "response_chars", **strict, "margin": 1}]
     return bars if answer else []

@@ -73,6 +73,7 @@ def asking(study, **changes):
         ("crash", "No more calls fail", "crashed or did not answer"),
         ("empty", "No more responses are empty", "1 of 2 calls to empty came back empty"),
         ("unlisted", "The query tools are still offered", "does not list the tool lookup"),
+        ("stubs", "Answer files do not shrink to stubs", "2 against 41 of greet.py"),
         ("no-index", "The index is not empty", "is empty (0 nodes)"),
     ],
 )
@@ -85,7 +86,7 @@ def test_a_fault_of_the_new_build_fails_whatever_the_bars(replayed, arm, check, 
 def test_another_layout_passes_every_check(replayed):
     gate = judge(replayed, "layout")
     assert (gate.verdict, gate.caveats) == ("pass", [])
-    assert [check.verdict for check in gate.checks] == ["pass"] * 8
+    assert [check.verdict for check in gate.checks] == ["pass"] * 9
 
 
 def test_a_baseline_that_measured_nothing_is_a_gap_and_one_response_is_shown(replayed):

@@ -1,12 +1,12 @@
 """The gate's built-in checks, which hold whatever a study's bars are.
 
-A fault of the judged build fails the gate (`build`, `calls`). A gap in the measurement makes it
-inconclusive (`gaps`). A check gives None where it does not apply.
+A fault of the judged build fails the gate (`build`, `calls`, `stubs`). A gap in the measurement makes
+it inconclusive (`gaps`). A check gives None where it does not apply.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 
-from benchlib.analysis.checks import build, calls, gaps
+from benchlib.analysis.checks import build, calls, gaps, stubs
 from benchlib.analysis.checks.arms import ArmPair
 from benchlib.analysis.evidence import Evidence
 from benchlib.analysis.rules import Ruling
@@ -18,6 +18,7 @@ _OF_EACH_ARM: dict[str, Callable[[ArmPair], Ruling | None]] = {
     "The source is real": calls.source_is_real,
     "No more calls fail": calls.no_more_fail,
     "No more responses are empty": calls.no_more_are_empty,
+    "Answer files do not shrink to stubs": stubs.answers_are_no_stubs,
     "There is something to compare": gaps.something_was_found,
 }
 _OF_THE_RUN: dict[str, Callable[[Evidence], Ruling | None]] = {
