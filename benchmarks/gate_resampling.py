@@ -1,0 +1,119 @@
+"""How often `ab`'s default bars fail equally good builds, and how small a loss they catch.
+
+    benchlib ab REPO... --server codegraph@1.4.1 --base 1.6.1 --out RUN
+    python -m benchmarks.gate_resampling RUN [--count 200] [--simulations 2000]
+
+It draws questions from the run, each with the real recall and response size of both builds. Swapping the two
+builds' results at random makes builds that differ as much as the real ones, but are equally good. Favouring
+one side makes a loss of a known size.
+"""
+
+import argparse
+import random
+import sys
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from statistics import fmean
+
+import benchlib
+from benchlib.analysis.evidence import Evidence
+from benchlib.analysis.gate import verdict_of
+from benchlib.analysis.metrics import metric_named
+from benchlib.analysis.rules import judge
+from benchlib.analysis.samples import Sample, TaskRuns
+from benchlib.cli.ab_command import DEFAULT_COUNT
+from benchlib.study.bars import Bar, history_bars
+
+BARS = [Bar(**bar) for bar in history_bars()]
+MAX_FALSE_FAILS = 0.05
+POWER = 0.8
+
+# One question's results, for each bar. The first is recall.
+Question = tuple[TaskRuns, ...]
+# Makes one simulated pair of builds from the drawn questions.
+Scenario = Callable[[list[Question], random.Random], list[Question]]
+
+
+def gain(question: Question) -> float:
+    return question[0].new[0].value - question[0].baseline[0].value
+
+
+def swapped(question: Question) -> Question:
+    return tuple(replace(task, baseline=task.new, new=task.baseline) for task in question)
+
+
+def unmoved(question: Question) -> Question:
+    return tuple(replace(task, new=task.baseline) for task in question)
+
+
+def reshuffled(share: float, losing: float = 0.5) -> Scenario:
+    """The change touches this `share` of the questions, and each of those loses with the chance `losing`."""
+
+    def change(question: Question, draw: random.Random) -> Question:
+        if draw.random() >= share:
+            return unmoved(question)
+        is_loss = gain(question) < 0 if gain(question) else draw.random() < 0.5
+        return question if is_loss == (draw.random() < losing) else swapped(question)
+
+    return lambda questions, draw: [change(question, draw) for question in questions]
+
+
+def reshuffled_by_file(questions: list[Question], draw: random.Random) -> list[Question]:
+    """All questions about one file are swapped together."""
+    files = dict.fromkeys((question[0].target, question[0].cluster) for question in questions)
+    swaps = {file: draw.random() < 0.5 for file in files}
+    return [swapped(each) if swaps[each[0].target, each[0].cluster] else each for each in questions]
+
+
+def rates(real: list[Question], scenario: Scenario, count: int, simulations: int) -> dict[str, float]:
+    draw, verdicts = random.Random(0), Counter[str]()
+    for _ in range(simulations):
+        questions = scenario(draw.choices(real, k=count), draw)
+        rulings = (
+            judge(bar, Sample(metric_named(bar.metric), "baseline", "new", tasks, replayed=True))
+            for bar, tasks in zip(BARS, zip(*questions, strict=True), strict=True)
+        )
+        verdicts[verdict_of([(ruling.verdict, False) for ruling in rulings])] += 1
+    return {verdict: verdicts[verdict] / simulations for verdict in ("pass", "inconclusive", "fail")}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("run")
+    parser.add_argument("--count", type=int, default=DEFAULT_COUNT)
+    parser.add_argument("--simulations", type=int, default=2000)
+    options = parser.parse_args()
+    evidence = Evidence(benchlib.load(options.run))
+    samples = (evidence.sample(metric_named(bar.metric), evidence.compared_arms[-1]) for bar in BARS)
+    real = list(zip(*(sample.pairs for sample in samples), strict=True))
+    spread = fmean(abs(gain(question)) for question in real)
+    print(f"{len(real)} questions, on which recall differs by {spread:.3f} on average")
+
+    def show(what: str, scenario: Scenario, simulations: int) -> dict[str, float]:
+        found = rates(real, scenario, options.count, simulations)
+        print(f"{what:<58}" + "".join(f"{rate:7.1%} {name}" for name, rate in found.items()), flush=True)
+        return found
+
+    equal = {
+        f"equally good, {share:.0%} of questions touched": reshuffled(share) for share in (1, 0.3, 0.1, 0.02)
+    }
+    equal["equally good, whole files swapped"] = reshuffled_by_file
+    false_fails = [show(what, scenario, options.simulations)["fail"] for what, scenario in equal.items()]
+
+    losses: dict[str, Callable[[float], Scenario]] = {
+        "among gains and losses": lambda loss: reshuffled(1, 0.5 + loss / spread / 2),
+        "with no gain elsewhere": lambda loss: reshuffled(loss / spread, 1),
+    }
+    for what, scenario_of in losses.items():
+        for loss in (step / 100 for step in range(1, int(100 * spread) + 1)):
+            if (
+                show(f"a loss of {loss:.2f} {what}", scenario_of(loss), options.simulations // 5)["fail"]
+                >= POWER
+            ):
+                break
+    sys.exit(max(false_fails) > MAX_FALSE_FAILS)
+
+
+if __name__ == "__main__":
+    main()
