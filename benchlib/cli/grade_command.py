@@ -84,7 +84,7 @@ def command(
             if dry_run:
                 return
             if judge:
-                _ask_judge(grading.inquiries, judge, has_budget=max_cost is not None)
+                _ask_judge(grading.requests, judge, has_budget=max_cost is not None)
             grading.store()
             _analyse(analysis, judge, has_budget=max_cost is not None)
     print(score_basis(grades_frame(opened.all(GradeRecord))))
@@ -93,20 +93,20 @@ def command(
 
 def _analyse(analysis: "FailureAnalysis", judge: "JudgeModel | None", has_budget: bool) -> None:
     analysis.experiment()
-    inquiries = analysis.inquiries()
-    if judge and judge.unanswered(inquiries):
-        print(f"Opinions on failed answers. {judge.preview(inquiries)}", flush=True)
-        _ask_judge(inquiries, judge, has_budget)
+    requests = analysis.requests()
+    if judge and judge.unanswered(requests):
+        print(f"Opinions on failed answers. {judge.preview(requests)}", flush=True)
+        _ask_judge(requests, judge, has_budget)
     analysis.store_opinions()
     for line in analysis.account():
         print(line)
 
 
-def _ask_judge(inquiries: "list[JudgeRequest]", judge: "JudgeModel", has_budget: bool) -> None:
+def _ask_judge(requests: "list[JudgeRequest]", judge: "JudgeModel", has_budget: bool) -> None:
     from rich.console import Console
     from rich.progress import Progress
 
-    waiting = judge.unanswered(inquiries)
+    waiting = judge.unanswered(requests)
     if not waiting:
         return
     judge.check()

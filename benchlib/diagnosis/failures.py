@@ -15,7 +15,7 @@ from benchlib.analysis.grades import scored
 from benchlib.analysis.results import Results
 from benchlib.analysis.runs import load_run
 from benchlib.diagnosis.experiments import Experiments
-from benchlib.diagnosis.opinions import checked_opinion, inquiry_about
+from benchlib.diagnosis.opinions import checked_opinion, request_about
 from benchlib.grading.citations.check import CitationChecker
 from benchlib.grading.citations.evidence import own_name
 from benchlib.grading.judge.model import JudgeModel, JudgeRequest
@@ -68,7 +68,7 @@ class FailureAnalysis:
             cases = [case for _, cases in self._by_target(load_run(self._run)) for case in cases]
             most = sum(
                 bool(case.record.not_probed and self._may_probe)
-                or len(judge.unanswered(list(self._inquiries([case]).values())))
+                or len(judge.unanswered(list(self._requests([case]).values())))
                 for case in cases
             )
         else:
@@ -91,15 +91,15 @@ class FailureAnalysis:
                 self._save(case.record)
             self._cases += cases
 
-    def inquiries(self) -> list[JudgeRequest]:
+    def requests(self) -> list[JudgeRequest]:
         """What the judge is asked after `experiment`."""
-        return list(dict.fromkeys(self._inquiries(self._cases).values()))
+        return list(dict.fromkeys(self._requests(self._cases).values()))
 
     def store_opinions(self) -> None:
-        inquiries = self._inquiries(self._cases)
+        requests = self._requests(self._cases)
         for case in self._cases:
-            inquiry = inquiries.get(case.record.key())
-            if self._judge and inquiry and (reply := self._judge.reply(inquiry)) is not None:
+            request = requests.get(case.record.key())
+            if self._judge and request and (reply := self._judge.reply(request)) is not None:
                 case.record.opinion = checked_opinion(reply, self._server_source)
                 self._save(case.record)
 
@@ -140,10 +140,10 @@ class FailureAnalysis:
                 cases.append(_Case(answer, record, checker.tree.root, grade))
             yield checker.tree, cases
 
-    def _inquiries(self, cases: list[_Case]) -> dict[tuple[str, ...], JudgeRequest]:
+    def _requests(self, cases: list[_Case]) -> dict[tuple[str, ...], JudgeRequest]:
         """A failure whose cause is proven needs the judge only for a fix."""
         return {
-            record.key(): inquiry_about(self._run, answer, record, tree, self._server_source, grade)
+            record.key(): request_about(self._run, answer, record, tree, self._server_source, grade)
             for answer, record, tree, grade in cases
             if self._judge and (self._server_source or record.proven_cause is None)
         }

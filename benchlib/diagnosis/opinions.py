@@ -13,7 +13,7 @@ from benchlib.study.failures import UNDETERMINED, FailureRecord, Opinion
 from benchlib.study.run import Run
 
 
-def inquiry_about(
+def request_about(
     run: Run, answer: Submission, failure: FailureRecord, tree: Path, server_source: Path | None, grade: str
 ) -> JudgeRequest:
     """The judge's tools read the server's source if there is one, and else the repository."""

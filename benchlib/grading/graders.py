@@ -40,17 +40,17 @@ class Grading:
                 self._panels += panels_of(run, target, answers, checker)
         if not self._source_grades:
             raise BenchlibError("\n".join(self._lost) or "no question with a known answer was answered")
-        self.inquiries = list({each.inquiry: None for panel in self._panels for each in panel.hearings})
+        self.requests = list({each.request: None for panel in self._panels for each in panel.passes})
 
     def preview(self) -> str:
         lines = [*self._lost, f"Source check: {len(self._source_grades):,} answers, free."]
         if self._judge:
-            lines.append(self._judge.preview(self.inquiries))
+            lines.append(self._judge.preview(self.requests))
         return "\n".join(lines)
 
     def is_stored(self) -> bool:
         """Whether the run already has all of the judge's grades."""
-        if (judge := self._judge) is None or judge.unanswered(self.inquiries):
+        if (judge := self._judge) is None or judge.unanswered(self.requests):
             return False
         records = (record for panel in self._panels for record in judge_grades(panel, judge))
         return all(self._run.find(GradeRecord, *record.key()) == record for record in records)
@@ -60,8 +60,8 @@ class Grading:
         store(self._run, self._source_grades)
         if (judge := self._judge) is None:
             return
-        waiting = judge.unanswered(self.inquiries)
-        if judge.has_replied or not waiting or len(waiting) < len(self.inquiries):
+        waiting = judge.unanswered(self.requests)
+        if judge.has_replied or not waiting or len(waiting) < len(self.requests):
             store(self._run, (record for panel in self._panels for record in judge_grades(panel, judge)))
 
 

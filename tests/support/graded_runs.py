@@ -81,6 +81,6 @@ def careful_judge(request):
 def grade_with_judge(run, max_cost_usd=None, **settings):
     judge = JudgeModel(run, Judge(**settings), max_cost_usd)
     grading = Grading(run, judge)
-    judge.ask_all(grading.inquiries)
+    judge.ask_all(grading.requests)
     grading.store()
     return judge

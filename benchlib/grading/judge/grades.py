@@ -39,30 +39,30 @@ class Entry:
 
 @dataclass(frozen=True)
 class JudgePass:
-    inquiry: JudgeRequest
+    request: JudgeRequest
     labels: dict[Shown, str]
 
 
 @dataclass(frozen=True)
 class Panel:
-    """The answers to one question in one round, and a hearing for each order."""
+    """The answers to one question in one round, and a pass of the judge for each order."""
 
     entries: list[Entry]
-    hearings: list[JudgePass]
+    passes: list[JudgePass]
 
 
 def panels_of(
     run: Run, target: str, submissions: Sequence[Submission], checker: CitationChecker
 ) -> list[Panel]:
     tree = checker.tree.root
-    blindfold = ArmHider(run, target, tree)
+    hider = ArmHider(run, target, tree)
     system = render("judge-system", run.folder)
     grouped: dict[tuple[str, int], list[Entry]] = {}
     for submission in submissions:
         entry = Entry(submission, None)
         if submission.text:
             citations = checker.citations(submission.text)
-            shown = Shown(blindfold.apply(submission.text), blindfold.apply(summary(citations)))
+            shown = Shown(hider.apply(submission.text), hider.apply(summary(citations)))
             entry = Entry(submission, shown, true_share(citations))
         grouped.setdefault((submission.question.id, submission.repeat), []).append(entry)
 
@@ -71,19 +71,19 @@ def panels_of(
         # Ordered by their words, so that the request is the same whichever arm said which.
         distinct = sorted({entry.shown for entry in entries if entry.shown}, key=fingerprint)
         orders = [distinct, distinct[::-1]][: len(distinct)]
-        hearings = [_hearing(run, entries[0].submission, order, system, tree) for order in orders]
-        panels.append(Panel(entries, hearings))
+        passes = [_judge_pass(run, entries[0].submission, order, system, tree) for order in orders]
+        panels.append(Panel(entries, passes))
     return panels
 
 
 def judge_grades(panel: Panel, judge: JudgeModel) -> list[GradeRecord]:
     """From the verdicts that the judge has given. Unless it has given both, the answers are ungraded."""
     verdicts, error = [], None
-    for hearing in panel.hearings:
-        if (reply := judge.reply(hearing.inquiry)) is None:
-            error = judge.failures.get(hearing.inquiry) or error or NOT_REACHED
+    for judge_pass in panel.passes:
+        if (reply := judge.reply(judge_pass.request)) is None:
+            error = judge.failures.get(judge_pass.request) or error or NOT_REACHED
         else:
-            verdicts.append((hearing, read_verdict(reply, hearing.labels.values())))
+            verdicts.append((judge_pass, read_verdict(reply, judge_pass.labels.values())))
     records = []
     for entry in panel.entries:
         if entry.shown is None:
@@ -91,13 +91,15 @@ def judge_grades(panel: Panel, judge: JudgeModel) -> list[GradeRecord]:
         elif error:
             records.append(entry.submission.record("judge", error=error))
         else:
-            assessments = [verdict.answers[hearing.labels[entry.shown]] for hearing, verdict in verdicts]
+            assessments = [
+                verdict.answers[judge_pass.labels[entry.shown]] for judge_pass, verdict in verdicts
+            ]
             applies = any(verdict.applies for _, verdict in verdicts)
-            records.append(_grade(entry, assessments, applies, panel.hearings[0].inquiry.tree))
+            records.append(_grade(entry, assessments, applies, panel.passes[0].request.tree))
     return records
 
 
-def _hearing(run: Run, submission: Submission, order: list[Shown], system: str, tree: Path) -> JudgePass:
+def _judge_pass(run: Run, submission: Submission, order: list[Shown], system: str, tree: Path) -> JudgePass:
     labels = {shown: str(number) for number, shown in enumerate(order, 1)}
     prompt = render(
         "judge",
