@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 
 import polars as pl
@@ -9,6 +10,7 @@ import polars as pl
 from benchlib.analysis.results import Results
 from benchlib.study import resources
 from benchlib.study.answers import HISTORY, HISTORY_BUDGET, answer_lines
+from benchlib.study.errors import BenchlibError
 from benchlib.study.probing import NOT_OFFERED
 from benchlib.study.questions import ALL_QUESTIONS
 from benchlib.study.records import TreeRecord
@@ -19,27 +21,31 @@ PUBLISHED = "data/retrieval.parquet"
 BUDGETS = tuple(range(1000, HISTORY_BUDGET + 1, 1000))
 
 _QUESTIONS = {
-    **dict.fromkeys(("target", "repository", "pin", "question", "task", "file"), pl.String),
+    **dict.fromkeys(("target", "repository", "pin", "question", "task", "file", "tree_error"), pl.String),
     "named": pl.Boolean,
 }
 # A name in JSON, as in `"file": "a.m", "language": "objc"`, or after a code fence under a file's name.
 _LABEL = r'(?:[^{}]{0,200}?"language":\s*"|[^\n]*\n+```)([\w+#-]+)'
 
 
-def history_scores(results: Results) -> pl.DataFrame:
+def history_scores(results: Results, targets: Sequence[str] = ()) -> pl.DataFrame:
     """A row for each question from history, arm and repeat. It holds no source and no commit message.
 
-    docs/retrieval.md lists the columns. Where there is no `recall`, `error` says why. A study with
-    `beside_published` also gets the published arms' rows for the same questions.
+    docs/retrieval.md lists the columns. Where there is no `recall`, `error` says why. A target that
+    could not be fetched has one such row for each arm, with no `question`. A study with `beside_published`
+    also gets the published arms' rows for the same questions.
     """
     run = results.run
-    questions = _questions(run, results.questions["target"].unique(maintain_order=True).to_list())
+    if run is None:
+        raise BenchlibError(f"{results.path} is not a run, so it has no questions from history")
+    asked = [row for name in targets or run.study.targets for row in _questions(run, name)]
+    questions = pl.DataFrame(asked, schema=_QUESTIONS)
     trials = results.trials.sort("counted", "attempt").unique(
         ["target", "task", "arm", "repeat"], keep="last"
     )
-    presets = run.manifest.presets if run else {}
+    presets = run.manifest.presets
     arms = pl.DataFrame(
-        [(arm, presets[arm].name if arm in presets else None) for arm in (run.study.arms if run else ())],
+        [(arm, presets[arm].name if arm in presets else None) for arm in run.study.arms],
         schema={"arm": pl.String, "server": pl.String},
         orient="row",
     )
@@ -58,15 +64,15 @@ def history_scores(results: Results) -> pl.DataFrame:
         .join(_marks(results), on=["trial", "question"], how="left", maintain_order="left")
         .join(indexes, on=["target", "arm"], how="left", maintain_order="left")
         .with_columns(
-            in_language=pl.col("trial").is_in(_trials_in_language(results)),
+            in_language=pl.col("trial").is_in(_trials_in_language(results, run)),
             error=pl.when(pl.col("recall").is_null()).then(
-                _in_short(pl.coalesce("index_error", "reason", pl.lit("it has no verified result")))
+                _in_short(pl.coalesce("tree_error", "index_error", "reason", pl.lit("it was not run")))
             ),
             published=False,
         )
-        .drop("task", "reason", "index_error")
+        .drop("task", "reason", "tree_error", "index_error")
     )
-    return _beside_published(scores) if run and run.study.beside_published else scores
+    return _beside_published(scores) if run.study.beside_published else scores
 
 
 def language_labels(results: Results, trial: str) -> Counter[tuple[str, str]]:
@@ -79,17 +85,16 @@ def language_labels(results: Results, trial: str) -> Counter[tuple[str, str]]:
     )
 
 
-def _questions(run: Run | None, targets: list[str]) -> pl.DataFrame:
-    rows = []
-    for name in targets if run else ():
-        assert run is not None
-        tree = run.find(TreeRecord, name)
-        for question in run.questions(name):
-            if question.kind == HISTORY and tree:
-                task = ALL_QUESTIONS if run.study.ask == "together" else question.id
-                file = next(iter(answer_lines(question.answer)), None)
-                rows.append((name, tree.source, tree.commit, question.id, task, file, question.named))
-    return pl.DataFrame(rows, schema=_QUESTIONS, orient="row")
+def _questions(run: Run, target: str) -> Iterator[dict[str, object]]:
+    tree = run.find(TreeRecord, target)
+    about = {"target": target, "repository": run.study.targets[target].source, "pin": tree and tree.commit}
+    if run.study.targets[target].questions == HISTORY and (tree is None or tree.error):
+        yield {**about, "tree_error": tree and tree.error}
+    for question in run.questions(target):
+        if question.kind == HISTORY:
+            task = ALL_QUESTIONS if run.study.ask == "together" else question.id
+            file = next(iter(answer_lines(question.answer)), None)
+            yield {**about, "question": question.id, "task": task, "file": file, "named": question.named}
 
 
 def _marks(results: Results) -> pl.DataFrame:
@@ -105,9 +110,11 @@ def _marks(results: Results) -> pl.DataFrame:
             pl.col("line").sub(pl.int_range(pl.len()).over(keys)).alias("run"),
             maintain_order=True,
         )
-        .agg(first=pl.min("line"), last=pl.max("line"))
+        .agg(ranges=pl.col("line").gather([0, -1]).unique(maintain_order=True).cast(pl.String).str.join("-"))
+        .group_by(*keys, "path", maintain_order=True)
+        .agg(pl.col("ranges").str.join(","))
         .group_by(keys)
-        .agg(missed=pl.format("{}:{}-{}", "path", "first", "last"))
+        .agg(missed=pl.format("{}:{}", "path", "ranges"))
     )
     marks = lines.group_by(keys).agg(
         *((arrived <= budget).mean().alias(f"within_{budget}") for budget in BUDGETS),
@@ -118,13 +125,12 @@ def _marks(results: Results) -> pl.DataFrame:
     return marks.select(*keys, "recall", "lines", curve=curve).join(missed, on=keys, how="left")
 
 
-def _trials_in_language(results: Results) -> list[str]:
+def _trials_in_language(results: Results, run: Run) -> list[str]:
     """The trials that delivered a line of any file with one of their target's endings."""
     delivered = results.spans.join(results.trials.select("trial", "target"), on="trial")
     trials: list[str] = []
-    for (name,), spans in delivered.group_by("target") if results.study else ():
-        assert results.study is not None
-        target, paths = results.study.targets[name], set(spans["path"])
+    for (name,), spans in delivered.group_by("target"):
+        target, paths = run.study.targets[name], set(spans["path"])
         if endings := [*target.extensions, *target.by_content]:
             paths = with_ending(paths, endings)
         trials += spans.filter(pl.col("path").is_in(paths))["trial"].unique().to_list()

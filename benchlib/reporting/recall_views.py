@@ -13,13 +13,22 @@ from benchlib.analysis.recall import clustered_mean
 from benchlib.reporting.charts import INK, WIDTH, Figure, by_arm, figure
 from benchlib.reporting.numbers import percent, plural, points, span
 from benchlib.reporting.tables import table
-from benchlib.reporting.text import Rich, code, code_block, join, phrase, say, stack, trial_link, two_lines
+from benchlib.reporting.text import (
+    Rich,
+    code,
+    code_block,
+    join,
+    note,
+    phrase,
+    say,
+    stack,
+    trial_link,
+    two_lines,
+)
 from benchlib.setup.trees import pinned_tree
 from benchlib.source.tree import SourceTree
 from benchlib.study.errors import BenchlibError
 from benchlib.study.run import Run
-
-_MAX_PLACES = 4
 
 # Over one arm's rows of one language. A server's exit code does not say which languages it can read.
 SUPPORTED = pl.col("in_language").filter(pl.col("recall").is_not_null()).mean().ge(0.25).fill_null(False)
@@ -94,12 +103,16 @@ def ranking_chart(ranked: pl.DataFrame, colours: dict[str, str]) -> Figure:
 
 def ranking_table(ranked: pl.DataFrame, leads: pl.DataFrame, baseline: str) -> Rich:
     against = {row["arm"]: row for row in leads.filter(other=baseline).to_dicts()}
-    return table(
+    ranking = table(
         {"Arm": row["arm"], "Recall": with_interval(row)}
         | ({f"Against {baseline}, paired": with_interval(against.get(row["arm"]), "lead")} if against else {})
         | {"Cannot be told from": _tied_with(row["arm"], ranked, leads) or None}
         for row in ranked.to_dicts()
     )
+    caption = (
+        "Each 95% interval stands alone. The last column is stricter: it allows for the number of pairs."
+    )
+    return stack(ranking, note(caption) if ranked.height > 2 else None)
 
 
 def split_table(scores: pl.DataFrame, group: pl.Expr, arms: list[str]) -> Rich:
@@ -146,8 +159,6 @@ def misses_table(misses: pl.DataFrame, run: Run, public: bool) -> Rich:
     """Rows of `history_scores`, with the `best` arm on each question and its `best_recall`."""
     rows = []
     for miss in misses.to_dicts():
-        rest = len(miss["missed"]) - _MAX_PLACES
-        places = [*map(code, miss["missed"][:_MAX_PLACES]), *([f"{rest} more"] if rest > 0 else [])]
         text = next(each.text for each in run.questions(miss["target"]) if each.id == miss["question"])
         rows.append(
             {
@@ -156,7 +167,7 @@ def misses_table(misses: pl.DataFrame, run: Run, public: bool) -> Rich:
                 ),
                 "Recall": two_lines(share(miss["recall"]), f"{miss['best']}: {share(miss['best_recall'])}"),
                 "Lines missed, and the command that replays it": two_lines(
-                    join(places), code(replay_command(run, miss["trial"], public))
+                    join(map(code, miss["missed"])), code(replay_command(run, miss["trial"], public))
                 ),
             }
         )
