@@ -19,7 +19,7 @@ def isolated(tmp_path_factory):
     real_home = Path.home()
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
-            if re.match(r"ANTHROPIC_|CLAUDE|XDG_\w+_HOME|AGENT_EVAL_OUT|TMUX", name):
+            if re.match(r"ANTHROPIC_|CLAUDE|OPENAI_|CODEX_|OPENCODE_|XDG_\w+_HOME|AGENT_EVAL_OUT|TMUX", name):
                 patch.delenv(name)
         # Registries are still reached as the developer has set them up.
         for name, path in (("NPM_CONFIG_USERCONFIG", ".npmrc"), ("PIP_CONFIG_FILE", ".config/pip/pip.conf")):
@@ -33,6 +33,7 @@ def isolated(tmp_path_factory):
             "UV_CACHE_DIR": f"{cache}/uv",
             # Nothing listens here, so a test that forgets its scripted model reaches nobody.
             "ANTHROPIC_BASE_URL": "http://127.0.0.1:9",
+            "OPENAI_BASE_URL": "http://127.0.0.1:9",
             "DO_NOT_TRACK": "1",
             "NPM_CONFIG_UPDATE_NOTIFIER": "false",
             **{f"GIT_{role}_NAME": "benchlib tests" for role in ("AUTHOR", "COMMITTER")},

@@ -8,7 +8,9 @@ from typer import Option
 Out = Annotated[
     Path | None, Option(metavar="DIR", help="The run's folder; the same one resumes. By default runs/<name>.")
 ]
-Runner = Annotated[str | None, Option(metavar="R", help="replay, api, headless or interactive.")]
+Runner = Annotated[
+    str | None, Option(metavar="R", help="replay, api, headless, interactive, codex or opencode.")
+]
 Model = Annotated[str | None, Option(metavar="M", help="For arms that name no model of their own.")]
 Repeats = Annotated[str | None, Option(metavar="N", help="Rounds, or auto.")]
 Workers = Annotated[int | None, Option(metavar="N", min=1, help="Agents at work at once.")]

@@ -1,21 +1,41 @@
-"""The loopback HTTP server through which a client reaches its hooks and the server under test."""
+"""The loopback HTTP server through which an agent's program reaches its hooks, its model and the server."""
 
 import json
 import secrets
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any
+from typing import Any, NamedTuple
 
 # Answers a JSON request. None means that it needs no answer.
 Endpoint = Callable[[dict[str, Any]], dict[str, Any] | None]
 
 
-@contextmanager
-def serve(endpoint: Endpoint) -> Iterator[str]:
+class Reply(NamedTuple):
+    status: HTTPStatus
+    body: bytes = b""
+    content_type: str = "application/json"
+
+
+def serve(endpoint: Endpoint) -> AbstractContextManager[str]:
     """Gives the endpoint's URL, whose path no other user of the machine can guess."""
+
+    def answer(path: str, headers: Mapping[str, str], body: bytes) -> Reply:
+        result = endpoint(json.loads(body))
+        return (
+            Reply(HTTPStatus.ACCEPTED)
+            if result is None
+            else Reply(HTTPStatus.OK, json.dumps(result).encode())
+        )
+
+    return serve_bytes(answer)
+
+
+@contextmanager
+def serve_bytes(answer: Callable[[str, Mapping[str, str], bytes], Reply]) -> Iterator[str]:
+    """Likewise. `answer` gets the path below that URL, the headers and the body of each POST."""
     secret_path = f"/{secrets.token_hex(16)}"
 
     class Handler(BaseHTTPRequestHandler):
@@ -30,28 +50,24 @@ def serve(endpoint: Endpoint) -> Iterator[str]:
             pass
 
         def do_GET(self) -> None:
-            self.reply(HTTPStatus.METHOD_NOT_ALLOWED)
+            self.reply(Reply(HTTPStatus.METHOD_NOT_ALLOWED))
 
         def do_POST(self) -> None:
-            if self.path != secret_path:
+            if not self.path.startswith(secret_path):
                 self.send_error(HTTPStatus.NOT_FOUND)
                 return
             length = int(self.headers.get("content-length", 0))
             body = self.rfile.read(length)
             if len(body) < length:
                 raise ConnectionAbortedError
-            answer = endpoint(json.loads(body))
-            if answer is None:
-                self.reply(HTTPStatus.ACCEPTED)
-            else:
-                self.reply(HTTPStatus.OK, json.dumps(answer).encode())
+            self.reply(answer(self.path.removeprefix(secret_path), dict(self.headers), body))
 
-        def reply(self, status: HTTPStatus, body: bytes = b"") -> None:
-            self.send_response(status)
-            self.send_header("content-type", "application/json")
-            self.send_header("content-length", str(len(body)))
+        def reply(self, reply: Reply) -> None:
+            self.send_response(reply.status)
+            self.send_header("content-type", reply.content_type)
+            self.send_header("content-length", str(len(reply.body)))
             self.end_headers()
-            self.wfile.write(body)
+            self.wfile.write(reply.body)
 
     class Server(ThreadingHTTPServer):
         request_queue_size = 128

@@ -79,7 +79,7 @@ def fill(text: str, values: Mapping[str, object], *, secrets: bool = True) -> st
 
 
 def secret_values() -> list[str]:
-    values = _secrets([*_expanded, *(os.environ.get(name, "") for name in MODEL_KEYS)])
+    values = _secrets([*_expanded, *(os.environ.get(name, "") for name in (*MODEL_KEYS, "OPENAI_API_KEY"))])
     return sorted({form for value in values for form in _spellings(value)}, key=len, reverse=True)
 
 

@@ -12,8 +12,8 @@ import subprocess
 import threading
 import time
 import uuid
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -50,6 +50,18 @@ class Children:
         require_program(command[0], options.get("env"), options.get("cwd"))
         options.setdefault("stdin", subprocess.DEVNULL)
         return subprocess.Popen(self.wrap(command), start_new_session=True, **options)
+
+    @contextmanager
+    def ended_with_benchlib(self, process: "subprocess.Popen[Any]") -> Iterator[None]:
+        """Ends an agent at once if benchlib is killed, and ends all the children when the block does."""
+        # Its input closes when this process dies.
+        watchdog = ["/bin/sh", "-c", 'read -r line; kill -s TERM -- "-$0"', str(process.pid)]
+        with self.spawn(watchdog, stdin=subprocess.PIPE, env={}):
+            try:
+                yield
+            finally:
+                self.stop()
+                process.wait()
 
     def adopt(self, pid: int) -> None:
         """Record a running process that was started another way, such as a tmux server."""

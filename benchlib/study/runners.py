@@ -33,6 +33,20 @@ RUNNERS = {
         "Claude Code answered the questions, in its terminal interface.",
         (*FILE_TOOLS, "Agent"),
     ),
+    "codex": RunnerKind(
+        "codex.runner",
+        "Codex answered the questions, through `codex exec`.",
+        ("Bash", "Agent"),
+        "Codex reads and searches through one shell. Its log is checked afterwards for a kind of call that "
+        "the arm lacks, and for use of another arm's files. One reply can pass max_calls.",
+    ),
+    "opencode": RunnerKind(
+        "opencode.runner",
+        "OpenCode answered the questions, through `opencode run`.",
+        (*FILE_TOOLS, "Agent"),
+        "OpenCode has no sandbox. If an arm has Bash, its log is checked afterwards for use of the server's "
+        "files. One reply can pass max_calls.",
+    ),
 }
 
 if TYPE_CHECKING:

@@ -17,7 +17,7 @@ from benchlib.study.files import read_text
 PRICES = "data/prices.toml"
 _MAX_TABLE_BYTES = 2**20
 # What the client and the cloud providers put around a model's id: a region, a date, a version, `[1m]`.
-_DECORATION = re.compile(r"^(\w+\.)?anthropic[./]|([-@]\d{8}|-latest|-0)?(-v\d+(:\d+)?)?(\[\w+\])?$")
+_DECORATION = re.compile(r"^(\w+\.)?anthropic[./]|^openai/|([-@]\d{8}|-latest|-0)?(-v\d+(:\d+)?)?(\[\w+\])?$")
 
 
 class Rates(NamedTuple):
