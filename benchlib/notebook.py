@@ -12,6 +12,7 @@ from typing import Any
 # By the module of benchlib that defines them.
 _NAMES = {
     # Loading and comparing.
+    "analysis.call_details": ["call_texts", "token_prices"],
     "analysis.comparison": ["changes"],
     "analysis.evidence": ["Evidence"],
     "analysis.gate": ["gate"],
@@ -28,7 +29,7 @@ _NAMES = {
     "analysis.metrics": ["format_of"],
     "reporting": ["failure_text", "findings", "language_text", "method", "recall_views", "run_tables"],
     "reporting.change_chart": ["change_chart"],
-    "reporting.charts": ["WIDTH", "arm_colours", "by_arm", "figure"],
+    "reporting.charts": ["BASELINE_COLOUR", "PALETTE", "WIDTH", "arm_colours", "by_arm", "figure"],
     "reporting.labels": ["LABELS", "label"],
     "reporting.tables": ["table"],
     "reporting.text": [

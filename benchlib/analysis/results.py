@@ -49,6 +49,7 @@ class Results:
     filtered_out: pl.DataFrame = field(default_factory=partial(schema.frame, "trials"))
     spans: pl.DataFrame = field(default_factory=partial(schema.frame, "spans"))
     wrong_source: pl.DataFrame = field(default_factory=partial(schema.frame, "wrong_source"))
+    servers: pl.DataFrame = field(default_factory=partial(schema.frame, "servers"))
 
     @classmethod
     def of(cls, path: Path, frames: Mapping[str, Any], run: "Run | None" = None) -> Self:

@@ -9,10 +9,10 @@ from typing import Any
 
 from benchlib.analysis.breaches import suspected_breaches
 from benchlib.analysis.failures import failures_frame
-from benchlib.analysis.fallbacks import fallback_columns, steps_after_responses
 from benchlib.analysis.grades import add_grades
 from benchlib.analysis.loading import frames
 from benchlib.analysis.loading.rows import Row, Rows
+from benchlib.analysis.loading.servers import server_rows
 from benchlib.analysis.results import Results
 from benchlib.analysis.retrieval import Marker
 from benchlib.analysis.trial_warnings import other_models, runners_warnings
@@ -71,9 +71,7 @@ def load_run(
             globs = (answer or task.answer, generated or (target.generated if target else ()))
             rows.add_envelope(row, timeline, file_lines(record.target), *globs)
             if not record.is_replay:
-                steps = steps_after_responses(timeline, file_lines(record.target))
-                rows.extend("steps", ({"trial": record.trial, **step._asdict()} for step in steps))
-                row |= fallback_columns(timeline, steps)
+                rows.add_steps(row, timeline, file_lines(record.target))
         if not record.is_replay:
             _add_answers(rows, run, record, task, timeline, row)
         for warning in () if run.manifest.imported else other_models(record, timeline, prices):
@@ -81,6 +79,9 @@ def load_run(
         figures, expected = marker.mark(record, timeline, task, answer)
         row |= figures
         rows.extend("expected", expected)
+        preset = None if run.manifest.imported else run.manifest.presets.get(record.arm)
+        given = {preset.name: row["tool_definition_chars"]} if preset else {}
+        rows.extend("servers", server_rows(record.trial, timeline, given))
     for warning in runners_warnings(records):
         rows.problem(None, warning)
     _doubt_unread_envelopes(rows, run)
@@ -89,6 +90,8 @@ def load_run(
         targets = {record.target for record in records}
     _add_targets(rows, run, [name for name in run.study.targets if targets is None or name in targets])
     built = frames.build([rows])
+    if run.manifest.imported:
+        built["trials"] = frames.without_unread_envelopes(built)
     built["grades"], built["trials"] = add_grades(run, built["trials"])
     built["failures"] = failures_frame(run, built["trials"], built["grades"])
     return Results.of(run.folder, built, run)
@@ -144,7 +147,8 @@ def _doubt_unread_envelopes(rows: Rows, run: Run) -> None:
     asked = {row["arm"]: row["verified"] for row in judged if row["server_calls"]}
     unread = asked.keys() - {row["arm"] for row in judged if row["envelope_chars"]}
     for arm in sorted(unread) if run.study.kind != "probe" else ():
-        doubt = f"no source was found in any response of arm {arm}, so its answer files count as missed"
+        outcome = "are unknown" if run.manifest.imported and not asked[arm] else "count as missed"
+        doubt = f"no source was found in any response of arm {arm}, so its answer files {outcome}"
         advice = "; if its server does send source, give the tree with --tree so that it can be matched"
         rows.problem(None, doubt if asked[arm] else doubt + advice)
 

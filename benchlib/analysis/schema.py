@@ -77,6 +77,7 @@ MESSAGES = {
     "output_tokens": _count("Output tokens; null in a stream, which has only placeholders."),
     "cache_read_tokens": TRIALS["cache_read_tokens"],
     "cache_write_tokens": TRIALS["cache_write_tokens"],
+    "cache_write_1h_tokens": _count("The part of `cache_write_tokens` that was written for an hour."),
     "context_tokens": _count("The size of the request: input, cache read and cache write tokens."),
 }
 
@@ -102,6 +103,17 @@ CALLS = {
     "sent_chars": _count(
         "Characters that the server sent, of which Codex and OpenCode may show the model less. "
         "Null where the log does not say."
+    ),
+    "loaded_tools": _text("For a tool search, the tools whose definitions it loaded, separated by spaces."),
+}
+
+SERVERS = {
+    "trial": _TRIAL,
+    "server": _text("The server's name, as its tools' names spell it."),
+    "listed": _flag("Whether the log lists its servers. If not, it shows only those that were called."),
+    "definition_chars": _count(
+        "The size of its instructions and tool definitions in every request; null if that is not recorded. "
+        "A deferred tool counts only with its name."
     ),
 }
 
@@ -155,6 +167,9 @@ QUESTIONS = {
     "kind": _text("The type of question."),
     "tag": _text("A short title."),
     "text": _text("What was asked."),
+    "resolved_share": _number(
+        "For `ambiguous_callers`, the share of all calls by that name that the language server resolved."
+    ),
 }
 
 ANSWERS = {
@@ -217,6 +232,7 @@ EXPECTED = {
     "arrived_chars": _count(
         "For a line of an `answer`, the characters of all responses up to its end; null if it never came."
     ),
+    "is_test": _flag("For a mined question, whether the place is in a test, an example or the docs."),
 }
 
 INDEXES = {
@@ -243,10 +259,11 @@ FRAMES = {
     "trials": Frame("trial, session or stream", TRIALS),
     "messages": Frame("API message", MESSAGES),
     "calls": Frame("tool call", CALLS),
+    "servers": Frame("MCP server that a trial had connected or called", SERVERS),
     "sections": Frame("file in a response", SECTIONS),
     "spans": Frame("run of consecutive lines of the tree that a response delivered", SPANS),
     "wrong_source": Frame("file and kind of fault in a server's response", WRONG_SOURCE),
-    "steps": Frame("thing that a run's agent did after a server's response", STEPS),
+    "steps": Frame("thing that an agent did after a server's response", STEPS),
     "questions": Frame("question", QUESTIONS),
     "answers": Frame("answered question", ANSWERS),
     "grades": Frame("grade of an answer", GRADES),

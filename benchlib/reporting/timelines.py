@@ -41,7 +41,6 @@ def timeline_html(results: Results, trial: Mapping[str, Any], opened: bool = Fal
         _labelled("Why it did not end well", trial["reason"]),
         _labelled("Prompt" if results.run else "First prompt", events.prompt),
         _Steps(events).of(MAIN),
-        _labelled("Answer", events.final_text),
     ]
     if results.run is None:
         # A session's id says nothing.
@@ -60,6 +59,7 @@ class _Steps:
         self.events = events
         self.numbers = {call.id: number for number, call in enumerate(events.calls, 1)}
         self.unshown = events.threads
+        self.prompts = list(dict.fromkeys(prompt for log in events.logs for prompt in log.later_prompts))
         times = [message.at for message in events.messages if message.at is not None]
         for call in events.calls:
             times += [] if call.at is None else [call.at, call.at + (call.duration_s or 0)]
@@ -70,18 +70,26 @@ class _Steps:
             return ""
         self.unshown.remove(thread)
         steps = self.events.steps(thread)
-        if (
-            thread == MAIN
-            and steps
-            and isinstance(steps[-1], Message)
-            and steps[-1].text == self.events.final_text
-        ):
-            steps.pop()
         shown = [self._call(step) if isinstance(step, Call) else _said(step) for step in steps]
-        # Subagents whose starting call is not in the log.
-        while thread == MAIN and self.unshown:
-            shown.append(self._subagent(self.unshown[0]))
+        if thread == MAIN:
+            shown = self._with_prompts_and_answer(steps, shown)
+            # Subagents whose starting call is not in the log.
+            while self.unshown:
+                shown.insert(-1, self._subagent(self.unshown[0]))
         return "".join(shown)
+
+    def _with_prompts_and_answer(self, steps: list[Message | Call], shown: list[str]) -> list[str]:
+        """Each later prompt goes after the steps of the message that came before it."""
+        order = {message.id: place for place, message in enumerate(self.events.messages)}
+        places = [order.get(step.message_id if isinstance(step, Call) else step.id, -1) for step in steps]
+        placed = list(zip(places, shown, strict=True))
+        answer = _labelled("Answer", self.events.final_text)
+        if steps and isinstance(steps[-1], Message) and steps[-1].text == self.events.final_text:
+            placed[-1] = (places[-1], answer)
+        else:
+            placed.append((len(order), answer))
+        placed += [(order.get(before, -1), _labelled("Prompt", text)) for before, text in self.prompts]
+        return [html for _, html in sorted(placed, key=lambda item: item[0])]
 
     def _subagent(self, thread: str) -> str:
         label = f'<div class="label">Subagent {escape_html(thread)}</div>'

@@ -179,7 +179,7 @@ def test_logs_get_the_sessions_report_which_in_public_names_no_folder(run, tmp_p
     page = write_reports(logs, public=True)
     assert page == tmp_path / "benchlib-reports/logs/public/report.html"
     public = all_text(page.parent)
-    assert "toy was called in 4 of 4 sessions, and led in 4." in public
+    assert "toy was called in 4 sessions." in public
     assert benchlib.load(logs).trials["target"][0] == "acme-merger"
     assert not any(secret in public for secret in (*SECRETS, "acme-merger"))
 

@@ -2,7 +2,7 @@ import json
 
 import benchlib
 from benchlib.reporting.timelines import timeline
-from tests.support.logs import ask, reply, write_log
+from tests.support.logs import ask, reply, result_of, use, write_log
 
 
 def test_a_subagents_calls_are_nested_under_the_call_that_started_it(tmp_path):
@@ -40,6 +40,15 @@ def test_a_subagents_calls_are_nested_under_the_call_that_started_it(tmp_path):
     places = [shown.index(part) for part in in_order]
     assert places == sorted(places)
     assert shown.count("The end.") == 1
+
+
+def test_every_prompt_is_shown_where_it_was_typed(tmp_path):
+    records = [ask("One?"), reply("m1", "First."), ask("Two?"), reply("m2", use("c", "Read")), result_of("c")]
+    records += [ask("<task-notification>done"), ask("Three?"), reply("m3", "Last."), ask("Unanswered?")]
+    shown = timeline(benchlib.load(write_log(tmp_path / "s1.jsonl", records)), "s1").html
+    in_order = ["One?", "First.", "Two?", "<b>Read", "Three?", "Last.", "Unanswered?"]
+    assert sorted(in_order, key=shown.index) == in_order
+    assert "task-notification" not in shown
 
 
 def test_a_sessions_prompt_is_the_one_that_was_answered_and_a_lower_bound_says_so(tmp_path):

@@ -24,6 +24,22 @@ def build(parts: Sequence[Rows]) -> dict[str, pl.DataFrame]:
     }
 
 
+def without_unread_envelopes(frames: dict[str, pl.DataFrame]) -> pl.DataFrame:
+    """`trials`, with null in place of 0 where a server answered in a layout that benchlib cannot read.
+
+    With no tree to match against, that is assumed of a server in whose responses no source was ever found.
+    """
+    answered = frames["calls"].filter(
+        pl.col("server").is_not_null(), ~pl.col("is_error"), pl.col("result_chars") > 0
+    )
+    readable = answered.join(frames["sections"], on=["trial", "call_id"], how="semi")
+    unread = answered.join(readable, on="server", how="anti")["trial"].implode()
+    is_unknown = pl.col("trial").is_in(unread) & ~pl.col("verified") & (pl.col("envelope_chars") == 0)
+    return frames["trials"].with_columns(
+        pl.when(~is_unknown).then(pl.col("envelope_chars", "answers_missed"))
+    )
+
+
 def _events(name: str, parts: list[Events]) -> pl.DataFrame:
     counts = [count for part in parts for count in part.counts]
     if not counts:

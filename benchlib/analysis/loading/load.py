@@ -86,7 +86,7 @@ def _logs(
         from benchlib.analysis.results import Results
 
         built = frames.build([part.rows for part in parts])
-        built["trials"] = built["trials"].sort("started_at", maintain_order=True)
+        built["trials"] = frames.without_unread_envelopes(built).sort("started_at", maintain_order=True)
         return Results.of(path, built | {"files": files})
 
 

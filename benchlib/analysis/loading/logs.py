@@ -2,21 +2,26 @@
 
 import re
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from benchlib.analysis.loading.rows import Row, Rows
+from benchlib.analysis.loading.servers import server_rows
+from benchlib.parsers.transcripts.claude_code import deliveries
 from benchlib.parsers.transcripts.events import Log
 from benchlib.parsers.transcripts.files import SUBAGENTS, read_logs
 from benchlib.parsers.transcripts.prices import Prices
 from benchlib.parsers.transcripts.sessions import identity, sessions_in
 from benchlib.parsers.transcripts.timeline import Timeline
 from benchlib.parsers.transcripts.totals import ending_of, times_of
+from benchlib.study import resources
 
 if TYPE_CHECKING:
     from benchlib.analysis.verification import UsersTree
+    from benchlib.study.probing import Reader
 
 
 class Request(Struct):
@@ -44,18 +49,25 @@ def read_groups(groups: list[list[str]], request: Request) -> list[Part]:
     parts = []
     for files in groups:
         logs = read_logs(files, keep_text=request.tree is not None)
+        # Reading is quicker without the texts, which only a session that called a server needs.
+        if request.tree is None and any(call.server for log in logs for call in log.calls):
+            logs = read_logs(files, keep_text=True)
         part = Part(Rows(), {}, [])
         for trial, timeline in sessions_in(logs, request.root).items():
             part.files[trial] = [log.file for log in timeline.logs]
             part.identities += [trial, *map(identity, timeline.messages)]
             if request.tree:
                 request.tree.verify(timeline)
-            row = part.rows.add(
-                trial, timeline, request.prices, replayed=bool(timeline.calls and not timeline.messages)
-            )
+            else:
+                _read_with_presets(timeline)
+            is_replay = bool(timeline.calls and not timeline.messages)
+            row = part.rows.add(trial, timeline, request.prices, replayed=is_replay)
             row |= _outcome(timeline)
+            part.rows.extend("servers", server_rows(trial, timeline, {}))
             if row["server_calls"]:
                 part.rows.add_envelope(row, timeline, {}, request.answer, request.generated)
+                if not is_replay:
+                    part.rows.add_steps(row, timeline, {})
             if request.tree and (lines := request.tree.mark(timeline, request.answer)):
                 found = sum(line["found"] for line in lines)
                 row |= {"found": found, "recall": found / len(lines)}
@@ -67,6 +79,25 @@ def read_groups(groups: list[list[str]], request: Request) -> list[Part]:
                 part.rows.problem(log.file, f"skipped: {why}")
         parts.append(part)
     return parts
+
+
+def _read_with_presets(timeline: Timeline) -> None:
+    """A server's preset says where the source is in responses that have no code fences."""
+    unread = [call for call in timeline.calls if call.server and not (call.sections or call.is_error)]
+    known = resources.available("servers") if unread else {}
+    for server in known.keys() & {call.server for call in unread}:
+        reader = _reader(known[server], known[server].stat().st_mtime_ns)
+        for call in unread:
+            if call.server == server:
+                call.sections = deliveries(call.result or "", reader)
+
+
+@cache
+def _reader(preset: Path, _changed_at: int) -> "Reader | None":
+    # Imported late, because it brings pydantic, which most logs are read without.
+    from benchlib.study.loading import read_preset
+
+    return read_preset(str(preset)).envelope
 
 
 def why_no_log(log: Log) -> str | None:

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct, field
 
+from benchlib.analysis.fallbacks import fallback_columns, steps_after_responses
 from benchlib.analysis.sections import delivery_columns, envelope_columns, section_rows
 from benchlib.parsers.transcripts.events import MAIN, Call, Log, Message
 from benchlib.parsers.transcripts.gaps import missing_work
@@ -20,7 +21,8 @@ Row = dict[str, Any]
 _ENCODER = msgspec.json.Encoder()
 _EVENT_COLUMNS = (
     "thread", "message_id", "started_at", "model", "input_tokens", "output_tokens",
-    "cache_read_tokens", "cache_write_tokens", "call_id", "tool", "server", "kind", "duration_s", "is_error",
+    "cache_read_tokens", "cache_write_tokens", "cache_write_1h_tokens", "loaded_tools",
+    "call_id", "tool", "server", "kind", "duration_s", "is_error",
     "result_chars", "question", "sent_chars", "delivered_lines", "wrong_lines", "places",
 )  # fmt: skip
 # Spelt out, the keys would be a third of each line's size, and of the time to write and read it.
@@ -36,6 +38,7 @@ class _MessageRow(Struct, gc=False, rename=SHORT_KEYS):
     output_tokens: int | None
     cache_read_tokens: int
     cache_write_tokens: int
+    cache_write_1h_tokens: int
 
 
 class _CallRow(Struct, gc=False, rename=SHORT_KEYS, omit_defaults=True):
@@ -50,6 +53,7 @@ class _CallRow(Struct, gc=False, rename=SHORT_KEYS, omit_defaults=True):
     result_chars: int | None
     server: str | None = None
     question: str | None = None
+    loaded_tools: str | None = None
     sent_chars: int | None = None
     delivered_lines: int | None = None
     wrong_lines: int | None = None
@@ -110,6 +114,12 @@ class Rows(Struct):
         sections = section_rows(timeline, file_lines, answer, generated)
         self.extend("sections", ({"trial": row["trial"], **section} for section in sections))
         row |= envelope_columns(sections, answer) | delivery_columns(timeline, answer)
+
+    def add_steps(self, row: Row, timeline: Timeline, file_lines: Mapping[str, int | None]) -> None:
+        """What the agent did after each server response. It needs a timeline with texts."""
+        steps = steps_after_responses(timeline, file_lines)
+        self.extend("steps", ({"trial": row["trial"], **step._asdict()} for step in steps))
+        row |= fallback_columns(timeline, steps)
 
     def doubt_wrong_source(self) -> None:
         """One problem for each arm that sent wrong source, with its largest case as the example."""
@@ -208,7 +218,7 @@ def _message_rows(messages: list[Message]) -> list[_MessageRow]:
         _MessageRow(
             message.thread, message.id, message.model, message.at,
             message.usage.input, message.usage.output if message.output_known else None,
-            message.usage.cache_read, message.usage.cache_write,
+            message.usage.cache_read, message.usage.cache_write, message.usage.cache_write_1h,
         )
         for message in messages
     ]  # fmt: skip
@@ -219,6 +229,7 @@ def _call_rows(calls: list[Call]) -> list[_CallRow]:
         _CallRow(
             call.thread, call.id, call.message_id, call.tool, call.kind,
             call.at, call.duration_s, call.is_error, call.result_chars, call.server, call.question,
+            " ".join(call.loaded_tools) or None,
             call.sent_chars,
             *_reading_counts(call),
         )

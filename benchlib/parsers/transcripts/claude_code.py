@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING
 
 from benchlib.parsers.envelope import read_sections
 from benchlib.parsers.readings import Delivery
+from benchlib.parsers.transcripts.claude_definitions import ATTACHMENTS, note_definitions
 from benchlib.parsers.transcripts.claude_records import (
     ApiUsage,
     Block,
     Body,
     ModelUsage,
+    Part,
     Problem,
     Record,
     decode_records,
@@ -44,6 +46,8 @@ _FILE_TOOLS = frozenset({"Read", "Edit", "MultiEdit", "Write", "NotebookEdit"})
 _SLOWEST_FILE_TOOL_S = 5
 # Their result is a person's answer.
 _ASKING_TOOLS = frozenset({"AskUserQuestion", "ExitPlanMode"})
+# The starts of user messages that the client wrote itself.
+_NOT_TYPED = (_NOTIFICATION, "<local-command-", "<bash-std", "This session is being continued from")
 
 
 def parse_log(
@@ -217,6 +221,9 @@ class LogParser:
         if not has_results and not record.is_meta:
             if self.keep_text and self._awaits_prompt(thread):
                 self.log.prompts[thread] = text_of(body)
+            elif self.keep_text and thread == MAIN and not text_of(body).startswith(_NOT_TYPED):
+                before = next((m.id for m in reversed(self.messages.values()) if m.thread == MAIN), "")
+                self.log.later_prompts.append((before, text_of(body)))
             if thread == MAIN and not (
                 isinstance(body.content, str) and body.content.startswith(_NOTIFICATION)
             ):
@@ -234,6 +241,10 @@ class LogParser:
         else:
             texts = list(texts_in(block.content))
             text, call.result_chars = "\n".join(texts), sum(map(len, texts))
+            if call.tool == "ToolSearch" and isinstance(block.content, list):
+                call.loaded_tools = tuple(
+                    p.tool_name for p in block.content if isinstance(p, Part) and p.tool_name
+                )
         call.is_error = block.is_error or False
         if record.call_ms is not None:
             call.duration_s = record.call_ms / 1000
@@ -264,6 +275,8 @@ class LogParser:
         if record.attachment:
             if record.attachment.type == "max_turns_reached" and is_main:
                 log.ending = ("capped", "ran out of turns")
+            elif record.attachment.type in ATTACHMENTS:
+                note_definitions(log, record.attachment)
         elif record.type == "result" and (record.stream_session or record.model_usage or record.usage):
             self._result(record)
         elif record.type == "progress":
@@ -280,7 +293,7 @@ class LogParser:
         elif record.subtype == "init":
             self._identify(record)
             log.is_stream = True
-            log.servers = record.mcp_servers or []
+            log.servers, log.lists_servers = record.mcp_servers or [], True
             log.subscription = record.key_source == "none" if record.key_source else None
         elif record.subtype == "task_started" and record.task_id and record.tool_use_id:
             self.threads[record.tool_use_id] = record.task_id

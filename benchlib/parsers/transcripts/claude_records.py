@@ -54,6 +54,7 @@ class Part(Struct, gc=False):
     """A part of a tool's result. An image has no text."""
 
     text: str | None = None
+    tool_name: str | None = None
 
 
 class Block(Struct, gc=False):
@@ -78,6 +79,9 @@ class Body(Struct, gc=False):
 class Attachment(Struct, gc=False):
     type: str | None = None
     pending_servers: Raw = field(default=Raw(), name="pendingMcpServers")
+    added_names: Raw = field(default=Raw(), name="addedNames")
+    added_blocks: Raw = field(default=Raw(), name="addedBlocks")
+    tools: Raw = Raw()
 
 
 class ServerState(Struct, gc=False):

@@ -9,6 +9,8 @@ from benchlib.parsers.transcripts.claude_records import Problem, ServerState
 from benchlib.parsers.transcripts.usage import Usage
 
 MAIN = "main"
+# Stands for a server's instructions among the names of its tools.
+INSTRUCTIONS = ""
 
 
 class Message(Struct, gc=False):
@@ -59,6 +61,8 @@ class Call(Struct, gc=False):
     input: dict[str, Any] = {}
     result: str | None = None
     subagent: str | None = None
+    # For a tool search: the tools whose definitions it added to the context.
+    loaded_tools: tuple[str, ...] = ()
 
 
 class Result(Struct):
@@ -121,4 +125,10 @@ class Log(Struct):
     # By thread: its first prompt (only where texts are kept), and the call that started it.
     prompts: dict[str, str] = {}
     parents: dict[str, str] = {}
+    # Only where texts are kept: the user's later prompts, each with the id of the message before it.
+    later_prompts: list[tuple[str, str]] = []
+    # Whether it would show a server that was connected and never called. Older sessions do not.
+    lists_servers: bool = False
+    # By server and tool, the characters of each definition that every request carries.
+    definitions: dict[str, dict[str, int]] = {}
     problems: list[Problem] = []
