@@ -13,9 +13,9 @@ from typing import Any
 _NAMES = {
     # Loading and comparing.
     "analysis.call_details": ["call_texts", "token_prices"],
-    "analysis.comparison": ["changes"],
+    "analysis.comparison": ["changes", "metrics_to_compare"],
     "analysis.evidence": ["Evidence"],
-    "analysis.gate": ["gate"],
+    "analysis.gate": ["gate", "under_study"],
     "analysis.loading.load": ["load"],
     "analysis.results": ["csv_text"],
     "analysis.runs": ["load_run"],
@@ -27,7 +27,10 @@ _NAMES = {
     # Numbers, text, tables and charts.
     "analysis": ["numbers"],
     "analysis.metrics": ["format_of"],
-    "reporting": ["failure_text", "findings", "language_text", "method", "recall_views", "run_tables"],
+    "reporting": [
+        "envelopes", "failure_text", "fallbacks", "findings", "language_text", "method", "recall_views",
+        "run_tables",
+    ],
     "reporting.change_chart": ["change_chart"],
     "reporting.charts": ["BASELINE_COLOUR", "PALETTE", "WIDTH", "arm_colours", "by_arm", "figure"],
     "reporting.labels": ["LABELS", "label"],

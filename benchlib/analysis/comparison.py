@@ -1,18 +1,21 @@
 """Each arm against the baseline: medians and ranges, and beside them the change with its interval."""
 
 import math
+from collections.abc import Sequence
 from functools import partial
 from statistics import median
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
+from benchlib.analysis import schema
 from benchlib.analysis.evidence import Evidence
-from benchlib.analysis.metrics import Metric, Scale, Worse, metric_named
+from benchlib.analysis.metrics import Metric, Scale, Worse, metric_named, usual_metrics
 from benchlib.analysis.samples import Change, Sample, values
 from benchlib.analysis.sizing import shortfall
 from benchlib.analysis.statistics import TOLERANCE, holm
 from benchlib.parsers.tables import column_name
+from benchlib.study.errors import BenchlibError, suggest
 from benchlib.study.schema import Study
 
 if TYPE_CHECKING:
@@ -56,6 +59,22 @@ def changes(
     for name in metrics:
         rows += _rows(evidence, metric_named(name, worse or said.get(column_name(name))))
     return pl.DataFrame(rows, schema=COLUMNS)
+
+
+def metrics_to_compare(results: "Results", asked: str | Sequence[str] = ()) -> list[str]:
+    """The bars' metrics, those `asked` for or else the usual ones, then the user's own; if measured."""
+    evidence = Evidence(results)
+    asked, known = [asked] if isinstance(asked, str) else asked, evidence.metrics()
+    for name in asked:
+        if name not in known:
+            raise BenchlibError(f'"{name}" is not a metric of the trials; {suggest(name, known)}')
+    barred = [bar.metric for bar in evidence.study.bars] if evidence.study else []
+    # Under replay the study fixes the calls, so their number says nothing.
+    usual = [name for name in usual_metrics() if not (evidence.replayed and name == "server_calls")]
+    own = [name for name in known if name in results.trials.columns and name not in schema.TRIALS]
+    wanted = [*(name if name in known else column_name(name) for name in barred), *(asked or usual), *own]
+    counted = evidence.trials.filter("counted")
+    return [name for name in dict.fromkeys(wanted) if name in known and counted[name].count()]
 
 
 def _rows(evidence: Evidence, metric: Metric) -> list[dict[str, Any]]:

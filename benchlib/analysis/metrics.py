@@ -1,11 +1,12 @@
 """Every measured column of `trials`: its label, its unit, which way is worse, and what it means.
 
-To add a metric, add one entry to `METRICS`. The `trials` frame, its reference page, bars, reports and the
-terminal all follow from that entry.
+To add a metric, add one entry below, with a `formula`. The `trials` frame, its reference page, bars,
+reports and the terminal all follow from that entry.
 """
 
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Literal, NamedTuple
 
@@ -53,6 +54,12 @@ class Metric:
     on_every_task: bool = False
     # Its place among the metrics that an A/B shows by default; None to show it only when asked.
     rank: int | None = None
+    # A few words for a summary, where the label alone would puzzle a newcomer.
+    gloss: str = ""
+    # How to compute it, unless the code that reads transcripts supplies it: an expression of the columns of
+    # `trials`, or an aggregate of each trial's rows in the frame named by `over`, such as "calls".
+    formula: pl.Expr | None = field(default=None, compare=False)
+    over: str | None = None
 
     @property
     def kind(self) -> str:
@@ -69,7 +76,11 @@ class Metric:
     @property
     def in_sentence(self) -> str:
         """The label as it reads in the middle of a sentence."""
-        return self.label if self.label == self.name else self.label[0].lower() + self.label[1:]
+        return (
+            self.label
+            if self.label == self.name or self.label.isupper()
+            else self.label[0].lower() + self.label[1:]
+        )
 
     def show(self, value: float | None) -> str:
         """A value with its unit, precise enough to stand beside a bar's limit."""
@@ -136,11 +147,14 @@ _ENTRIES = [
            "The size of all source sections that servers delivered; null if unreadable.", "higher",
            worse_only_in_bars=True, rank=130),
     Metric("answer_share", "Answer share", SHARE,
-           "The fraction of the envelope in files that match an `answer` glob.", "lower", rank=100),
+           "The fraction of the envelope in files that match an `answer` glob.", "lower", rank=100,
+           gloss="how much of the source sent is in files that hold the answer"),
     Metric("generated_share", "Generated share", SHARE,
-           "The fraction of the envelope in files that match a `generated` glob.", "higher", rank=110),
+           "The fraction of the envelope in files that match a `generated` glob.", "higher", rank=110,
+           gloss="how much of the source sent is generated code"),
     Metric("cited_share", "Cited share", SHARE,
-           "The fraction of the envelope in files that the final answer names.", "lower", rank=120),
+           "The fraction of the envelope in files that the final answer names.", "lower", rank=120,
+           gloss="how much of the source sent is in files that the answer cites"),
     _spent("fallbacks", "Fallbacks", COUNT,
            "Reads and searches after a server's response; null if there was none.", always=False),
     Metric("answers_missed", "Answer files missed", COUNT,
@@ -172,14 +186,19 @@ _ENTRIES = [
            "Tool calls in those messages.", always=False),
     Metric("recall", "Recall", SHARE,
            "The fraction found of a mined question's known answer, or of the non-blank lines that an "
-           "`answer` names; null if not offered.", "lower", rank=15),
+           "`answer` names; null if not offered.", "lower", rank=15,
+           gloss="how much of the known answer was found"),
     Metric("precision", "Precision", SHARE,
            "The fraction of the places and lines returned that belong to the known answer.", "lower"),
+    Metric("f1", "F1", SHARE,
+           "For mined questions, the harmonic mean of recall and precision; 0 if nothing was found.",
+           "lower"),
     Metric("found", "Places found", COUNT, "How many of the known answer's places were found.", "lower"),
     Metric("response_chars", "Response characters", SIZE,
            "The size of the results of all server calls, reads and searches.", "higher"),
     Metric("chars_per_found", "Characters per place found", MEAN_SIZE,
-           "`response_chars` for each place found; null if none was.", "higher"),
+           "`response_chars` for each place found; null if none was.", "higher",
+           formula=pl.when(pl.col("found") > 0).then(pl.col("response_chars") / pl.col("found"))),
     Metric("tool_definition_chars", "Tool definition characters", SIZE,
            "The server's tool definitions and instructions, which every request carries.", "higher"),
 ]  # fmt: skip
@@ -190,6 +209,22 @@ def metric_named(name: str, worse: Worse | None = None) -> Metric:
     """The entry for a column. A table's or a notebook's own column has none, so its unit is guessed."""
     metric = METRICS.get(name) or Metric(name, name, _guessed_unit(name))
     return replace(metric, worse=worse, worse_only_in_bars=False) if worse else metric
+
+
+def with_formulas(frames: Mapping[str, pl.DataFrame]) -> pl.DataFrame:
+    """The frame `trials`, with the value of each metric that has a formula."""
+    trials = frames["trials"]
+    for name, metric in METRICS.items():
+        if metric.formula is None:
+            continue
+        value = metric.formula.cast(metric.unit.dtype).alias(name)
+        if metric.over:
+            per_trial = frames[metric.over].group_by("trial").agg(value)
+            value = pl.lit(
+                trials.select("trial").join(per_trial, "trial", "left", maintain_order="left")[name]
+            )
+        trials = trials.with_columns(value)
+    return trials
 
 
 def usual_metrics() -> list[str]:

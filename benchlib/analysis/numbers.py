@@ -56,6 +56,11 @@ def dollars(value: float | None) -> str:
     return f"{'−' if value < 0 else ''}${size:,.{places}f}"
 
 
+def amount(shown: str, is_lower_bound: bool | None = False, is_notional: bool | None = False) -> str:
+    """at least $0.31 (notional). Dollars are notional when a subscription paid for the work."""
+    return f"{'at least ' if is_lower_bound else ''}{shown}{' (notional)' if is_notional else ''}"
+
+
 def signed(value: float | None, shown_as: Format = number) -> str:
     """A difference: +2, −1.5 s."""
     return f"+{shown_as(value)}" if value is not None and value > 0 else shown_as(value)

@@ -1,10 +1,9 @@
 """The same query on every build: from a replay run's own trials, or from the replays that a run stores."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
 from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import polars as pl
@@ -24,67 +23,45 @@ from benchlib.study.run import Run
 if TYPE_CHECKING:
     from benchlib.analysis.results import Results
 
-
-class SentFile(NamedTuple):
-    chars: int
-    code_chars: int
-    render: str | None
-    # Of its source alone, so that a reworded header or gap is no difference.
-    fingerprint: int
-
-
-@dataclass(frozen=True)
-class Response:
-    files: dict[str, SentFile]
-    is_error: bool
-    allocation: Allocation | None
-
-
-@dataclass
-class Query:
-    """One call, and what each arm's build answered."""
-
-    target: str
-    call_id: str
-    text: str
-    responses: dict[str, Response] = field(default_factory=dict)
+Row = Mapping[str, Any]
+# A query is a trial's `seq`th call, and a response is one arm's answer to it.
+QUERY = ["trial", "seq"]
+RESPONSE = [*QUERY, "arm"]
+_COLUMNS = {
+    **dict.fromkeys(("trial", "target", "call_id", "arm", "path", "render"), pl.String),
+    **dict.fromkeys(("seq", "chars", "code_chars"), pl.Int64),
+    **dict.fromkeys(("is_error", "is_answer"), pl.Boolean),
+    # In a replay run: the arm's own trial, which holds its response.
+    "own_trial": pl.String,
+    # In a stored replay: the query, a hash of the file's source alone, and why the replay failed.
+    "query": pl.String,
+    "fingerprint": pl.Int64,
+    "error": pl.String,
+}
 
 
-@dataclass
-class Replayed:
-    """A trial's calls in order, and by arm why any could not be replayed."""
-
-    trial: str
-    queries: list[Query]
-    errors: dict[str, str]
-
-
-def replayed_trials(results: "Results") -> Iterator[Replayed]:
-    """In a replay run, one for each written question. In an agent's run, one for each replayed trial."""
+def sent_files(results: "Results") -> pl.DataFrame:
+    """A row for each query, arm and file sent. A response with no file has a row with no `path`."""
     run = results.run
-    if run is None:
-        return
-    counted = results.trials.filter("counted")
-    file_lines = cache(run.file_lines)
-    if run.study.uses_model:
-        for trial, target in counted.select("trial", "target").iter_rows():
-            if records := _stored(run, trial):
-                yield _side_by_side(run, trial, target, records, file_lines(target))
-        return
-    written = {
-        (target, task.id)
-        for target in run.study.targets
-        for task in run.tasks(target)
-        if not any(question.expected for question in task.questions)
-    }
-    comparable = counted.filter(pl.col("arm").is_in(_readable_arms(results, run)))
-    first_rounds = comparable.unique(["target", "task", "arm"], keep="first", maintain_order=True)
-    for (target, task), trials in first_rounds.group_by("target", "task", maintain_order=True):
-        if (target, task) in written:
-            records = [
-                _as_record(results, run, trial, arm) for trial, arm in trials["trial", "arm"].iter_rows()
-            ]
-            yield _side_by_side(run, records[-1].trial, str(target), records, file_lines(target))
+    if run is None or run.study.uses_model:
+        rows = pl.DataFrame(list(_stored(results, run)) if run else [], schema=_COLUMNS)
+    else:
+        rows = pl.concat([pl.DataFrame(schema=_COLUMNS), _replayed(results, run)], how="diagonal_relaxed")
+    is_whole = (pl.col("render") == "whole").any()
+    return rows.group_by(*RESPONSE, "path", maintain_order=True).agg(
+        pl.exclude("chars", "code_chars", "render").first(),
+        pl.col("chars", "code_chars").sum(),
+        render=pl.when(is_whole).then(pl.lit("whole")).otherwise(pl.col("render").first()),
+    )
+
+
+def query_of(results: "Results", row: Row) -> str:
+    """The query of a row of `sent_files`. In a replay run this reads a transcript, so ask only for a few."""
+    if row["query"] is not None:
+        return str(row["query"])
+    timeline = results.timeline(row["own_trial"])
+    call = timeline.calls[row["seq"] - 1]
+    return query_text(split_tool(call.tool)[1], call.input, timeline.tree)
 
 
 def query_text(tool: str, arguments: dict[str, Any], tree: str | None = None) -> str:
@@ -98,67 +75,74 @@ def query_text(tool: str, arguments: dict[str, Any], tree: str | None = None) ->
     return f"{query} ({rest})" if rest else query
 
 
-def _readable_arms(results: "Results", run: Run) -> list[str]:
-    """A server in whose responses no source was ever recognised may only have a form of its own."""
-    presets = run.manifest.presets
-    sending = set(results.trials.join(results.sections, on="trial", how="semi")["arm"])
+def allocation_of(results: "Results", run: Run, row: Row) -> Allocation | None:
+    """What the build's own diagnostic says of the response in a row of `sent_files`."""
+    if row["own_trial"] is None and (record := run.find(ReplayRecord, row["trial"], row["arm"])):
+        diagnostic, calls = record.diagnostic, [call.arguments for call in record.calls]
+    elif row["own_trial"] and (file := run.trial_folder(row["own_trial"]) / DIAGNOSTIC).is_file():
+        diagnostic, calls = read_text(file), [call.input for call in results.timeline(row["own_trial"]).calls]
+    else:
+        return None
+    unclaimed, found = read_allocations(diagnostic), None
+    for arguments in calls[: row["seq"]]:
+        if found := next((each for each in unclaimed if each.query in arguments.values()), None):
+            unclaimed.remove(found)
+    return found
+
+
+def _replayed(results: "Results", run: Run) -> pl.DataFrame:
+    """Each written question's first round. Its first arm's trial names the queries for all arms."""
+    mined = {
+        f"{target}/{task.id}"
+        for target in run.study.targets
+        for task in run.tasks(target)
+        if any(question.expected for question in task.questions)
+    }
+    # A server in whose responses no source was ever recognised may only have a form of its own.
+    sending, presets = (
+        set(results.trials.join(results.sections, on="trial", how="semi")["arm"]),
+        run.manifest.presets,
+    )
     servers = {preset.name for arm, preset in presets.items() if arm in sending}
-    return [arm for arm, preset in presets.items() if preset.name in servers]
+    trials = results.trials.filter(
+        "counted",
+        pl.col("arm").is_in([arm for arm, preset in presets.items() if preset.name in servers]),
+        ~pl.format("{}/{}", "target", "task").is_in(mined),
+    ).unique(["target", "task", "arm"], keep="first", maintain_order=True)
+    calls = results.calls.select("trial", "seq", "call_id", "is_error")
+    files = results.sections.select("trial", "call_id", "path", "chars", "code_chars", "render", "is_answer")
+    return (
+        trials.select("trial", "target", "arm", first=pl.col("trial").first().over("target", "task"))
+        .join(calls, on="trial", maintain_order="left_right")
+        .join(files, on=["trial", "call_id"], how="left", maintain_order="left_right")
+        .rename({"trial": "own_trial", "first": "trial"})
+    )
 
 
-def _stored(run: Run, trial: str) -> list[ReplayRecord]:
-    records = []
-    for arm in run.manifest.presets:
-        try:
-            record = run.find(ReplayRecord, trial, arm)
-        except BenchlibError:
-            record = ReplayRecord(trial=trial, arm=arm, error="its stored replay is damaged")
-        records += [record] if record else []
-    return records
-
-
-def _as_record(results: "Results", run: Run, trial: str, arm: str) -> ReplayRecord:
-    timeline, diagnostic = results.timeline(trial), run.trial_folder(trial) / DIAGNOSTIC
-    calls = [
-        ReplayedCall(
-            call_id=call.id,
-            tool=split_tool(call.tool)[1],
-            arguments=call.input,
-            text=call.result or "",
-            is_error=bool(call.is_error),
-            reading=msgspec.to_builtins(call.reading),
-        )
-        for call in timeline.calls
-    ]
-    text = read_text(diagnostic) if diagnostic.is_file() else ""
-    return ReplayRecord(trial=trial, arm=arm, tree_path=timeline.tree, calls=calls, diagnostic=text)
-
-
-def _side_by_side(
-    run: Run, trial: str, target: str, records: Iterable[ReplayRecord], file_lines: dict[str, int | None]
-) -> Replayed:
-    replayed, own = Replayed(trial, [], {}), run.trial(trial)
-    for record in records:
-        if record.error:
-            replayed.errors[record.arm] = record.error
-        allocations = read_allocations(record.diagnostic)
-        asked_in = own.tree_path if own and record.trial == trial else record.tree_path
-        for place, call in enumerate(record.calls):
-            if place == len(replayed.queries):
-                replayed.queries.append(
-                    Query(target, call.call_id, query_text(call.tool, call.arguments, asked_in))
-                )
-            allocation = next((each for each in allocations if each.query in call.arguments.values()), None)
-            if allocation:
-                allocations.remove(allocation)
-            files = _files(run, record, call, file_lines)
-            replayed.queries[place].responses[record.arm] = Response(files, call.is_error, allocation)
-    return replayed
+def _stored(results: "Results", run: Run) -> Iterator[Row]:
+    file_lines = cache(run.file_lines)
+    for trial, target in results.trials.filter("counted").select("trial", "target").iter_rows():
+        own = run.trial(trial)
+        for arm in run.manifest.presets:
+            try:
+                record = run.find(ReplayRecord, trial, arm)
+            except BenchlibError:
+                record = ReplayRecord(trial=trial, arm=arm, error="its stored replay is damaged")
+            if record is None:
+                continue
+            replay = {"trial": trial, "target": target, "arm": arm}
+            if record.error:
+                yield replay | {"error": record.error}
+            for seq, call in enumerate(record.calls, 1):
+                query = query_text(call.tool, call.arguments, own.tree_path if own else None)
+                response = {"seq": seq, "call_id": call.call_id, "query": query, "is_error": call.is_error}
+                for file in _files(run, record, call, file_lines(target)) or [{}]:
+                    yield {**replay, **response, **file}
 
 
 def _files(
-    run: Run, record: ReplayRecord, call: ReplayedCall, file_lines: dict[str, int | None]
-) -> dict[str, SentFile]:
+    run: Run, record: ReplayRecord, call: ReplayedCall, file_lines: Mapping[str, int | None]
+) -> list[Row]:
     preset, tree = run.manifest.presets.get(record.arm), Timeline([], [], [], tree=record.tree_path)
     # What each file's source was: the lines that matched or, with no reading, the text as it was sent.
     source: dict[str, list[object]] = defaultdict(list)
@@ -173,15 +157,10 @@ def _files(
         sections = tuple(reading.sections)
         for span in reading.spans:
             source[span.path] += span.lines
-    files: dict[str, SentFile] = {}
-    for section in sections:
-        path = tree.relative(section.path)
-        render = render_of(section.render, section.lines, file_lines.get(path))
-        so_far = files.get(path, SentFile(0, 0, render, 0))
-        files[path] = SentFile(
-            so_far.chars + section.chars,
-            so_far.code_chars + section.code_chars,
-            "whole" if render == "whole" else so_far.render,
-            hash(tuple(source[path])),
-        )
-    return files
+    return [
+        {"path": path, "chars": section.chars, "code_chars": section.code_chars}
+        | {"render": render_of(section.render, section.lines, file_lines.get(path))}
+        | {"fingerprint": hash(tuple(source[path]))}
+        for section in sections
+        if (path := tree.relative(section.path))
+    ]

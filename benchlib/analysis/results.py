@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 import polars as pl
 
 from benchlib.analysis import schema
+from benchlib.analysis.metrics import with_formulas
 from benchlib.parsers.transcripts.timeline import Timeline, read_timeline, trial_timeline
 from benchlib.study.errors import BenchlibError
 from benchlib.study.files import user_path, write_atomically
@@ -53,7 +54,8 @@ class Results:
 
     @classmethod
     def of(cls, path: Path, frames: Mapping[str, Any], run: "Run | None" = None) -> Self:
-        return cls(path, run, run.study if run else None, **frames)
+        results = cls(path, run, run.study if run else None, **frames)
+        return replace(results, trials=with_formulas(results.frames))
 
     @property
     def frames(self) -> dict[str, pl.DataFrame]:

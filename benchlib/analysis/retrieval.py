@@ -10,7 +10,7 @@ from benchlib.parsers.answers import answers_in
 from benchlib.parsers.listed_places import listed_places
 from benchlib.parsers.responses import Hit
 from benchlib.parsers.transcripts.timeline import Timeline
-from benchlib.parsers.transcripts.tools import LOOKUPS, split_tool
+from benchlib.parsers.transcripts.tools import split_tool
 from benchlib.source.grammars import grammars
 from benchlib.source.hits import hits_in
 from benchlib.source.kinds import KINDS, mark
@@ -57,14 +57,12 @@ class Marker:
         if not expected:
             return figures, []
         found = sum(place["found"] for place in expected)
-        chars = sum(call.result_chars or 0 for call in timeline.calls if call.kind in LOOKUPS)
         precisions = [marks.precision for marks in marked if marks.precision is not None]
         return figures | {
             "recall": fmean(recalls),
             "precision": fmean(precisions) if precisions else None,
             "f1": fmean(marks.f1 for marks in marked) if marked else None,
             "found": found,
-            "chars_per_found": chars / found if found else None,
         }, expected
 
     def _mark_mined(

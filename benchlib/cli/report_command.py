@@ -3,6 +3,8 @@ from typing import Annotated
 
 import typer
 
+from benchlib.cli import options
+
 
 def command(
     run: Annotated[Path, typer.Argument(help="A run, a log, a folder of logs or a metrics table.")],
@@ -18,8 +20,13 @@ def command(
     study: Annotated[
         str | None, typer.Option(help="Judge by this study's bars and baseline, as a metrics table needs.")
     ] = None,
+    notebook: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Export this notebook instead, as a report of the same name."),
+    ] = None,
+    tree: options.Tree = None,
 ) -> None:
     """Write the report as HTML and markdown, from your copy of its notebook if you have one."""
     from benchlib.reporting.export import write_reports
 
-    print(write_reports(run, public=public, out=out, study=study))
+    print(write_reports(run, public=public, out=out, study=study, notebook=notebook, tree=tree))

@@ -6,6 +6,7 @@ from statistics import mean
 
 from benchlib.analysis.loading.spending import trial_cost
 from benchlib.execution.plan import Plan, agents_at_once, task_count
+from benchlib.reporting.terminal.columns import aligned
 from benchlib.runners.protocol import runner_named
 from benchlib.study.errors import BenchlibError
 from benchlib.study.languages import known_languages, scarcity
@@ -23,9 +24,9 @@ def preview(plan: Plan, out: Path | None = None, on_cluster: bool = False) -> st
         "indexing only" if plan.index_only else f"runner {', '.join(study.runners)}, rounds: {rounds_text}"
     )
     lines = [f"Study {study.name}: {doing}", "", "Arms"]
-    lines += _columns([[name, _arm(plan, name, arm)] for name, arm in study.arms.items()])
+    lines += aligned([(name, _arm(plan, name, arm)) for name, arm in study.arms.items()], texts=None)
     lines += ["", _targets_heading(plan)]
-    lines += _columns([_target(plan, name, target) for name, target in study.targets.items()])
+    lines += aligned([_target(plan, name, target) for name, target in study.targets.items()], texts=None)
     lines.append("")
     if not plan.index_only:
         retries = ", each retried once if its answers are weak" if study.traits.retries_weak_answers else ""
@@ -33,12 +34,6 @@ def preview(plan: Plan, out: Path | None = None, on_cluster: bool = False) -> st
         pace = "on the cluster" if on_cluster else f"{agents_at_once(study)} at a time"
         lines.append(f"Trials: {trials:,} at most{retries}; {pace}")
     return "\n".join(lines + _scarce_languages(plan) + _destinations(plan, on_cluster) + _cost(plan, out))
-
-
-def _columns(rows: list[list[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    cells = ([cell.ljust(width) for cell, width in zip(row, widths, strict=True) if width] for row in rows)
-    return ["  " + "  ".join(row).rstrip() for row in cells]
 
 
 def _arm(plan: Plan, name: str, arm: Arm) -> str:

@@ -6,9 +6,8 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from benchlib.analysis.replays import query_text
+from benchlib.analysis.replays import QUERY, query_of, sent_files
 from benchlib.analysis.results import Results
-from benchlib.parsers.transcripts.tools import split_tool
 from benchlib.reporting import numbers
 from benchlib.reporting.charts import INK, Figure, by_arm, figure
 from benchlib.reporting.tables import table
@@ -88,28 +87,20 @@ def file_table(sections: pl.DataFrame, arms: list[str], baseline: str | None) ->
     return table(rows, headers={"": "File"})
 
 
-def query_tables(results: Results, trials: pl.DataFrame, baseline: str) -> Rich:
+def query_tables(results: Results, trials: pl.DataFrame, baseline: str, limit: int = MAX_QUERIES) -> Rich:
     """For replayed `trials`: each query, and under it what every arm sent for it."""
-    first = trials.drop_nulls("envelope_chars").unique(
-        ["target", "task", "arm"], keep="first", maintain_order=True
+    sent = sent_files(results).join(
+        trials.select("task", own_trial="trial"), on="own_trial", maintain_order="left"
     )
-    calls = results.calls.join(
-        first.select("trial", "target", "task", "arm"), on="trial", maintain_order="right_left"
-    )
-    queries = calls.partition_by("target", "task", "seq", maintain_order=True)
-    blocks = []
-    for query in queries[:MAX_QUERIES]:
-        call = query.row(0, named=True)
-        events = results.timeline(call["trial"])
-        made = events.calls[call["seq"] - 1]
-        asked = code(query_text(split_tool(made.tool)[1], made.input, events.tree))
-        sections = results.sections.join(query.select("trial", "call_id", "arm"), on=["trial", "call_id"])
-        blocks.append(
-            say("**{target} · {task}** {asked}", target=call["target"], task=call["task"], asked=asked)
-        )
-        blocks.append(file_table(sections, query["arm"].to_list(), baseline))
-    if len(queries) > MAX_QUERIES:
-        blocks.append(note("{rest} not shown.", rest=numbers.plural(len(queries) - MAX_QUERIES, "more call")))
+    queries, blocks = sent.partition_by(QUERY, maintain_order=True), []
+    for query in queries[:limit]:
+        first, arms = query.row(0, named=True), query["arm"].unique(maintain_order=True).to_list()
+        blocks += [
+            say("**{target} · {task}** {asked}", **first | {"asked": code(query_of(results, first))}),
+            file_table(query.drop_nulls("path"), arms, baseline),
+        ]
+    if len(queries) > limit:
+        blocks.append(note("{rest} not shown.", rest=numbers.plural(len(queries) - limit, "more call")))
     return stack(*blocks)
 
 

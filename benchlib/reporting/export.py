@@ -1,77 +1,82 @@
 """Executes the report notebooks for a run, a log or a table, and writes them as HTML and markdown."""
 
+import hashlib
+import os
 import re
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-import nbformat
 from nbformat import NotebookNode
 
-from benchlib.analysis.evidence import Evidence
-from benchlib.analysis.gate import check_bars
 from benchlib.analysis.loading.load import load
 from benchlib.analysis.results import Results
 from benchlib.reporting import languages_pages, rendering
 from benchlib.reporting.cells import shown_cells
 from benchlib.reporting.pages import Page
 from benchlib.reporting.privacy import Scrub, scrubber
-from benchlib.reporting.trial_pages import with_timelines, without_trial_links
-from benchlib.setup.kernels import Kernel
+from benchlib.reporting.trial_pages import links_to_trials, with_timelines, without_trial_links
+from benchlib.setup.kernels import Kernel, read_notebook
 from benchlib.study import resources
 from benchlib.study.errors import BenchlibError
-from benchlib.study.files import read_text, user_path, write_atomically
-from benchlib.study.loading import load_study
+from benchlib.study.files import user_path, write_atomically
 
-# A user's own altair chart would otherwise ask for a script, and each page would load the run again.
-_PREAMBLE = """
-import functools, altair, benchlib
-
-def _load(*paths, _anew=benchlib.load, _once=functools.cache(benchlib.load), **options):
-    return _anew(*paths, **options) if options or len(paths) != 1 else _once(*paths)
-
-benchlib.load = _load
-altair.renderers.enable("svg")
-"""
+# Importing `charts` makes any altair chart an image, which a page with no script can show.
+_PRELOAD = ("benchlib.reporting.charts", "benchlib.reporting.findings", "benchlib.analysis.runs")
 
 
 def write_reports(
-    path: Path | str, public: bool = False, out: Path | str | None = None, study: Path | str | None = None
+    path: Path | str,
+    public: bool = False,
+    out: Path | str | None = None,
+    study: Path | str | None = None,
+    notebook: Path | str | None = None,
+    tree: Path | str | None = None,
 ) -> Path:
-    """Write the report of whatever `benchlib.load` reads, and return its main HTML page.
+    """Write the reports of whatever `benchlib.load` reads, and return the main HTML page.
 
-    A run's goes to its `reports/`; any other to `benchlib-reports/<name>/` in the current folder. A `public`
-    one goes to `public/` in there, and has no source, transcripts, local paths or internal analysis.
+    A run's go to its `reports/`; any others to `benchlib-reports/<name>/` in the current folder. `public`
+    ones go to `public/` in there, and have no source, transcripts, local paths or internal analysis.
     `study` is a file whose bars and baseline replace the run's own, as a metrics table needs.
+    With a `notebook` of your own, only that one is exported, under its own name.
+    `tree` is the folder of source against which to verify responses that were not verified when made.
     """
     path = user_path(path).resolve()
-    with Kernel() as kernel:
-        results = load(path)
+    # What the user asked for, which a notebook must not ignore.
+    options = {"study": str(resources.named(str(study), "studies"))} if study else {}
+    options |= {"tree": str(user_path(tree).resolve())} if tree else {}
+    # The kernel starts while the results load.
+    with Kernel(preload=_PRELOAD) as kernel:
+        results = load(path, tree=tree)
         folder = user_path(out).resolve() if out else _usual_folder(results, path, public)
-        scrub = scrubber(path, results.run) if public else str
-        pages = _pages(results, study)
-        _prepare(kernel)
-        for page in pages:
-            _remove(folder / page.name, whole=public and page.private)
-            if not (public and page.private):
-                notebook = _execute(kernel, page, results, path, public)
-                _write(notebook, page, None if public else results, folder, scrub)
-    if results.run and results.run.study.kind == "languages":
-        for name, text in languages_pages.files(results.run, public).items():
-            write_atomically(folder / name, scrub(text))
+        pages = [_own_page(notebook)] if notebook else _usual_pages(results, has_study=bool(study))
+        _export(kernel, pages, results, folder, public, options)
+    if not notebook:  # noqa: SIM102
+        if results.run and results.run.study.kind == "languages":
+            scrub = scrubber(path, results.run) if public else str
+            for name, text in languages_pages.files(results.run, public).items():
+                write_atomically(folder / name, scrub(text))
     return folder / f"{pages[0].name}.html"
 
 
 def _usual_folder(results: Results, path: Path, public: bool) -> Path:
-    # Never beside logs: they may lie in the client's own folder.
-    folder = results.run.reports if results.run else Path.cwd() / "benchlib-reports" / path.stem.lstrip(".")
+    folder = results.run.reports if results.run else _folder_named_after(path)
     return folder / "public" if public else folder
 
 
-def _pages(results: Results, study: Path | str | None) -> list[Page]:
-    if study is not None:
-        file = resources.named(str(study), "studies")
-        check_bars(load_study(file), file, Evidence(results))
-        return [Page("report_ab", parameters={"study": str(file)})]
+def _folder_named_after(path: Path) -> Path:
+    """Never beside logs, which may lie in the client's own folder. A namesake gets a suffix."""
+    folder = Path.cwd() / "benchlib-reports" / path.stem.lstrip(".")
+    source, marker = hashlib.sha256(os.fsencode(path)).hexdigest(), folder / ".source"
+    if not marker.exists():
+        write_atomically(marker, source)
+    return folder if marker.read_text() == source else folder.with_name(f"{folder.name}-{source[:6]}")
+
+
+def _usual_pages(results: Results, has_study: bool) -> list[Page]:
+    if has_study:
+        return [Page("report_ab")]
     if results.run is None:
         return [Page("report_ab" if results.trials["arm"].drop_nulls().n_unique() > 1 else "report_sessions")]
     if results.run.study.kind == "languages":
@@ -79,24 +84,68 @@ def _pages(results: Results, study: Path | str | None) -> list[Page]:
     return [Page(results.run.study.traits.report)]
 
 
-def _prepare(kernel: Kernel) -> None:
-    cell = nbformat.v4.new_code_cell(_PREAMBLE, metadata={"tags": ["parameters"]})
-    with tempfile.TemporaryDirectory() as folder:
-        preamble = Path(folder) / "preamble.ipynb"
-        nbformat.write(nbformat.v4.new_notebook(cells=[cell]), preamble)
-        kernel.execute(preamble, {})
+def _own_page(notebook: Path | str) -> Page:
+    file = user_path(notebook).resolve()
+    if not file.is_file():
+        raise BenchlibError(f"{file}: no such notebook")
+    # `report` is the name of the run's own report.
+    return Page(file, "report-2" if file.stem.lower() == "report" else file.stem)
 
 
-def _execute(kernel: Kernel, page: Page, results: Results, path: Path, public: bool) -> NotebookNode:
-    study_folder = results.run.manifest.study_folder if results.run else None
-    source = resources.find(f"notebooks/{page.notebook}.ipynb", Path(study_folder) if study_folder else None)
-    if '"parameters"' not in read_text(source):
-        raise BenchlibError(
-            f'{source} has no cell tagged "parameters", so it cannot be given the run; tag one'
-        )
-    notebook = kernel.execute(source, {"run": str(path), "public": public, **page.parameters})
-    notebook.cells = shown_cells(notebook.cells, public)
-    return notebook
+def _export(
+    kernel: Kernel, pages: list[Page], results: Results, folder: Path, public: bool, options: dict[str, str]
+) -> None:
+    """One report, which may have several pages. The last one stays until all of these are whole."""
+    scrub = scrubber(results.path.resolve(), results.run) if public else str
+    with _replacing(folder, pages) as draft:
+        for page in pages:
+            if not (public and page.private):
+                executed = _execute(kernel, page, results, public, options)
+                _write(executed, page, None if public else results, draft, scrub)
+
+
+@contextmanager
+def _replacing(folder: Path, pages: list[Page]) -> Iterator[Path]:
+    """A folder to write the pages in. If nothing fails, they take the place of the earlier ones."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".draft-", dir=folder) as name:
+        draft = Path(name)
+        yield draft
+        stale = {file for page in pages for file in _files_of(folder / page.name)}
+        for file in [file for file in draft.rglob("*") if file.is_file()]:
+            place = folder / file.relative_to(draft)
+            place.parent.mkdir(parents=True, exist_ok=True)
+            stale.discard(file.replace(place))
+        for file in stale:
+            file.unlink(missing_ok=True)
+
+
+def _files_of(stem: Path) -> list[Path]:
+    """What an earlier export of a page may have left. Files that the user put beside them are not listed."""
+    extras = Path(f"{stem}_files").glob("*")
+    made = [file for file in extras if re.fullmatch(r"(chart|trials)-\d+\.\w+", file.name)]
+    return [Path(f"{stem}.html"), Path(f"{stem}.md"), *made]
+
+
+def _execute(
+    kernel: Kernel, page: Page, results: Results, public: bool, options: dict[str, str]
+) -> NotebookNode:
+    source = page.notebook
+    if isinstance(source, str):
+        near = results.run.manifest.study_folder if results.run else None
+        source = resources.find(f"notebooks/{source}.ipynb", Path(near) if near else None)
+    cells = read_notebook(source).cells
+    declared = "\n".join(cell.source for cell in cells if "parameters" in cell.metadata.get("tags", ()))
+    for name in ("run", *options):
+        if not re.search(rf"^{name}\s*[:=]", declared, re.MULTILINE):
+            raise BenchlibError(
+                f'{source} cannot be given the {name}: it needs a cell tagged "parameters" that sets `{name}`'
+            )
+    kernel.forget_variables()
+    parameters = {"run": str(results.path.resolve()), "public": public, **options, **page.parameters}
+    executed = kernel.execute(source, parameters)
+    executed.cells = shown_cells(executed.cells, public)
+    return executed
 
 
 def _write(notebook: NotebookNode, page: Page, trials_of: Results | None, folder: Path, scrub: Scrub) -> None:
@@ -106,15 +155,9 @@ def _write(notebook: NotebookNode, page: Page, trials_of: Results | None, folder
     for name, content in images.files.items():
         write_atomically(stem.parent / name, content)
     body = scrub(rendering.to_html(notebook, images))
-    body = with_timelines(body, trials_of, page.targets, stem) if trials_of else without_trial_links(body)
+    # A user's own notebook gets timelines only if it links to them.
+    if trials_of and (isinstance(page.notebook, str) or links_to_trials(body)):
+        body = with_timelines(body, trials_of, page.targets, stem)
+    else:
+        body = without_trial_links(body)
     write_atomically(Path(f"{stem}.html"), rendering.whole_page(body))
-
-
-def _remove(stem: Path, whole: bool) -> None:
-    """What an earlier export of the page left, and this one might not overwrite."""
-    stale = [Path(f"{stem}.html"), Path(f"{stem}.md")] if whole else []
-    for file in Path(f"{stem}_files").glob("*"):
-        if re.fullmatch(r"(chart|trials)-\d+\.\w+", file.name):
-            stale.append(file)
-    for file in stale:
-        file.unlink(missing_ok=True)

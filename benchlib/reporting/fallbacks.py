@@ -1,6 +1,7 @@
-"""Why it failed: from an agent's Read back to the query, and what each build sends for that query."""
+"""Traces each file that an agent read back to a query, and shows what each build sends for that query."""
 
 from collections import Counter
+from itertools import islice
 
 import polars as pl
 
@@ -8,7 +9,7 @@ from benchlib.analysis import causes
 from benchlib.analysis.causes import Fallback
 from benchlib.analysis.evidence import Evidence
 from benchlib.analysis.fallbacks import STEPS
-from benchlib.analysis.replays import Query, Response, replayed_trials
+from benchlib.analysis.replays import QUERY, allocation_of, query_of, sent_files
 from benchlib.analysis.results import Results
 from benchlib.parsers.allocations import FileBudget
 from benchlib.reporting.envelopes import file_table
@@ -30,8 +31,6 @@ from benchlib.reporting.text import (
 
 MAX_QUERIES = 20
 MAX_READS = 50
-
-_SENT_COLUMNS = {"path": pl.String, "arm": pl.String, "chars": pl.Int64, "render": pl.String}
 
 
 def next_steps(results: Results) -> Rich:
@@ -55,69 +54,76 @@ def next_steps(results: Results) -> Rich:
 
 
 def lost_files(results: Results, limit: int = 100) -> Rich:
-    """Each file that the baseline sends whole for a query, and another build clips or drops."""
-    baseline = Evidence(results).baseline
+    """Each file that a baseline sends whole for a query, and another build clips or drops."""
+    lost = causes.lost_files(results).sort(~pl.col("is_answer"), maintain_order=True)
+    if lost.is_empty():
+        return stack()
     rows = [
         {
-            "Target": file.query.target,
-            "Query": code(file.query.text),
-            "File": code(file.path),
-            "Arm": file.arm,
-            "Now": badge("clipped" if file.after else "dropped"),
-            "Characters": f"{file.before.chars:,} to {file.after.chars if file.after else 0:,}",
+            "Target": file["target"],
+            "Query": code(query_of(results, file)),
+            "File": code(file["path"]),
+            "Arm": file["arm"],
+            "Now": badge("clipped" if file["chars"] else "dropped"),
+            "Characters": f"{file['baseline_chars']:,} to {file['chars']:,}",
+            **({} if file["is_answer"] is None else {"Holds the answer": file["is_answer"]}),
         }
-        for file in causes.lost_files(replayed_trials(results), baseline)
+        for file in lost.head(limit).iter_rows(named=True)
     ]
-    if not rows:
-        return stack()
-    heading = say("{arm} sends these files whole, and another build does not.", arm=baseline)
-    return stack(heading, table(rows, limit=limit))
+    baselines = join(lost["baseline"].unique(maintain_order=True), " or ")
+    return stack(
+        say("{baselines} sends these files whole, and another build does not.", baselines=baselines),
+        table(rows),
+        note("{rest} not shown.", rest=plural(lost.height - limit, "more row"))
+        if lost.height > limit
+        else None,
+    )
 
 
 def why_it_failed(results: Results) -> Rich:
     """Each file that an agent read after a response, with the cause, under the query's per-file table."""
-    baseline = Evidence(results).baseline
-    if results.steps.is_empty():
+    if results.steps.is_empty() or results.run is None or results.run.manifest.imported:
         return stack()
-    fallbacks = causes.explain_reads(results, replayed_trials(results), baseline)
+    evidence, fallbacks = Evidence(results), causes.explain_reads(results)
     if not fallbacks:
         return say("No agent read a file after a server's response.")
-    fallbacks.sort(key=lambda fallback: (fallback.cause != "build", fallback.arm == baseline))
-    by_query: dict[tuple[str, str], tuple[Query, list[Fallback]]] = {}
+    fallbacks.sort(key=lambda each: (each.cause != "build", each.arm not in evidence.compared_arms))
+    # Trials that asked the same and were sent the same share a table.
+    by_query: dict[tuple[object, ...], list[Fallback]] = {}
     for fallback in fallbacks:
-        if query := fallback.query:
-            by_query.setdefault((query.target, repr((query.text, query.responses))), (query, []))[1].append(
-                fallback
-            )
+        if key := fallback.responses.select("target", "query", "arm", "path", "chars", "fingerprint").rows():
+            by_query.setdefault(tuple(key), []).append(fallback)
 
     blocks = [_summary(fallbacks)]
-    for query, its_fallbacks in list(by_query.values())[:MAX_QUERIES]:
+    for its_fallbacks in list(by_query.values())[:MAX_QUERIES]:
+        sent, baseline = its_fallbacks[0].responses, evidence.baseline_of(its_fallbacks[0].arm)
         blocks += [
-            say("**{target}** {query}", target=query.target, query=code(query.text)),
+            say("**{target}** {query}", target=sent["target"][0], query=code(sent["query"][0])),
             _sentences(its_fallbacks),
-            _files(query, baseline),
-            _budgets(query),
+            file_table(sent.drop_nulls("path"), sent["arm"].unique(maintain_order=True).to_list(), baseline),
+            _budgets(results, sent),
         ]
     if len(by_query) > MAX_QUERIES:
         blocks.append(
             note("{rest} not shown.", rest=plural(len(by_query) - MAX_QUERIES, "more query", "more queries"))
         )
-    if rest := [fallback for fallback in fallbacks if fallback.query is None]:
+    if rest := [fallback for fallback in fallbacks if fallback.responses.is_empty()]:
         blocks.append(details("Reads after a call that was not replayed", _sentences(rest)))
     return stack(*blocks)
 
 
 def allocations(results: Results) -> Rich:
     """For a replay run: reserved against spent, for each query on which a build gave its diagnostic."""
-    is_replay = results.run is not None and not results.run.study.uses_model
-    queries = [query for each in replayed_trials(results) for query in each.queries] if is_replay else []
-    tables = [(query, budgets) for query in queries if (budgets := _budgets(query)).html]
-    return stack(
-        *(
-            details(f"Reserved and spent: {query.target}, {query.text}", budgets)
-            for query, budgets in tables[:MAX_QUERIES]
+    if results.run is None or results.run.study.uses_model:
+        return stack()
+    tables = (
+        details(
+            f"Reserved and spent: {sent['target'][0]}, {query_of(results, sent.row(0, named=True))}", budgets
         )
+        for _, sent in sent_files(results).group_by(QUERY, maintain_order=True)
+        if (budgets := _budgets(results, sent)).html
     )
+    return stack(*islice(tables, MAX_QUERIES))
 
 
 def _summary(fallbacks: list[Fallback]) -> Rich:
@@ -125,8 +131,8 @@ def _summary(fallbacks: list[Fallback]) -> Rich:
     words = {"build": "the build", "agent": "the agent", "unknown": "unknown"}
     parts = [f"{words[cause]} for {files:,}" for cause, files in tally.items()]
     return say(
-        "An agent read a file after a server's response in {cases}. The cause is {causes}: it is the build "
-        "where the queries, replayed with no agent, bring that file otherwise on another build.",
+        "An agent read a file after a server's response in {cases}. The cause is {causes}. We blame the "
+        "build when another build sends that file differently for the same query.",
         cases=plural(len(fallbacks), "case"),
         causes=join(parts, last=" and "),
     )
@@ -158,14 +164,17 @@ def _reader(fallback: Fallback) -> Rich:
 def _cause(fallback: Fallback) -> Rich:
     if fallback.doubt:
         return phrase("The cause is unknown: {doubt}.", doubt=fallback.doubt.split("\n")[0][:300])
-    if fallback.query is None or fallback.other_arm is None:
+    if fallback.other_arm is None:
         reason = (
             "it had been sent whole" if fallback.was_sent_whole else "the builds do not differ on this file"
         )
         return phrase("The cause is the agent: {reason}.", reason=reason)
-    own, other = (fallback.query.responses[arm] for arm in (fallback.arm, fallback.other_arm))
+    own, other = (fallback.responses.filter(arm=arm) for arm in (fallback.arm, fallback.other_arm))
     sentence = "**The cause is the build:** {arm} {own}, and {other_arm} {other}."
-    if _code_chars(own, fallback.path) > _code_chars(other, fallback.path):
+    if (
+        own.filter(path=fallback.path)["code_chars"].sum()
+        > other.filter(path=fallback.path)["code_chars"].sum()
+    ):
         sentence += " With less of it, the agent might have read it too."
     return phrase(
         sentence,
@@ -176,33 +185,20 @@ def _cause(fallback: Fallback) -> Rich:
     )
 
 
-def _code_chars(response: Response, path: str) -> int:
-    return response.files[path].code_chars if path in response.files else 0
+def _sends(response: pl.DataFrame, path: str) -> str:
+    sent = response.filter(path=path)
+    if sent.is_empty():
+        return "answers with an error" if response["is_error"].any() else "does not send it"
+    how = {"whole": "whole", "clusters": "in clusters", "stub": "as a stub"}.get(sent["render"][0], "in part")
+    return f"sends it {how} ({sent['chars'][0]:,} characters)"
 
 
-def _sends(response: Response, path: str) -> str:
-    sent = response.files.get(path)
-    if sent is None:
-        return "answers with an error" if response.is_error else "does not send it"
-    how = {"whole": "whole", "clusters": "in clusters", "stub": "as a stub"}.get(sent.render or "", "in part")
-    return f"sends it {how} ({sent.chars:,} characters)"
-
-
-def _files(query: Query, baseline: str) -> Rich:
-    rows = [
-        (path, arm, sent.chars, sent.render)
-        for arm, response in query.responses.items()
-        for path, sent in response.files.items()
-    ]
-    sections = pl.DataFrame(rows, schema=_SENT_COLUMNS, orient="row").with_columns(is_answer=False)
-    return file_table(sections, list(query.responses), baseline)
-
-
-def _budgets(query: Query) -> Rich:
+def _budgets(results: Results, sent: pl.DataFrame) -> Rich:
     """The diagnostic counts characters in its own way, so its figures are not those of the envelope."""
     rows: list[dict[str, object]] = []
-    for arm, response in query.responses.items():
-        listed = response.allocation.files if response.allocation else []
+    for response in sent.unique("arm", keep="first", maintain_order=True).iter_rows(named=True):
+        allocation = results.run and allocation_of(results, results.run, response)
+        arm, listed = response["arm"], allocation.files if allocation else []
         if files := [file for file in listed if file.reserved is not None]:
             spent = [file.spent for file in files if file.spent is not None]
             total = FileBudget(

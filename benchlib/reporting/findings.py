@@ -1,212 +1,247 @@
 """What a comparison found, in sentences and tables computed from the gate and the changes."""
 
-import re
+import shlex
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from pathlib import Path
+from textwrap import shorten
 from typing import Any
 
 import polars as pl
 
+from benchlib.analysis import numbers
 from benchlib.analysis.causes import lost_files
-from benchlib.analysis.gate import BarResult, Gate
-from benchlib.analysis.metrics import format_of, metric_named
-from benchlib.analysis.numbers import AS_MULTIPLE
-from benchlib.analysis.replays import replayed_trials
+from benchlib.analysis.comparison import changes, metrics_to_compare
+from benchlib.analysis.evidence import Evidence
+from benchlib.analysis.gate import Gate
+from benchlib.analysis.losses import worst_losses
+from benchlib.analysis.metrics import format_of
 from benchlib.analysis.results import Results
-from benchlib.reporting import numbers
 from benchlib.reporting.labels import change_shown_as, label
+from benchlib.reporting.method import build_version
+from benchlib.reporting.run_tables import attendance, gaps
+from benchlib.reporting.summary import (
+    CHANGED,
+    LOST_MOST,
+    NOT_MEASURED,
+    Build,
+    Summary,
+    listed,
+    reason_of,
+    summary_of,
+)
 from benchlib.reporting.tables import table
 from benchlib.reporting.text import (
     Rich,
-    Tone,
     badge,
     bullets,
-    callout,
     code,
-    escape_html,
-    escape_markdown,
+    details,
     join,
     note,
     phrase,
+    plain,
     say,
     stack,
-    trial_link,
     two_lines,
 )
+from benchlib.study.records import BuildRecord
+from benchlib.study.run import Run
 
-_TONES: dict[str, Tone] = {"pass": "good", "fail": "bad", "inconclusive": "unsure"}
-_MAX_NAMED = 4
+_COSTS = ["cost_usd", "duration_s", "tokens"]
+_UNGRADED = "The answers are not graded, so an arm that is cheaper or faster may also answer worse."
+_MAX_PATHS = 3
+_QUESTIONS_SHOWN = 5
+_QUESTION_CHARS = 80
+_RANGES_SHOWN = 4
+
+
+def summarise(results: Results, gate: Gate | None, compared: pl.DataFrame | None = None) -> Summary:
+    """The first screen of an A/B. `compared` comes from `changes`; by default, of the usual metrics."""
+    evidence = Evidence(results)
+    compared = changes(results, *metrics_to_compare(results)) if compared is None else compared
+    pairs = {arm: evidence.baseline_of(arm) for arm in evidence.compared_arms}
+    # An error is quick and short, and would pass for a gain.
+    refused = pl.col("arm").is_in(set(evidence.refused.values())) & (pl.col("finding") == "better")
+    shown = compared.filter(~refused.any().over("arm", "metric"))
+    summary = summary_of(gate, shown, pairs, _builds(results.run))
+    summary.sections[CHANGED] += _losses(results)
+    summary.sections[LOST_MOST] += _lost_questions(results)
+    summary.sections[NOT_MEASURED] += map(plain, _unmeasured(evidence, compared))
+    summary.notes[:0] = filter(None, [refusals(evidence.refused), *gaps(attendance(results, evidence.arms))])
+    if filtered := results.filtered_out.height:
+        total = filtered + results.trials.height
+        summary.notes.insert(0, plain(f"This notebook leaves out {filtered:,} of the {total:,} trials."))
+    return summary
 
 
 def headline(gate: Gate | None, changes: pl.DataFrame, baseline: str, *remarks: Rich | None) -> Rich:
-    """The gate's verdict and the bar behind it, if there are bars; then what changed for each arm."""
-    arms = changes.partition_by("arm", maintain_order=True)
-    if len(arms) == 1:
-        clauses = _clauses(changes)
-        template = "Against {baseline}, **{arm}** is" + (":" if clauses[1:] else " {clause}.")
-        opening = say(template, baseline=baseline, arm=changes["arm"][0], clause=clauses[0])
-        found = stack(opening, bullets(clauses) if clauses[1:] else None)
-    else:
-        found = bullets(
-            phrase("**{arm}** is {clauses}.", arm=arm["arm"][0], clauses=join(_clauses(arm), "; "))
-            for arm in arms
-        )
-    if gate is None or not gate.bars:
-        return callout(_without_bars(changes, baseline), found, *remarks)
-    deciding = [bar for bar in gate.bars if bar.verdict == gate.verdict != "pass"]
-    deciding.sort(key=lambda bar: not bar.hard)
-    return callout(
-        say("**{reason}**", reason=gate.reason),
-        say("{reason}", reason=_reason(deciding[0])) if deciding else None,
-        found,
-        *remarks,
-        tone=_TONES[gate.verdict],
-    )
+    """The summary as the first release's notebooks ask for it, without the results."""
+    summary = summary_of(gate, changes, dict(changes.select("arm", "baseline").iter_rows()), {})
+    if changes["metric"].is_in(_COSTS).any() and not changes["metric"].is_in(["score", "recall"]).any():
+        summary.sections[NOT_MEASURED].append(plain(f"Answer quality. {_UNGRADED}"))
+    return stack(summary.as_rich(), *remarks)
 
 
 def losses(results: Results, baseline: str) -> Rich:
-    """For the headline: the files that the baseline sends whole, and another build does not."""
-    lost: dict[str, dict[str, dict[str, None]]] = {}
-    for file in lost_files(replayed_trials(results), baseline):
-        lost.setdefault(file.arm, {}).setdefault("clips" if file.after else "drops", {})[file.path] = None
-    sentences = []
-    for arm, by_verb in lost.items():
-        parts = [join([verb, _named(list(map(code, paths)))], " ") for verb, paths in by_verb.items()]
-        template = "Of the files that {baseline} sends whole for a query, {arm} {parts}."
-        sentences.append(say(template, baseline=baseline, arm=arm, parts=join(parts, ", and ")))
-    return stack(*sentences)
+    """The files that the baseline sends whole, and another build does not."""
+    return stack(*(say("{sentence}", sentence=sentence) for sentence in _losses(results)))
 
 
 def refusals(refused: Mapping[str, str]) -> Rich | None:
-    """For the headline, from `Evidence.refused`: an error is quick and short, and looks like a gain."""
+    """A warning, from `Evidence.refused`, that a server answered with nothing but errors."""
     arms = [f"{numbers.plural(count, 'trial')} of {arm}" for arm, count in Counter(refused.values()).items()]
     template = "**The server answered every call with an error** in {arms}."
-    return say(template, arms=join(arms, last=" and ")) if arms else None
+    return phrase(template, arms=join(arms, last=" and ")) if arms else None
 
 
 def bars_table(gate: Gate) -> Rich:
+    """Every bar, and the built-in checks that did not pass; under it, those that did."""
     rows = [
         {
             "Verdict": badge(bar.verdict),
             "Bar": phrase("**{name}** (hard)" if bar.hard else "**{name}**", name=bar.name),
-            "Why": _reason(bar),
+            "Why": reason_of(bar),
         }
-        for bar in gate.bars
+        for bar in gate.all
     ]
-    return stack(table(rows), *(note("{caveat}", caveat=caveat) for caveat in gate.caveats))
+    passed = [check for check in gate.checks if check.verdict == "pass"]
+    return stack(
+        table(rows),
+        details(
+            f"{numbers.plural(len(passed), 'built-in check')} passed",
+            bullets(phrase("**{check.name}.** {check.reason}", check=check) for check in passed),
+        ),
+        *(note("{caveat}", caveat=caveat) for caveat in gate.caveats),
+    )
 
 
-def changes_table(changes: pl.DataFrame, baseline: str, by: str) -> Rich:
-    """Rows of `changes`, told apart by `metric` or by `target`, and by arm if there are several."""
-    several_arms = changes["arm"].n_unique() > 1
+def medians_table(medians: pl.DataFrame) -> Rich:
+    """A frame of `metric`, `arm`, `median`, `low` and `high`, as a table with a column for each arm."""
+    rows: dict[str, dict[str, object]] = {}
+    for metric, arm, *figures in medians.select("metric", "arm", "median", "low", "high").iter_rows():
+        rows.setdefault(metric, {"": label(metric)})[arm] = _median_and_range(metric, *figures)
+    return table(rows.values(), headers={"": "Metric"})
+
+
+def changes_table(changes: pl.DataFrame, baseline: str, by: str, averages: bool = False) -> Rich:
+    """Rows of `changes`, told apart by `metric` or by `target`, and by arm if there are several.
+
+    An arm's cell has its median and range; or with `averages`, the figure that the change is taken from.
+    """
+    several_arms, several_baselines = (changes[name].n_unique() > 1 for name in ("arm", "baseline"))
     rows = []
     for row in changes.iter_rows(named=True):
         name = label(row["metric"]) if by == "metric" else row["target"] or phrase("**All targets**")
+        against = f"against {row['baseline']}" if several_baselines else None
         rows.append(
             {
                 by.title(): name,
-                **({"Arm": row["arm"]} if several_arms else {}),
-                "baseline": _median_and_range(row, "baseline_"),
-                "arm": _median_and_range(row, ""),
+                **({"Arm": two_lines(row["arm"], against)} if several_arms else {}),
+                "baseline": _level(row, "baseline_", averages),
+                "arm": _level(row, "", averages),
                 **_change_and_interval(row),
                 **_p_values(row, changes),
                 "Finding": two_lines(badge(row["finding"]), _to_decide(row)),
             }
         )
     arm = "This arm" if several_arms or changes.is_empty() else changes["arm"][0]
+    baseline = "Its baseline" if several_baselines else next(iter(changes["baseline"]), baseline)
     return table(rows, headers={"baseline": baseline, "arm": arm}, limit=200)
 
 
-def _without_bars(changes: pl.DataFrame, baseline: str) -> Rich:
-    overall = changes.filter(pl.col("target").is_null())
-    if overall.is_empty():
-        return say(
-            "**Nothing can be compared:** no other arm has a figure that {arm} has, on the same question.",
-            arm=baseline,
+def _builds(run: Run | None) -> dict[str, Build]:
+    if run is None:
+        return {}
+    builds = {}
+    for build in filter(None, (run.find(BuildRecord, arm) for arm in run.study.arms)):
+        where = {"ref": f"at {run.study.arms[build.arm].ref}", "working tree": "from the working tree"}
+        builds[build.arm] = Build(build.server, where.get(build.origin) or build_version(run, build) or "")
+    return builds
+
+
+def _unmeasured(evidence: Evidence, compared: pl.DataFrame) -> list[str]:
+    counted = evidence.trials.filter("counted")
+    if evidence.replayed:
+        sentences = ["An agent's answers, tokens and cost: the queries were replayed, with no agent."]
+        if not counted["answers_missed"].count() and not counted["recall"].count():
+            sentences.append("Whether the right code was sent: no question names its `answer`.")
+        return sentences
+    ungraded = counted.filter(pl.col("score").is_null(), pl.col("recall").is_null()).height
+    if not ungraded or not compared["metric"].is_in(_COSTS).any():
+        return []
+    if ungraded < counted.height:
+        return [f"Answer quality in {ungraded:,} of the {counted.height:,} trials, which have no score."]
+    return [f"Answer quality. {_UNGRADED}" + (" `benchlib grade` grades them." if evidence.run else "")]
+
+
+def _losses(results: Results) -> list[Rich]:
+    """For each arm, a sentence on the files that its baseline sends whole and it does not."""
+    sentences = []
+    for (arm, baseline), files in lost_files(results).group_by("arm", "baseline", maintain_order=True):
+        parts = []
+        for verb, is_dropped in (("drops", True), ("clips", False)):
+            its_files = files.filter((pl.col("chars") == 0) == is_dropped).sort(~pl.col("is_answer"))
+            paths = its_files["path"].unique(maintain_order=True)
+            rest = [f"{len(paths) - _MAX_PATHS:,} more"] if len(paths) > _MAX_PATHS else []
+            named = join([*map(code, paths[:_MAX_PATHS]), *rest], last=" and ")
+            parts += [join([verb, named], " ")] if len(paths) else []
+        template = "Of the files that {baseline} sends whole for a query, {arm} {parts}."
+        answers = files.filter("is_answer")["path"].unique(maintain_order=True).to_list()
+        if answers:
+            template += " An answer lies in {answers}."
+        elif not files["is_answer"].has_nulls():
+            template += " None of them holds that query's answer."
+        values = {
+            "baseline": baseline,
+            "arm": arm,
+            "parts": join(parts, ", and "),
+            "answers": listed(answers),
+        }
+        sentences.append(phrase(template, **values))
+    return sentences
+
+
+def _lost_questions(results: Results) -> list[Rich]:
+    """The questions that lost the most recall, each with its lost lines and a command that replays it."""
+    folder = results.path.relative_to(Path.cwd()) if results.path.is_relative_to(Path.cwd()) else results.path
+    return [
+        phrase(
+            '{name}, "{text}": recall fell from {before} to {after}. Lost: {lines}. Replay it: {command}',
+            name=f"{loss.target}/{loss.question}",
+            text=shorten(loss.text, _QUESTION_CHARS, placeholder="..."),
+            before=numbers.percent(loss.before, 0),
+            after=numbers.percent(loss.after, 0),
+            lines=join(
+                [*map(code, loss.lines[:_RANGES_SHOWN]), *(["..."] if loss.lines[_RANGES_SHOWN:] else [])]
+            ),
+            command=code(shlex.join(["benchlib", "replay", str(folder), loss.trial])),
         )
-    differing = overall.filter(~pl.col("finding").is_in(["undecided", "same"]))["arm"].unique(
-        maintain_order=True
-    )
-    if len(differing):
-        verb = "differs" if len(differing) == 1 else "differ"
-        return say(
-            "**{arms} {verb} from {baseline}.**",
-            arms=_named(differing.to_list()),
-            verb=verb,
-            baseline=baseline,
-        )
-    if (overall["finding"] == "same").all():
-        return say("**Over all targets, no arm differs from {baseline}.**", baseline=baseline)
-    return say(
-        "**These runs do not decide whether any arm is better or worse than {baseline}.**", baseline=baseline
-    )
+        for loss in worst_losses(results, _QUESTIONS_SHOWN)
+    ]
 
 
-def _clauses(changes: pl.DataFrame) -> list[Rich]:
-    """One arm's findings, each to follow "is"."""
-    overall = changes.filter(pl.col("target").is_null())
-    clauses = []
-    for finding in ("worse", "better", "higher", "lower"):
-        if rows := overall.filter(pl.col("finding") == finding).to_dicts():
-            clauses.append(
-                phrase(
-                    "{finding} on {metrics}", finding=finding, metrics=join(map(_sized, rows), last=" and ")
-                )
-            )
-    # A target that is worse by itself must not hide in the average.
-    not_worse = overall.filter(pl.col("finding") != "worse")["metric"].to_list()
-    alone = changes.filter(pl.col("finding") == "worse", pl.col("metric").is_in(not_worse)).to_dicts()
-    if alone:
-        places = [phrase("{target} on {change}", change=_sized(row), target=row["target"]) for row in alone]
-        clauses.append(phrase("worse for {places}", places=_named(places)))
-    for finding, words in (
-        ("same", "the same on"),
-        ("undecided", "undecided overall on" if alone else "undecided on"),
-    ):
-        if metrics := overall.filter(pl.col("finding") == finding)["metric"].to_list():
-            clauses.append(
-                phrase(
-                    "{words} {metrics}",
-                    words=words,
-                    metrics=_named([metric_named(m).in_sentence for m in metrics]),
-                )
-            )
-    return clauses
+def _level(row: Mapping[str, Any], prefix: str, averages: bool) -> Rich:
+    if averages:
+        return plain(format_of(row["metric"])(row[f"{prefix}average"]))
+    return _median_and_range(row["metric"], *(row[prefix + name] for name in ("median", "min", "max")))
 
 
-def _sized(row: Mapping[str, Any]) -> str:
-    name = metric_named(row["metric"]).in_sentence
-    return f"{name} ({change_shown_as(row['metric'], row['scale'])(row['change'])})"
-
-
-def _named(names: Sequence[object]) -> Rich:
-    if len(names) > _MAX_NAMED + 1:
-        names = [*names[:_MAX_NAMED], f"{len(names) - _MAX_NAMED:,} more"]
-    return join(names, last=" and ")
-
-
-def _reason(bar: BarResult) -> Rich:
-    """The trials that it names open their timelines."""
-    named = sorted((trial for trial in bar.trials if trial in bar.reason), key=len, reverse=True)
-    parts = re.split(f"({'|'.join(map(re.escape, named))})", bar.reason) if named else [bar.reason]
-    linked = "".join(trial_link(part, part).html if part in named else escape_html(part) for part in parts)
-    return Rich(escape_markdown(bar.reason), linked)
-
-
-def _median_and_range(row: Mapping[str, Any], prefix: str) -> Rich:
-    shown, low, high = format_of(row["metric"]), row[f"{prefix}min"], row[f"{prefix}max"]
-    return two_lines(shown(row[f"{prefix}median"]), numbers.span(low, high, shown) if low != high else None)
+def _median_and_range(metric: str, median: float, low: float, high: float) -> Rich:
+    shown = format_of(metric)
+    return two_lines(shown(median), numbers.span(low, high, shown) if low != high else None)
 
 
 def _change_and_interval(row: Mapping[str, Any]) -> dict[str, object]:
     """Under a change that is a ratio, the ratio itself."""
     shown, low, high = change_shown_as(row["metric"], row["scale"]), row["low"], row["high"]
-    is_ratio = row["scale"] == "ratio" and row["change"] < AS_MULTIPLE
+    is_ratio = row["scale"] == "ratio" and row["change"] < numbers.AS_MULTIPLE
     change = two_lines(shown(row["change"]), f"{numbers.number(row['change'])}×" if is_ratio else None)
     if row["method"] == "exact" or low is None:
         return {"Change": change, "Interval": "exact" if row["method"] == "exact" else "too few runs"}
     interval = two_lines(
-        numbers.span(low, high, shown), numbers.span(low, high) if is_ratio and high < AS_MULTIPLE else None
+        numbers.span(low, high, shown),
+        numbers.span(low, high) if is_ratio and high < numbers.AS_MULTIPLE else None,
     )
     return {"Change": change, "Interval": interval}
 

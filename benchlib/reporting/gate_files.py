@@ -1,25 +1,16 @@
 """A gate's verdicts for continuous integration: JUnit XML, and a summary for a pull request."""
 
-import shlex
 from pathlib import Path
-from textwrap import shorten
 from xml.etree import ElementTree
 
 from benchlib.analysis.gate import Gate
-from benchlib.analysis.losses import worst_losses
-from benchlib.analysis.numbers import percent
 from benchlib.analysis.results import Results
 from benchlib.reporting.fallbacks import lost_files
+from benchlib.reporting.findings import summarise
 from benchlib.reporting.tables import table
 from benchlib.reporting.text import (
-    Rich,
     badge,
-    bullets,
-    code,
     details,
-    join,
-    note,
-    phrase,
     printable,
     say,
     stack,
@@ -27,8 +18,6 @@ from benchlib.reporting.text import (
 from benchlib.study.files import user_path
 
 _LOST_FILES_SHOWN = 20
-_QUESTION_CHARS = 80
-_RANGES_SHOWN = 4
 _JUNIT_TAGS = {"fail": "failure", "inconclusive": "error", "not measured": "skipped"}
 
 
@@ -66,33 +55,12 @@ def markdown_summary(gate: Gate, name: str, results: Results) -> str:
     """It names files and queries, and quotes no source."""
     rows = [{"Bar": bar.title, "Verdict": badge(bar.verdict), "Why": bar.reason} for bar in gate.all]
     summary = stack(
-        say("### {name}: {verdict}\n\n{reason}", name=name, verdict=gate.verdict, reason=gate.reason),
-        table(rows),
-        lost_questions(results),
+        say("### {name}: {verdict}", name=name, verdict=gate.verdict),
+        summarise(results, gate).as_rich(),
+        details("Each bar's reason", table(rows)),
         details("Files that are no longer delivered whole", lost_files(results, _LOST_FILES_SHOWN)),
-        *(note("{caveat}", caveat=caveat) for caveat in gate.caveats),
     )
     return summary.markdown + "\n"
-
-
-def lost_questions(results: Results, limit: int = 5) -> Rich:
-    """The questions that lost the most recall, each with its lost lines and a command that replays it."""
-    folder = results.path.relative_to(Path.cwd()) if results.path.is_relative_to(Path.cwd()) else results.path
-    items = [
-        phrase(
-            '{name}, "{text}": recall fell from {before} to {after}. Lost: {lines}. Replay it: {command}',
-            name=f"{loss.target}/{loss.question}",
-            text=shorten(loss.text, _QUESTION_CHARS, placeholder="..."),
-            before=percent(loss.before, 0),
-            after=percent(loss.after, 0),
-            lines=join(
-                [*map(code, loss.lines[:_RANGES_SHOWN]), *(["..."] if loss.lines[_RANGES_SHOWN:] else [])]
-            ),
-            command=code(shlex.join(["benchlib", "replay", str(folder), loss.trial])),
-        )
-        for loss in worst_losses(results, limit)
-    ]
-    return stack(say("**The questions that lost most**"), bullets(items)) if items else stack()
 
 
 def write_output(path: Path, text: str) -> None:

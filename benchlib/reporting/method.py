@@ -22,8 +22,8 @@ _INTERVALS = {
 }
 
 
-def title(results: Results) -> Rich:
-    """The report's heading, and a line on what it covers."""
+def title(results: Results, public: bool = True) -> Rich:
+    """The report's heading, and a line on what it covers. Unless `public`, it says where logs lie."""
     trials, study = results.trials, results.study
     facts = [plural(trials.height, "trial" if study or not results.files else "session")]
     nouns = {"arm": "arm", "target": "folder" if results.files else "target"}
@@ -36,8 +36,12 @@ def title(results: Results) -> Rich:
         facts += ["A/A: the arms are the same"] if _is_a_a(results.run) else []
     if days := sorted({f"{day:%Y-%m-%d}" for day in trials["started_at"].drop_nulls().dt.date().unique()}):
         facts.append(days[0] if len(days) == 1 else f"{days[0]} to {days[-1]}")
+    name = study.name if study else "Sessions" if results.files else results.path.stem
+    if results.files and not study and not public:
+        name += f" in {Path(*results.path.parts[-2:])}"
+        facts.append(str(results.path))
     return stack(
-        say("# {name}", name=study.name if study else "Sessions" if results.files else results.path.stem),
+        say("# {name}", name=name),
         note("{facts}", facts=join(facts, " · ")),
         say("{description}", description=study.description) if study and study.description else None,
     )
@@ -67,10 +71,12 @@ def arms_table(results: Results) -> Rich:
     """Each arm's build and agent. Of imported trials only the model is known."""
     if results.run is None:
         return stack()
-    run, rows = results.run, []
+    run, rows, judged_by = results.run, [], results.study or results.run.study
     for name, arm in run.study.arms.items():
         row: dict[str, object] = {
-            "Arm": two_lines(name, "the baseline" if name == run.study.baseline_of(name) else None)
+            "Arm": two_lines(
+                name, "the baseline" if name.lower() == judged_by.baseline_of(name).lower() else None
+            )
         }
         trials = results.trials.filter(pl.col("arm") == name)
         if not run.manifest.imported:

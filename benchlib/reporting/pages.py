@@ -10,8 +10,8 @@ TEMPLATES = Path(__file__).parent / "templates"
 class Page:
     """One notebook, executed and written as `<name>.html` and `<name>.md`."""
 
-    # Such as "report_ab", found in `notebooks/`.
-    notebook: str
+    # A name such as "report_ab", found in `notebooks/`; or the file of a user's own notebook.
+    notebook: str | Path
     # Its path under the reports' folder, with no ending: "report", "v1.6.1/go".
     name: str = "report"
     # Given to the notebook, beside `run`.

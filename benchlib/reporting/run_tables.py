@@ -45,6 +45,15 @@ def runs_table(trials: pl.DataFrame, metrics: Sequence[str], by: Sequence[str] =
     )
 
 
+def total(trials: pl.DataFrame, column: str) -> str:
+    """The sum of a column of tokens or dollars, which is a lower bound if a trial's figure is."""
+    if not trials[column].count():
+        return "unknown"
+    is_partial = trials[column].has_nulls() or trials["output_is_lower_bound"].any()
+    is_notional = column == "cost_usd" and trials["notional_cost"].all(ignore_nulls=False)
+    return numbers.amount(format_of(column)(float(trials[column].sum())), is_partial, is_notional)
+
+
 def attendance(results: Results, arms: Sequence[str] = ()) -> pl.DataFrame:
     """For each arm: its planned trials by outcome, the attempts that did not count, and all that it spent."""
     status = pl.col("status")
@@ -76,16 +85,18 @@ def attendance_table(counts: pl.DataFrame) -> Rich:
         row |= {"Of them capped": arm["capped"]} | {name.title(): arm[name] for name in _LEFT_OUT}
         row |= {"Not run": arm["not_run"], "Failed, then redone": (arm["failed_attempts"] or 0) - lost}
         if counts["spent_usd"].count():
-            bound = "at least " if arm["spent_more"] and arm["spent_usd"] is not None else ""
-            row["Spent"] = (
-                bound + numbers.dollars(arm["spent_usd"]) + (" notional" if arm["notional"] else "")
-            )
+            is_partial = arm["spent_more"] and arm["spent_usd"] is not None
+            row["Spent"] = numbers.amount(numbers.dollars(arm["spent_usd"]), is_partial, arm["notional"])
         rows.append(row)
     return table(rows)
 
 
 def attendance_warning(counts: pl.DataFrame) -> Rich | None:
-    """What a reader of the verdict alone must know about the trials behind it."""
+    return note("{sentences}", sentences=join(gaps(counts), " ")) if gaps(counts) else None
+
+
+def gaps(counts: pl.DataFrame) -> list[Rich]:
+    """From `attendance`, what a reader of the verdict alone must know about the trials behind it."""
     sentences = []
     for amount, sentence in (
         (pl.col("planned") - pl.col("counted"), "Trials with no result, left out: {arms}."),
@@ -101,7 +112,7 @@ def attendance_warning(counts: pl.DataFrame) -> Rich | None:
         sentences.append(
             phrase("Where a subscription paid, dollars are notional: what the API would charge.")
         )
-    return note("{sentences}", sentences=join(sentences, " ")) if sentences else None
+    return sentences
 
 
 def problems_tables(results: Results) -> Rich:

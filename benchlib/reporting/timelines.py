@@ -124,12 +124,11 @@ class _Steps:
 
 def _facts(trial: Mapping[str, Any]) -> str:
     facts = [numbers.plural(trial["calls"], "call")] if trial["calls"] is not None else []
-    at_least = "at least " if trial["output_is_lower_bound"] else ""
+    is_partial = trial["output_is_lower_bound"]
     if trial["tokens"] is not None:
-        facts.append(at_least + numbers.plural(trial["tokens"], "token"))
+        facts.append(numbers.amount(numbers.plural(trial["tokens"], "token"), is_partial))
     if trial["cost_usd"] is not None:
-        notional = " notional" if trial["notional_cost"] else ""
-        facts.append(at_least + numbers.dollars(trial["cost_usd"]) + notional)
+        facts.append(numbers.amount(numbers.dollars(trial["cost_usd"]), is_partial, trial["notional_cost"]))
     if trial["duration_s"] is not None:
         facts.append(numbers.seconds(trial["duration_s"]))
     return " · ".join(facts)

@@ -22,6 +22,10 @@ MAX_CHARS = 6_000_000
 _TRIAL_LINK = re.compile(r'<a class="trial" href="#([\w-]+)">(.*?)</a>', re.DOTALL)
 
 
+def links_to_trials(body: str) -> bool:
+    return bool(_TRIAL_LINK.search(body))
+
+
 def without_trial_links(body: str) -> str:
     return _TRIAL_LINK.sub(r"\2", body)
 

@@ -4,7 +4,7 @@ import logging
 import os
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Self
@@ -53,7 +53,9 @@ class _OneSpec(KernelSpecManager):
 class Kernel:
     """`with Kernel() as kernel: kernel.execute(...)`, all from one thread."""
 
-    def __init__(self, *, with_keys: bool = False) -> None:
+    def __init__(self, *, with_keys: bool = False, preload: Sequence[str] = ()) -> None:
+        """The `preload` modules are imported while the caller does other work. They define no name."""
+        self._preload = [f"--InteractiveShellApp.exec_lines=__import__('{module}')" for module in preload]
         self._env = dict(os.environ) if with_keys else user_environment()
         self._stack = ExitStack()
         self._client: Any = None
@@ -67,7 +69,7 @@ class Kernel:
             self._children = stack.enter_context(Children())
             specs = _OneSpec()
             launcher = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
-            specs.command = self._children.wrap([*launcher, *_OPTIONS])
+            specs.command = self._children.wrap([*launcher, *_OPTIONS, *self._preload])
             self._manager = AsyncKernelManager(
                 kernel_spec_manager=specs,
                 transport="ipc",
@@ -92,10 +94,7 @@ class Kernel:
         Variables and imports stay from one notebook to the next.
         """
         # papermill's own entry point changes process-wide state, and cannot keep a kernel's client.
-        try:
-            loaded = load_notebook_node(str(notebook))
-        except (ValueError, AttributeError, nbformat.ValidationError) as error:
-            raise BenchlibError(f"{notebook} is not a readable notebook: {error}") from error
+        loaded = read_notebook(notebook)
         node = parameterize_notebook(loaded, dict(parameters), kernel_name="python3", language="python")
         progress = NotebookExecutionManager(node, progress_bar=False, autosave_cell_every=0)
         client = PapermillNotebookClient(
@@ -117,12 +116,25 @@ class Kernel:
         executed: NotebookNode = progress.nb
         return executed
 
+    def forget_variables(self) -> None:
+        """So that the next notebook finds no name that it has not defined. Modules stay loaded."""
+        if self._client is not None:
+            run_sync(self._client.execute_interactive)("%reset -f", silent=True)
+
     def _shut_down(self) -> None:
         if self._client is not None:
             self._client.stop_channels()
         self._children.refresh()
         with suppress(RuntimeError, ProcessLookupError):
             run_sync(self._manager.shutdown_kernel)(now=True)
+
+
+def read_notebook(path: Path) -> NotebookNode:
+    try:
+        notebook: NotebookNode = load_notebook_node(str(path))
+    except (ValueError, AttributeError, nbformat.ValidationError) as error:
+        raise BenchlibError(f"{path} is not a readable notebook: {error}") from error
+    return notebook
 
 
 def _raise_cell_error(notebook: NotebookNode, path: Path) -> None:

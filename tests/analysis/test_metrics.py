@@ -5,8 +5,10 @@ import benchlib
 from benchlib.analysis import schema
 from benchlib.analysis.comparison import changes
 from benchlib.analysis.evidence import metric_columns
-from benchlib.analysis.metrics import METRICS, format_of, metric_named
+from benchlib.analysis.metrics import METRICS, SIZE, Metric, format_of, metric_named
+from benchlib.reporting.findings import summarise
 from benchlib.reporting.tables import table
+from tests.test_format_1 import RUNS
 
 
 def test_every_column_that_can_be_compared_has_an_entry():
@@ -40,3 +42,20 @@ def test_calling_the_server_more_is_not_worse(tmp_path):
     results = benchlib.load(tmp_path / "runs.csv")
     assert changes(results, "server_calls")["finding"][0] == "higher"
     assert changes(results, "server_calls", worse="higher")["finding"][0] == "worse"
+
+
+def test_one_entry_with_a_formula_is_a_whole_metric(monkeypatch):
+    largest = Metric(
+        "largest_chars",
+        "Largest response",
+        SIZE,
+        worse="higher",
+        rank=1,
+        formula=pl.max("result_chars"),
+        over="calls",
+    )
+    monkeypatch.setitem(METRICS, largest.name, largest)
+    results = benchlib.load(RUNS / "ab")
+    for trial, value in results.trials.select("trial", "largest_chars").iter_rows():
+        assert value == results.calls.filter(trial=trial)["result_chars"].max()
+    assert "largest response" in repr(summarise(results, None)).lower()

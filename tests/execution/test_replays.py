@@ -6,7 +6,6 @@ import pytest
 
 import benchlib
 from benchlib.analysis.causes import explain_reads, lost_files
-from benchlib.analysis.replays import replayed_trials
 from benchlib.execution.replays import store_replays
 from benchlib.reporting import fallbacks
 from benchlib.setup.workspace import borrowed, prepare, release
@@ -44,8 +43,8 @@ def explained(run, store=True):
             store_replays(run, target)
         release(run, target)
     results = benchlib.load(run.folder)
-    found = explain_reads(results, replayed_trials(results), "baseline")
-    return results, [(each.arm, each.path, each.query and each.query.text, each.cause) for each in found]
+    found = explain_reads(results)
+    return results, [(each.arm, each.path, each.responses["query"].first(), each.cause) for each in found]
 
 
 def test_a_real_regression_is_traced_to_its_query_file_and_build(tmp_path):
@@ -59,7 +58,7 @@ def test_a_real_regression_is_traced_to_its_query_file_and_build(tmp_path):
     }
     results, causes = explained(played(study, reader([ETAG_QUERY], "lib/express.js"), tmp_path))
     assert causes == [("new", "lib/express.js", ETAG_QUERY, "build")]
-    assert [file.path for file in lost_files(replayed_trials(results), "baseline")] == ["lib/express.js"]
+    assert lost_files(results)["path"].to_list() == ["lib/express.js"]
     assert results.trials["fallbacks"].to_list() == [0, 1]
     assert results.trials["cited_share"][0] == pytest.approx(1927 / results.trials["envelope_chars"][0])
 
@@ -85,7 +84,7 @@ def test_an_earlier_query_can_be_the_cause_and_a_needless_read_is_the_agents(tmp
 
 def test_a_file_that_was_already_sent_whole_is_not_lost(tmp_path):
     results, _ = explained(played(toy_study(tmp_path, ["x"]), reader(["main", "greet"], "main.py"), tmp_path))
-    assert lost_files(replayed_trials(results), "baseline") == []
+    assert lost_files(results).is_empty()
 
 
 @pytest.mark.parametrize(("server", "lost"), [("toy", ["greet.py", "main.py"]), ("other", [])])
@@ -95,7 +94,7 @@ def test_only_a_server_whose_responses_are_understood_loses_files(tmp_path, serv
     preset.write_text(f'name = "{server}"\n' + re.sub(r"(?m)^name = .*", "", preset.read_text()))
     study["arms"]["new"] |= {"server": str(preset), "env": {"TOY_MAX_FILES": "0"}}
     results = benchlib.load(run_in_process(study, tmp_path / "run").folder)
-    assert [file.path for file in lost_files(replayed_trials(results), "baseline")] == lost
+    assert lost_files(results)["path"].to_list() == lost
 
 
 def test_replays_keep_off_an_index_in_use_and_their_copy_is_released(tmp_path):

@@ -1,9 +1,8 @@
 """Trials as plain text for a terminal: what was called, by whom, and what it cost."""
 
 import json
-import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -14,7 +13,9 @@ from benchlib.parsers.transcripts.events import MAIN, Call
 from benchlib.parsers.transcripts.timeline import Timeline
 from benchlib.parsers.transcripts.tools import SHELL, split_tool
 from benchlib.parsers.transcripts.totals import has_placeholder
-from benchlib.reporting.numbers import dollars, percent, plural, seconds
+from benchlib.reporting.numbers import amount, dollars, number, percent, plural, seconds
+from benchlib.reporting.run_tables import total
+from benchlib.reporting.terminal.columns import aligned
 from benchlib.reporting.text import printable
 from benchlib.study import resources
 from benchlib.study.loading import read_preset
@@ -70,13 +71,18 @@ def verdict(results: Results, trial: str, timeline: Timeline | None = None) -> s
 
 def overview_by_arm(results: Results) -> str:
     rows = [
-        (arm, _counted(Counter(trials["status"])), _whole(int(trials["calls"].sum())), _total_cost(trials))
+        (
+            arm,
+            _counted(Counter(trials["status"])),
+            number(int(trials["calls"].sum())),
+            total(trials, "cost_usd"),
+        )
         for (arm,), trials in results.trials.group_by("arm", maintain_order=True)
     ]
     heading = (
         f"{plural(results.trials.height, 'trial')} on {plural(results.trials['target'].n_unique(), 'target')}"
     )
-    table = "\n".join([heading, *_aligned([("arm", "trials", "calls", "cost"), *rows], texts=2)])
+    table = "\n".join([heading, *aligned([("arm", "trials", "calls", "cost"), *rows], texts=2)])
     return printable("\n\n".join(filter(None, (_problems(results), table))))
 
 
@@ -114,8 +120,10 @@ def _subagents(timeline: Timeline, finished: bool) -> list[str]:
         messages = [message for message in timeline.messages if message.thread == thread]
         calls = sum(call.thread == thread for call in timeline.calls)
         tokens = sum(message.usage.context + message.usage.output for message in messages)
-        at_least = "at least " if any(map(has_placeholder, messages)) else ""
-        parts = [plural(calls, "tool use"), f"{at_least}{tokens:,} tokens"]
+        parts = [
+            plural(calls, "tool use"),
+            f"{amount(number(tokens), any(map(has_placeholder, messages)))} tokens",
+        ]
         starter = starters.get(thread)
         if starter and starter.at and messages and messages[-1].at:
             # A background subagent's call returns at once.
@@ -131,13 +139,13 @@ def _figures(row: Row) -> list[str]:
         time += f", and {seconds(row['waited_s'])} waiting to retry"
     if row["input_tokens"] is None:
         return [time]
-    at_least = "at least " if row["output_is_lower_bound"] and row["tokens"] is not None else ""
+    is_partial = row["output_is_lower_bound"] and row["tokens"] is not None
     kinds = ("input", "output", "cache_read", "cache_write")
-    parts = ", ".join(f"{_whole(row[f'{kind}_tokens'])} {kind.replace('_', ' ')}" for kind in kinds)
-    cost = "unknown" if row["cost_usd"] is None else f"{at_least}{dollars(row['cost_usd'])}"
+    parts = ", ".join(f"{number(row[f'{kind}_tokens'])} {kind.replace('_', ' ')}" for kind in kinds)
+    cost = "unknown" if row["cost_usd"] is None else amount(dollars(row["cost_usd"]), is_partial)
     return [
-        f"Context: {_whole(row['context_tokens'])} tokens in the main thread at the end",
-        f"Tokens: {at_least}{_whole(row['tokens'])} in {plural(row['turns'], 'message')} ({parts})",
+        f"Context: {number(row['context_tokens'])} tokens in the main thread at the end",
+        f"Tokens: {amount(number(row['tokens']), is_partial)} in {plural(row['turns'], 'message')} ({parts})",
         f"Cost: {cost}{' (notional: a subscription paid)' if row['notional_cost'] else ''}",
         time,
     ]
@@ -149,7 +157,7 @@ def _tools(title: str, calls: list[Call]) -> list[str]:
         for call in calls
     )
     rows = [(tool, str(count)) for tool, count in names.most_common()]
-    return [f"{title}: {plural(len(calls), 'call')}", *_aligned(rows)]
+    return [f"{title}: {plural(len(calls), 'call')}", *aligned(rows)]
 
 
 def _sequence(calls: list[Call]) -> list[str]:
@@ -191,7 +199,7 @@ def _envelope(sections: pl.DataFrame, row: Row) -> list[str]:
     ]
     return [
         f"Envelope: {', '.join(parts)}",
-        *_aligned(rows[:MAX_FILES_LISTED], texts=2),
+        *aligned(rows[:MAX_FILES_LISTED], texts=2),
         *_more(rows, MAX_FILES_LISTED),
     ]
 
@@ -203,31 +211,29 @@ def _overview(results: Results) -> str:
     shown: dict[str, Callable[[Any], str]] = {
         "trial": str,
         "status": str,
-        "calls": _whole,
-        "server_calls": _whole,
-        "reads": _whole,
-        "searches": _whole,
-        "tokens": _whole,
+        "calls": number,
+        "server_calls": number,
+        "reads": number,
+        "searches": number,
+        "tokens": number,
         "cost_usd": dollars,
         "answer_share": percent,
         "generated_share": percent,
-        "answers_missed": _whole,
+        "answers_missed": number,
     }
     columns = [name for name in shown if trials[name].null_count() < trials.height]
     last = trials.tail(MAX_TRIALS_LISTED).iter_rows(named=True)
-    table = _aligned([columns, *([shown[name](row[name]) for name in columns] for row in last)], texts=2)
+    table = aligned([columns, *([shown[name](row[name]) for name in columns] for row in last)], texts=2)
     if trials.height > MAX_TRIALS_LISTED:
         table.append(f"  (the last {MAX_TRIALS_LISTED}; --json has all)")
     tools = Counter(results.calls["tool"]).most_common()
     counts = [(tool, f"{count:,}") for tool, count in tools]
     totals = [f"{plural(trials.height, 'trial')}: {_counted(Counter(trials['status']))}"]
     if trials["tokens"].null_count() < trials.height:
-        totals.append(
-            f"Tokens: {_at_least(trials, 'tokens')}{trials['tokens'].sum():,}. Cost: {_total_cost(trials)}."
-        )
+        totals.append(f"Tokens: {total(trials, 'tokens')}. Cost: {total(trials, 'cost_usd')}.")
     if led := trials["led_with_server"].drop_nulls().to_list():
         totals.append(f"Led with a server: {sum(led):,} of the {len(led):,} that looked anything up.")
-    by_tool = ["Calls by tool", *_aligned(counts[:MAX_TOOLS_LISTED]), *_more(counts, MAX_TOOLS_LISTED)]
+    by_tool = ["Calls by tool", *aligned(counts[:MAX_TOOLS_LISTED]), *_more(counts, MAX_TOOLS_LISTED)]
     return "\n\n".join("\n".join(block) for block in (table, by_tool if tools else [], totals) if block)
 
 
@@ -242,38 +248,9 @@ def _problems(results: Results) -> str:
     return "\n".join([plural(problems.height, "problem"), *lines, *more]) if lines else ""
 
 
-def _total_cost(trials: pl.DataFrame) -> str:
-    if trials["cost_usd"].null_count() == trials.height:
-        return "unknown"
-    notional = " (notional)" if trials["notional_cost"].all(ignore_nulls=False) else ""
-    return f"{_at_least(trials, 'cost_usd')}{dollars(float(trials['cost_usd'].sum()))}{notional}"
-
-
-def _at_least(trials: pl.DataFrame, column: str) -> str:
-    return "at least " if trials[column].has_nulls() or trials["output_is_lower_bound"].any() else ""
-
-
 def _counted(counts: Counter[str]) -> str:
     return ", ".join(f"{count:,} {name}" for name, count in counts.most_common())
 
 
-def _whole(value: int | None) -> str:
-    return "—" if value is None else f"{value:,}"
-
-
 def _more(items: Sequence[object], shown: int) -> list[str]:
     return [f"  and {len(items) - shown:,} more"] if len(items) > shown else []
-
-
-def _aligned(rows: Iterable[Sequence[str]], texts: int = 1) -> list[str]:
-    """The first `texts` columns to the left, and the rest, which are figures, to the right."""
-    cells = [[re.sub(r"\s", " ", cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return [
-        "  "
-        + "  ".join(
-            cell.ljust(width) if place < texts else cell.rjust(width)
-            for place, (cell, width) in enumerate(zip(row, widths, strict=True))
-        )
-        for row in cells
-    ]

@@ -9,9 +9,10 @@ from benchlib.analysis.gate import gate
 from benchlib.analysis.recall import answered_by_all
 from benchlib.analysis.results import Results
 from benchlib.analysis.slots import slots
-from benchlib.reporting.findings import losses
+from benchlib.reporting.findings import summarise
 from benchlib.reporting.labels import label
 from benchlib.reporting.numbers import format_of
+from benchlib.reporting.text import printable
 
 _TRIAL_COLUMNS = [
     "answer_share",
@@ -46,10 +47,10 @@ def print_summary(results: Results) -> None:
         *(pl.col(name).filter("averaged").mean() for name in columns if name in planned.columns),
     )
     console.print(_table(means, [*keys, "trials"], columns, f"{caption}; the report has intervals."))
-    if results.study and results.study.kind == "ab":
-        lost = losses(results, results.study.baseline_arm).markdown
-        console.print(f"\n{lost}\n" if lost else "", end="", soft_wrap=True)
-    if results.study and ((judged := gate(results)).all or judged.caveats):
+    judged = gate(results)
+    if results.study and results.study.traits.report == "report_ab":
+        console.print(f"\n{printable(repr(summarise(results, judged)))}\n", soft_wrap=True)
+    elif judged.all or judged.caveats:
         console.print(f"\n{judged!r}\n", soft_wrap=True)
 
 

@@ -10,6 +10,7 @@ from benchlib.analysis.runs import load_run
 from benchlib.reporting import labels
 from benchlib.reporting.numbers import format_of, plural, span
 from benchlib.reporting.terminal.breakdown import trial_breakdown
+from benchlib.reporting.terminal.columns import aligned
 from benchlib.reporting.text import printable
 from benchlib.runners.claude_code.interactive import PANE
 from benchlib.study.run import MANIFEST, TRANSCRIPT, Run
@@ -65,12 +66,13 @@ def _answer_and_breakdown(results: Results, trial: str) -> str:
 def _medians(trials: pl.DataFrame) -> str:
     counted = trials.filter("counted")
     left_out = f", {trials.height - counted.height} left out" if counted.height < trials.height else ""
-    lines = [f"Median and range of {plural(counted.height, 'trial')}{left_out}"]
+    rows = []
     for column in _FIGURES:
         values, shown = pl.col(column), format_of(column)
         median, low, high = counted.select(median=values.median(), low=values.min(), high=values.max()).row(0)
         if median is not None:
-            lines.append(f"  {labels.label(column):<19}{shown(median):>10}   {span(low, high, shown)}")
+            rows.append((labels.label(column), shown(median), span(low, high, shown)))
+    lines = [f"Median and range of {plural(counted.height, 'trial')}{left_out}", *aligned(rows)]
     if led := counted["led_with_server"].drop_nulls().to_list():
         lines.append(f"Led with the server in {sum(led)} of the {len(led)} that looked anything up")
     if capped := counted.filter(status="capped").height:
