@@ -20,6 +20,8 @@ SHOWS = {
     "report_sessions": ("ab", "toy was called in 2 of 2 sessions"),
     "run_arm": ("ab", "greet.py"),
     "report_probe": ("probe", "grep-and-read"),
+    "report_retrieval": ("probe", "No question was answered"),
+    "report_server": ("probe", "It supports 0"),
     "report_languages": ("languages", "Python"),
     "report_language": ("languages", "EXTRACTION_GAP"),
     "report_improvements": ("languages", "fetch_prices"),

@@ -12,7 +12,7 @@ from nbformat import NotebookNode
 
 from benchlib.analysis.loading.load import load
 from benchlib.analysis.results import Results
-from benchlib.reporting import languages_pages, rendering
+from benchlib.reporting import languages_pages, rendering, retrieval_pages
 from benchlib.reporting.cells import shown_cells
 from benchlib.reporting.pages import Page
 from benchlib.reporting.privacy import Scrub, scrubber
@@ -50,7 +50,7 @@ def write_reports(
     with Kernel(preload=_PRELOAD) as kernel:
         results = load(path, tree=tree)
         folder = user_path(out).resolve() if out else _usual_folder(results, path, public)
-        pages = [_own_page(notebook)] if notebook else _usual_pages(results, has_study=bool(study))
+        pages = [_own_page(notebook)] if notebook else _usual_pages(results, folder, has_study=bool(study))
         _export(kernel, pages, results, folder, public, options)
     if not notebook:  # noqa: SIM102
         if results.run and results.run.study.kind == "languages":
@@ -74,13 +74,15 @@ def _folder_named_after(path: Path) -> Path:
     return folder if marker.read_text() == source else folder.with_name(f"{folder.name}-{source[:6]}")
 
 
-def _usual_pages(results: Results, has_study: bool) -> list[Page]:
+def _usual_pages(results: Results, folder: Path, has_study: bool) -> list[Page]:
     if has_study:
         return [Page("report_ab")]
     if results.run is None:
         return [Page("report_ab" if results.trials["arm"].drop_nulls().n_unique() > 1 else "report_sessions")]
     if results.run.study.kind == "languages":
         return languages_pages.pages(results.run)
+    if results.run.study.kind == "retrieval":
+        return retrieval_pages.pages(results.run, folder)
     return [Page(results.run.study.traits.report)]
 
 

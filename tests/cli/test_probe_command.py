@@ -1,9 +1,12 @@
 import re
 from pathlib import Path
 
+import pytest
+
 import benchlib
 from benchlib.reporting.export import write_reports
 from tests.support import toy_server
+from tests.support.history import shop_history
 from tests.support.shop import FILES, TOY_PROBES
 from tests.support.studies import benchlib_command, write_files
 
@@ -29,3 +32,23 @@ def test_a_repository_and_a_server_give_the_report(tmp_path):
 
     public = write_reports(tmp_path / "run", public=True).with_suffix(".md").read_text()
     assert command in public and sample not in public and str(tmp_path) not in public
+
+
+@pytest.mark.slow
+def test_a_repository_with_history_is_ranked_on_it_first(tmp_path):
+    program = f'program = ["{{python}}", "{toy_server.__file__}"]\n'
+    write_files(tmp_path, {"toy.toml": program + toy_server.PRESET + TOY_PROBES})
+    shop_history(tmp_path / "repo")
+    done = benchlib_command(
+        "probe", "repo", "--server", "toy.toml", "--count", 4, "--out", "run", cwd=tmp_path
+    )
+    assert done.returncode == 0, done.stderr
+
+    recalls = benchlib.load(tmp_path / "run").trials.drop_nulls("recall")
+    assert set(recalls.filter(target="repo-history")["arm"]) == {"toy", "bm25", "ranked-grep", "query-blind"}
+    assert set(recalls.filter(target="repo")["arm"]) == {"toy", "grep-and-read"}
+    assert re.search(r"repo-history +bm25 +4/4 +100%", done.stdout)
+    assert re.search(r"repo +grep-and-read +4/4 +100%", done.stdout)
+    report = (tmp_path / "run/reports/report.md").read_text()
+    assert report.index("of the changed lines") < report.index("found the most of the known answers")
+    assert "This sample cannot decide" in report and "Named (4 questions)" in report

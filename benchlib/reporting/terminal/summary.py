@@ -13,6 +13,8 @@ from benchlib.reporting.findings import summarise
 from benchlib.reporting.labels import label
 from benchlib.reporting.numbers import format_of
 from benchlib.reporting.text import printable
+from benchlib.study.answers import HISTORY
+from benchlib.study.probing import NOT_OFFERED
 
 _TRIAL_COLUMNS = [
     "answer_share",
@@ -38,8 +40,13 @@ def print_summary(results: Results) -> None:
     planned = slots(results)
     columns, averaged, caption = _TRIAL_COLUMNS, pl.col("counted"), "Means per trial"
     if planned["recall"].count():
-        columns, averaged = _PROBE_COLUMNS, averaged & answered_by_all()
+        # A probe's baselines differ between its questions from history and its structural ones.
+        from_history = pl.col("target").is_in(set(results.questions.filter(kind=HISTORY)["target"]))
+        columns, averaged = _PROBE_COLUMNS, averaged & answered_by_all(from_history)
+        planned = planned.filter(pl.col("reason").ne_missing(NOT_OFFERED).any().over("target", "arm"))
         caption = "Means over the questions that every arm answered"
+        if results.study and results.study.kind == "retrieval":
+            caption += ", in supported and unsupported languages alike"
     planned = planned.with_columns(averaged=averaged)
     keys = ["target", "arm"] if planned["target"].n_unique() <= _MAX_TARGETS else ["arm"]
     means = planned.group_by(keys, maintain_order=True).agg(
