@@ -4,6 +4,7 @@
 
 Each build is codegraph 1.6.1 behind a proxy, or with its installed code edited. It faces the unchanged build
 twice: with the demo's written questions and bars, and with what `benchlib ab` asks when it has no question.
+To save time it asks fewer questions than `ab` does, and the full number only where those do not decide.
 The baseline is measured once. Finished runs in DIR are kept and only judged again, so the command resumes.
 It exits with 1 if a broken build passes, or a harmless one does not.
 """
@@ -17,6 +18,7 @@ from typing import Any, NamedTuple
 
 import benchlib
 from benchlib.analysis.gate import Gate
+from benchlib.cli.ab_command import DEFAULT_COUNT
 from benchlib.execution.opening import mark_ended
 from benchlib.execution.plan import make_plan
 from benchlib.execution.reuse import start_with_baseline_of
@@ -147,11 +149,15 @@ def main() -> None:
         verdicts = {}
         for build in options.builds or BROKEN + HARMLESS:
             gate = judge(build, study, options.out.resolve() / name)
+            asked = name
+            if gate.verdict == "inconclusive" and name != "written" and options.count < DEFAULT_COUNT:
+                asked = f"history-{DEFAULT_COUNT}"
+                gate = judge(build, history_study(DEFAULT_COUNT), options.out.resolve() / asked)
             verdicts[build] = gate.verdict
             is_wrong = (gate.verdict == "pass") != (build in HARMLESS)
             mistakes += is_wrong
             why = "; ".join(each.name for each in gate.all if each.verdict == gate.verdict != "pass")
-            print(f"{name:<12}{build:<30}{gate.verdict:<14}{'WRONG  ' if is_wrong else ''}{why}", flush=True)
+            print(f"{asked:<13}{build:<30}{gate.verdict:<14}{'WRONG  ' if is_wrong else ''}{why}", flush=True)
         for kind, builds in (("broken", BROKEN), ("harmless", HARMLESS)):
             seen = [verdict for build, verdict in verdicts.items() if build in builds]
             counts = ", ".join(f"{seen.count(each)} {each}" for each in ("fail", "inconclusive", "pass"))

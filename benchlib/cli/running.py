@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from benchlib.study.errors import BenchlibError
+from benchlib.study.errors import ArmFailure, BenchlibError
 
 if TYPE_CHECKING:
     from benchlib.analysis.results import Results
@@ -49,6 +49,10 @@ def run_plan(
     except KeyboardInterrupt:
         print(f"\nInterrupted. Finished trials are kept in {out}; the same command resumes.", file=sys.stderr)
         raise typer.Exit(130) from None
+    except ArmFailure as failure:
+        if gate:
+            _exit_if_gate_fails(out, failure)
+        raise
     if summary:
         from benchlib.analysis.loading.load import load
         from benchlib.reporting.terminal.summary import print_summary
@@ -68,3 +72,13 @@ def _exit_with_gate(results: "Results") -> None:
     if judged.exit_code:
         print(judged.reason, file=sys.stderr)
     raise typer.Exit(judged.exit_code)
+
+
+def _exit_if_gate_fails(folder: Path, failure: ArmFailure) -> None:
+    """A new build that cannot start where the baseline can is a failed gate, and not bad input."""
+    from benchlib.analysis.gate import gate
+    from benchlib.analysis.loading.load import load
+
+    if (judged := gate(load(folder))).verdict == "fail":
+        print(f"{failure}\n{judged.reason}", file=sys.stderr)
+        raise typer.Exit(judged.exit_code) from None

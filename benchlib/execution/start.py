@@ -21,7 +21,7 @@ from benchlib.setup.builds import build_for
 from benchlib.setup.environment import expand
 from benchlib.setup.indexing import index_warnings
 from benchlib.setup.workspace import prepare, release
-from benchlib.study.errors import BenchlibError, RunStopped
+from benchlib.study.errors import ArmFailure, BenchlibError, RunStopped
 from benchlib.study.files import user_path
 from benchlib.study.records import COUNTED_STATUSES, BuildRecord, IndexRecord, TreeRecord
 from benchlib.study.run import Run
@@ -187,4 +187,4 @@ def _check_ending(run: Run, plan: Plan, budget: Budget, unreached: list[Block], 
     for arm in run.study.arms:
         if not any(record.status in (*COUNTED_STATUSES, "invalid") for record in run.each_trial(arm=arm)):
             reason = next((f": {record.reason}" for record in run.each_trial(arm=arm)), "")
-            raise BenchlibError(f"no trial of arm {arm} gave a result{reason}{so_far}")
+            raise ArmFailure(f"no trial of arm {arm} gave a result{reason}{so_far}")

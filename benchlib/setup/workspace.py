@@ -14,7 +14,7 @@ from benchlib.setup.builds import build_for
 from benchlib.setup.indexing import build_index
 from benchlib.setup.server import Server
 from benchlib.setup.trees import copy_tree, pinned_tree
-from benchlib.study.errors import BenchlibError, RunStopped, suggest
+from benchlib.study.errors import ArmFailure, BenchlibError, RunStopped, suggest
 from benchlib.study.files import write_atomically
 from benchlib.study.records import IndexRecord
 from benchlib.study.run import Run
@@ -24,7 +24,7 @@ _READ_ONLY_TOOLS = {*FILE_TOOLS, "Agent"}
 _READY = "ready"
 
 
-class IndexFailure(BenchlibError):
+class IndexFailure(ArmFailure):
     """An arm's index of a target failed, or its server could not start on it. The run has the record."""
 
 

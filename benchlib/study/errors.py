@@ -16,6 +16,10 @@ class RunStopped(BenchlibError):
     """No further trial can succeed until the user acts: a bad key, an empty balance, a full disk."""
 
 
+class ArmFailure(BenchlibError):
+    """An arm's server could not index, start or answer. The run has the record, so the gate can judge it."""
+
+
 class QuotaSpent(BenchlibError):
     """A subscription's quota ran out. The run is paused until it resets, and the trial is attempted again."""
 

@@ -63,6 +63,21 @@ def test_junit_is_not_green_when_nothing_was_measured(tmp_path):
     assert ElementTree.parse(tmp_path / "gate.xml").getroot().get("errors") == "1"
 
 
+@pytest.mark.slow
+def test_with_gate_a_new_build_that_cannot_start_fails_and_a_baseline_that_cannot_is_bad_input(tmp_path):
+    study = toy_study(tmp_path, bars=[{"name": "Delivered", "metric": "answers_missed"}])
+    study["arms"]["new"]["command"] = ["false"]
+
+    def run(out, *options, **settings):
+        arguments = ["run", str(write_study(tmp_path, study | settings)), "--out", str(tmp_path / out)]
+        return CliRunner().invoke(app, [*arguments, *options], catch_exceptions=False)
+
+    assert run("gated", "--gate").exit_code == 1
+    for out, options, settings in (("plain", (), {}), ("swapped", ("--gate",), {"baseline": "new"})):
+        with pytest.raises(BenchlibError, match="indexing app for arm new"):
+            run(out, *options, **settings)
+
+
 def test_a_replay_runs_summary_names_the_lost_file(tmp_path):
     study = toy_study(tmp_path, bars=[{"name": "Delivered", "metric": "answers_missed"}])
     run = run_in_process(study, tmp_path / "run")

@@ -63,6 +63,9 @@ def _query_tools(pair: ArmPair) -> dict[str, set[str]]:
     preset = pair.preset(pair.arm)
     used = pair.calls_of(pair.arm).filter(pair.evidence.replayed)["tool"].to_list()
     if preset and preset.query:
+        # Where benchlib chooses the query tool, it would settle for whichever other tool is left.
+        old = pair.preset(pair.baseline)
+        used += [old.query.tool] if old and old.query and _same_server(pair) else []
         return {name: set() for name in used} | {preset.query.tool: set(preset.query.arguments)}
     if _same_server(pair) and not pair.evidence.replayed:
         used = pair.calls_of(pair.baseline).filter("has_source")["tool"].to_list()

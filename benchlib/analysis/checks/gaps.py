@@ -12,6 +12,7 @@ from benchlib.analysis.rules import Ruling, listing
 from benchlib.setup import git
 from benchlib.study.errors import BenchlibError
 from benchlib.study.languages import language_targets
+from benchlib.study.presets import VARIABLE
 from benchlib.study.records import BuildRecord, TreeRecord
 from benchlib.study.run import Run
 from benchlib.study.schema import Study
@@ -82,12 +83,9 @@ def builds_are_current(evidence: Evidence) -> Ruling | None:
             )
         elif arm.checkout and build.commit and (arm.ref or build.origin == "ref"):
             ref = arm.ref or "HEAD"
-            try:
-                now = git.resolve(arm.checkout, ref) or ref
-            except BenchlibError:
+            if (now := _commit_now(arm.checkout, ref)) is None:
                 unknown.append(f"whether {ref}, the ref of {build.arm}, has moved since the run")
-                continue
-            if not build.commit.startswith(now):
+            elif not build.commit.startswith(now):
                 moved = f"was {build.commit[:10]} in the run, and is now {now[:10]}"
                 stale.append(f"the ref of {build.arm} has moved: {ref} {moved}")
     if stale:
@@ -132,6 +130,14 @@ def notes(evidence: Evidence) -> list[str]:
             f"The run was resumed, and benchlib cannot tell whether {listing(arms)} changed meanwhile."
         )
     return found
+
+
+def _commit_now(checkout: str, ref: str) -> str | None:
+    # The run may be someone else's, and its URL must not be filled in with this user's secrets.
+    if not VARIABLE.search(checkout):
+        with suppress(BenchlibError):
+            return git.resolve(checkout, ref) or ref
+    return None
 
 
 def _found_no_answer(pair: ArmPair, trials: pl.DataFrame) -> bool:
