@@ -20,7 +20,6 @@ from benchlib.source.reading import MAX_RESPONSE_CHARS, read_response
 from benchlib.study.records import IndexRecord
 from benchlib.study.schema import Target
 from tests.support import layouts
-from tests.support.studies import prepared_run
 
 SIZES = (MAX_RESPONSE_CHARS // 100, MAX_RESPONSE_CHARS // 10, MAX_RESPONSE_CHARS)
 # Text made to be slow: each is repeated to fill the response.
@@ -56,6 +55,9 @@ def main() -> None:
             each.append(f"{(time.process_time() - started) / size * 1e6:6.2f}")
         print(f"  {name:14}", *each, flush=True)
     if "--no-codegraph" not in sys.argv:
+        # Imported late, to keep it out of the memory that is measured.
+        from tests.support.studies import prepared_run
+
         target = {"source": str(tree.path), "questions": [{"id": "q", "text": "?"}]}
         before_s = resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime
         with tempfile.TemporaryDirectory() as folder:

@@ -71,7 +71,7 @@ class Marker:
         run = self._run
         if record.is_replay:
             probing = probing_of(run.manifest.presets.get(record.arm), run.folder)
-            if kind not in probing.probe:
+            if kind not in probing.probe or any(c.reading and c.reading.refused for c in timeline.calls):
                 return [], None
             hits = _replayed_hits(timeline, question, kind, probing)
         else:
@@ -131,7 +131,7 @@ def _replayed_hits(timeline: Timeline, question: Question, kind: MinedKind, prob
                 "" if call.is_error else call.result or "",
                 question.subject and question.subject.path,
             )
-            return hits_in(text, call.reading, probe, probing.envelope, timeline.tree, path or "")
+            return hits_in(text, call.reading, kind, probing, timeline.tree, path or "")
     return []
 
 

@@ -24,6 +24,7 @@ from benchlib.parsers.transcripts.timeline import Timeline, trial_timeline
 from benchlib.parsers.transcripts.tools import LOOKUPS
 from benchlib.parsers.transcripts.window import Turn, answering_window
 from benchlib.study.errors import BenchlibError
+from benchlib.study.probing import mined_kind
 from benchlib.study.questions import Task
 from benchlib.study.records import COUNTED_STATUSES, IndexRecord, TrialRecord
 from benchlib.study.run import TRANSCRIPT, Run
@@ -199,8 +200,24 @@ def _add_targets(rows: Rows, run: Run, targets: list[str]) -> None:
             ],
         )
         indexes = list(filter(None, (run.find(IndexRecord, target, arm) for arm in run.study.arms)))
+        for index in indexes:
+            _doubt_unlisted_tools(rows, run, index)
         counts = vars(source_counts(run, target)) if indexes else {}
         rows.extend("indexes", [counts | vars(index) for index in indexes])
+
+
+def _doubt_unlisted_tools(rows: Rows, run: Run, index: IndexRecord) -> None:
+    preset = run.manifest.presets.get(index.arm)
+    if preset is None or index.error or run.study.uses_model or run.study.arms[index.arm].unlisted_tools:
+        return
+    kinds = {mined_kind(question) for question in run.questions(index.target)}
+    called = {call.tool for kind, probe in preset.probe.items() if kind in kinds for call in probe.calls}
+    if unlisted := sorted(called - {tool["name"] for tool in index.tools}):
+        rows.problem(
+            None,
+            f"arm {index.arm} is asked about {index.target} through {', '.join(unlisted)}, which its server "
+            "does not list, so an agent would not get these results",
+        )
 
 
 def _transcript(run: Run, record: TrialRecord) -> str:

@@ -143,7 +143,7 @@ WRONG_SOURCE = {
     "trial": _TRIAL,
     "call_id": _text("The server call whose response holds it."),
     "path": _text("The file that it is presented as."),
-    "kind": _text("`wrong text`, `wrong numbers`, `wrong path`, `lost indentation` or `empty` (a fence)."),
+    "kind": _text("`wrong text`, `wrong numbers`, `wrong path`, `no path`, `lost indentation` or `empty`."),
     "lines": _count("How many lines are wrong in that way. An empty fence counts as one."),
     "line": _count("The line that the first of them is said to be; null if the response does not say."),
     "sent": _text("That line as it was sent, up to 200 characters."),

@@ -23,6 +23,10 @@ def command(
     query: options.Query = None,
     index: options.Index = None,
     index_call: options.IndexCall = None,
+    unlisted_tools: Annotated[
+        bool,
+        Option("--unlisted-tools", help="Add an arm for each server's tools that agents are not offered."),
+    ] = False,
 ) -> None:
     """Rank servers against keyword search on questions from a repository's history and source, for free."""
     from benchlib.cli.running import run_plan
@@ -33,6 +37,8 @@ def command(
     source = anchored(repo, Path.cwd())
     name = parse_source(source).name
     arms: dict[str, dict[str, Any]] = {BASELINE: {}, **server_arms(server, query, index, index_call)}
+    if unlisted_tools:
+        arms |= {f"{arm}-unlisted": keys | {"unlisted_tools": True} for arm, keys in arms.items() if keys}
     study: dict[str, Any] = {
         "name": f"probe-{name}",
         "kind": "probe",

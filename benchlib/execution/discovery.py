@@ -207,7 +207,8 @@ def _probes(query: ToolCall) -> dict[MinedKind, Probe]:
     """A structural question is put to the query tool as the bare name that it is about."""
     call = ToolCall.model_validate_json(query.model_dump_json().replace(QUERY, "{symbol}"))
     kinds: tuple[MinedKind, ...] = ("definition", "source", "callers", "callees")
-    return {kind: Probe(calls=[call]) for kind in kinds}
+    qualified = ToolCall.model_validate_json(query.model_dump_json().replace(QUERY, "{qualified_symbol}"))
+    return {kind: Probe(calls=[call]) for kind in kinds} | {"ambiguous_callers": Probe(calls=[qualified])}
 
 
 def _adopt(preset: Preset, completed: Preset) -> None:

@@ -11,7 +11,7 @@ from benchlib.study.files import write_atomically
 # In a trial's folder: the reading of each call's response, by the call's id.
 READINGS = "reading.json"
 
-WrongKind = Literal["wrong text", "wrong numbers", "wrong path", "lost indentation", "empty"]
+WrongKind = Literal["wrong text", "wrong numbers", "wrong path", "no path", "lost indentation", "empty"]
 
 
 class Delivery(Struct, gc=False):
@@ -31,7 +31,8 @@ class Span(Struct, gc=False):
     path: str
     first: int
     last: int
-    # For each line, how many characters of the response had come by its end.
+    # For each line, how many characters of the response had come by its end. A blank line that was left
+    # out arrives with the line after it.
     arrivals: list[int]
 
     @property

@@ -63,7 +63,7 @@ def ask(
             values |= {"found_symbol": found.symbol or values["symbol"], "found_line": found.line or 1}
         text = send(call, values)
         reading = read_response(text, index, tree, {"path": subject.path}) if index else None
-        hits = hits_in(text, reading, probe, preset.envelope, tree, subject.path)
+        hits = hits_in(text, reading, kind, preset, tree, subject.path)
         if hits and not (probe.unless and probe.unless in text):
             break
     return hits

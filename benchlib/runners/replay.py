@@ -229,7 +229,8 @@ class _Player:
         if (kind := mined_kind(question)) and question.subject:
             refuse = partial(self._record, self.tools, question, arguments={}, refusal=_NO_DEFINITION)
             tree = str(self.assignment.workspace.tree)
-            ask(self.probing, kind, question.subject, send, tree, cannot_fill=refuse)
+            index = index_of(pinned_tree(self.assignment.run, self.assignment.workspace.target))
+            ask(self.probing, kind, question.subject, send, tree, index=index, cannot_fill=refuse)
             return
         query_call = self.tools.server.preset.query if isinstance(self.tools, _ServerTools) else None
         for query in _queries(question):

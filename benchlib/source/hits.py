@@ -5,16 +5,19 @@ import re
 from benchlib.parsers.envelope import read_answer
 from benchlib.parsers.readings import Reading
 from benchlib.parsers.responses import Hit
+from benchlib.source.kinds import KINDS
 from benchlib.source.reading import as_budgeted
-from benchlib.study.probing import Probe, Reader
+from benchlib.study.probing import Probing
+from benchlib.study.questions import MinedKind
 
 _MAX_LINE_CHARS = 400
 
 
 def hits_in(
-    text: str, reading: Reading | None, probe: Probe, reader: Reader, tree: str | None, subject_path: str
+    text: str, reading: Reading | None, kind: MinedKind, probing: Probing, tree: str | None, subject_path: str
 ) -> list[Hit]:
     """With no `reading`, as in a run of the first release, the response is taken at its word."""
+    probe, reader = probing.probe[kind], probing.envelope
     claimed = read_answer(text, probe, reader, tree)
     if reading is None:
         return claimed
@@ -26,7 +29,7 @@ def hits_in(
     }
     if probe.read and not claimed_lines:
         return places
-    lines = _delivered_lines(as_budgeted(text, tree), reading)
+    lines = _delivered_lines(as_budgeted(text, tree), reading, KINDS[kind].needs_blank_lines)
     # A definition may begin or end inside a line, and such a part of a line is not wrong.
     wrong = {each.path for each in reading.wrong}
     lines |= {
@@ -40,19 +43,17 @@ def hits_in(
     return hits or [Hit(p.path, (p.line or 0) + shift, p.end_line and p.end_line + shift) for p in named]
 
 
-def _delivered_lines(text: str, reading: Reading) -> dict[tuple[str, int], str]:
+def _delivered_lines(text: str, reading: Reading, with_unsent: bool) -> dict[tuple[str, int], str]:
     """Each with its text as it was sent. These questions are about places, so wrong numbers earn nothing."""
     misnumbered = {each.path for each in reading.wrong if each.kind == "wrong numbers"}
     return {
         (span.path, line): re.split(r"\n|\\n", text[max(end - _MAX_LINE_CHARS, 0) : end])[-1]
-        if end != next_end
-        else ""
         for span in reading.spans
         if span.path not in misnumbered
-        # A blank line arrives with the line after it.
         for line, end, next_end in zip(span.lines, span.arrivals, [*span.arrivals[1:], None], strict=True)
+        if with_unsent or end != next_end
     }
 
 
 def _is_beside(path: str, line: int, code: str, lines: dict[tuple[str, int], str]) -> bool:
-    return not code.strip() or (path, line - 1) in lines or (path, line + 1) in lines
+    return (path, line - 1) in lines or (path, line + 1) in lines or (bool(lines) and not code.strip())

@@ -59,6 +59,8 @@ class Kind:
     # Whether the language's query must find calls and imports.
     needs_calls: bool = True
     max_answers: int = 25
+    # Whether the answer has blank lines, which count as delivered even if a layout leaves them out.
+    needs_blank_lines: bool = False
 
 
 def mark(question: Question, kind: MinedKind, hits: Iterable[Hit]) -> marking.Marks:
@@ -199,7 +201,12 @@ KINDS: dict[MinedKind, Kind] = {
         needs_calls=False,
     ),
     "source": Kind(
-        _short_definitions, _of_unique_name(_source), marking.by_lines, _ranges_as_source, needs_calls=False
+        _short_definitions,
+        _of_unique_name(_source),
+        marking.by_lines,
+        _ranges_as_source,
+        needs_calls=False,
+        needs_blank_lines=True,
     ),
     "callers": Kind(
         _functions, _of_unique_name(_callers), marking.by_place(marking.is_caller), _without_subject

@@ -126,7 +126,7 @@ class Layout:
             if opener and not self._has_source(text, start, end):
                 document = read_json(text, start + opener.start())
                 json_tried = document.end
-                if self._is_layout(text.text[start : document.end], lines[at], document):
+                if self._is_layout(text, start, lines[at], document):
                     self._read_line(text, start, start + opener.start(), block)
                     self._read_json(document, depth + 1)
                     while starts[at + 1] <= document.end:
@@ -135,11 +135,12 @@ class Layout:
             self._read_line(text, start, end, block)
             at += 1
 
-    def _is_layout(self, text: str, first_line: str, document: Document) -> bool:
+    def _is_layout(self, text: Text, start: int, first_line: str, document: Document) -> bool:
         """Whether JSON is the response's own, and not a file of the tree that it delivers."""
-        lines = [line for line in map(squeezed, text.split("\n")) if line]
+        lines = [line for line in map(squeezed, text.text[start : document.end].split("\n")) if line]
         known = sum(self._index.has(hash(line)) for line in (lines if lines[1:] else [squeezed(first_line)]))
-        is_json = bool(document.values) and (document.is_closed or len(document.values) > 1)
+        is_cut = len(document.values) > 1 or document.end == len(text.text)
+        is_json = bool(document.values) and (document.is_closed or is_cut)
         return is_json and known < 0.9 * len(lines)
 
     def _read_fence(

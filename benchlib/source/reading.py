@@ -4,6 +4,7 @@ import re
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from functools import cache
 from itertools import groupby
 
 from msgspec.structs import replace
@@ -35,6 +36,9 @@ def read_response(
     for piece in layout.pieces:
         listings[piece.listing].append(piece)
     faults = [fault for listing, pieces in listings.items() for fault in faults_in(listing, pieces, index)]
+    # A server may name a file in a way of its own, such as by its last part alone.
+    is_named = cache(lambda path: path.rpartition("/")[2] in text)
+    faults = [fault for fault in faults if not (fault.kind == "no path" and is_named(fault.path))]
     return Reading(
         chars=counted(len(text)),
         spans=_spans(layout.pieces, index, counted),
@@ -57,16 +61,21 @@ def _budget_offsets(text: str, root: str | None) -> Callable[[int], int]:
 
 def _spans(pieces: list[Piece], index: LineIndex, counted: Callable[[int], int]) -> list[Span]:
     spans: list[Span] = []
-    previous = -2
+    previous, blanks = -2, []
     for piece in pieces:
+        if piece.is_blank:
+            blanks.append(counted(piece.end))
         for position in piece.positions:
-            path, line, arrival = index.path_at(position), index.numbers[position], counted(piece.end)
+            path, line = index.path_at(position), index.numbers[position]
+            # Joined lines end one after another, so that only a line that was not sent shares its arrival.
+            arrival = counted(piece.end) - (piece.positions[-1] - position)
             if position == previous + 1 and spans[-1].path == path:
-                spans[-1].arrivals += [arrival] * (line - spans[-1].last)
+                between = line - spans[-1].last - 1
+                spans[-1].arrivals += [*(blanks if len(blanks) == between else [arrival] * between), arrival]
                 spans[-1].last = line
             else:
                 spans.append(Span(path, line, line, [arrival]))
-            previous = position
+            previous, blanks = position, []
     return spans
 
 

@@ -40,6 +40,10 @@ def faults_in(listing: Listing, pieces: list[Piece], index: LineIndex) -> Iterat
     is_source = listing.is_source or bool(listing.fence and files)
     shown = pieces if is_source else _numbered_source(pieces, bool(files)) or _plain_source(pieces)
     named = [path for path, _ in files.most_common() if _is_named(path, listing)] or listing.paths[-1:]
+    if not named and not listing.unknown_path:
+        numbered = (piece for piece in shown if piece.is_numbered)
+        yield from (Fault(p, index.path_at(p.positions.start), "no path", p.number, p.body) for p in numbered)
+        return
     if not named:
         path = listing.unknown_path
         yield from (Fault(p, path, "wrong path", p.number, None) for p in shown if path and not p.is_blank)

@@ -169,6 +169,11 @@ def _preset_for(arm: Arm, folder: Path, sources: list[str]) -> Preset:
         preset.index = preset.index.model_copy(update={"commands": commands, "calls": calls})
     if arm.build and preset.build:
         preset.build.commands = arm.build
+    if arm.unlisted_tools and not preset.unlisted_probe:
+        raise BenchlibError(f"the preset {preset.name} has no [unlisted_probe] tables for unlisted_tools")
+    if arm.unlisted_tools or arm.runner != "replay":
+        # With an agent, probes only examine the index afterwards, for which any tool will do.
+        preset.probe = preset.probe | preset.unlisted_probe
     preset.env = preset.env | arm.env
     preset.serve = preset.serve.model_copy(update={"headers": preset.serve.headers | arm.headers})
     if arm.url:

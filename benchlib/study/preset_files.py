@@ -62,9 +62,10 @@ def check_placeholders(preset: Preset, path: Path | None = None) -> None:
         check(("index", "stats"), placeholders(index.stats.arguments), known)
     if preset.query:
         check(("query",), placeholders(preset.query.arguments), [*known, "query"])
-    for kind, probe in preset.probe.items():
-        used = placeholders([call.arguments for call in probe.calls])
-        check(("probe", kind, "calls"), used, [*known, *PROBE_VALUES])
+    for table, probes in (("probe", preset.probe), ("unlisted_probe", preset.unlisted_probe)):
+        for kind, probe in probes.items():
+            used = placeholders([call.arguments for call in probe.calls])
+            check((table, kind, "calls"), used, [*known, *PROBE_VALUES])
 
 
 def _read(path: Path, extending: tuple[Path, ...]) -> Preset:

@@ -194,6 +194,8 @@ class Preset(Settings):
     """How source is recognised in responses."""
     probe: Probes = {}
     """How each kind of mined question is asked. A kind that is absent is not offered."""
+    unlisted_probe: Probes = {}
+    """The same, through tools that answer but that agents are not offered. See an arm's `unlisted_tools`."""
     diagnostic: Diagnostic | None = None
     """The allocation diagnostic, if builds have one."""
     hints: Hints = Hints()

@@ -90,6 +90,8 @@ class Arm(Agent):
     """Sent with each request to `url`."""
     env: Variables = {}
     """Variables for the server, over the preset's."""
+    unlisted_tools: bool = False
+    """Under replay, ask mined questions through the preset's `unlisted_probe` tables, as no agent could."""
     baseline: str | None = None
     """The arm that this one is compared with; by default the baseline among the arms of its runner."""
 

@@ -130,6 +130,7 @@ def test_a_stale_line_is_shown_beside_the_real_one_and_is_no_part_of_the_section
         (fenced([("src/lib/view.js", *WHOLE[0][1:])]), "wrong path"),
         (fenced([("lib/view.js", 0, WHOLE[0][2])]), "wrong numbers"),
         (fenced([("lib/view.js", 14, ["past.the(end);"])]), "wrong text"),
+        (fenced(WHOLE).replace("lib/view.js", "found"), "no path"),
         (layouts.plain(WHOLE).replace("options.cache", "options.stale"), "wrong text"),
         (layouts.plain([("lib/util.js", *WHOLE[0][1:])]), "wrong path"),
     ],

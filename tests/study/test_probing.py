@@ -31,4 +31,7 @@ def test_a_mistake_in_a_probe_names_its_place(tmp_path, text, message):
 
 def test_an_edited_baseline_wins(tmp_path):
     assert len(probing_of(None, tmp_path).probe) == 6
-    assert list(probing_of(None, write_files(tmp_path, {GREP_AND_READ: CALLERS})).probe) == ["callers"]
+    assert list(probing_of(None, write_files(tmp_path, {GREP_AND_READ: CALLERS})).probe) == [
+        "callers",
+        "ambiguous_callers",
+    ]

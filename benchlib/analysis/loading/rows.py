@@ -202,6 +202,8 @@ def describe_wrong(row: Mapping[str, Any]) -> str:
     """A row of `wrong_source` in words."""
     if row["kind"] == "empty":
         return f"an empty fence for {row['path']}"
+    if row["kind"] == "no path":
+        return f"numbered lines of {row['path']} with no file's name"
     place = f"{row['path']}:{row['line']}" if row["line"] else row["path"]
     real = "no such line" if row["real"] is None else repr(row["real"])
     return f"{row['kind']} at {place}, where it sent {row['sent']!r} and the tree has {real}"
