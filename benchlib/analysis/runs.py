@@ -146,7 +146,7 @@ def _doubt_unread_envelopes(rows: Rows, run: Run) -> None:
     """An arm that never sent source misses every answer file, and the user should learn why."""
     judged = [row for row in rows.by_frame.get("trials", []) if row.get("answers_missed") is not None]
     asked = {row["arm"]: row["verified"] for row in judged if row["server_calls"]}
-    unread = asked.keys() - {row["arm"] for row in judged if row["envelope_chars"]}
+    unread = asked.keys() - {row["arm"] for row in judged if row["envelope_chars"] or row.get("recall")}
     for arm in sorted(unread) if run.study.kind != "probe" else ():
         outcome = "are unknown" if run.manifest.imported and not asked[arm] else "count as missed"
         doubt = f"no source was found in any response of arm {arm}, so its answer files {outcome}"
