@@ -151,7 +151,7 @@ def _check_arms_differ(study: Study, builds: dict[str, BuildRecord]) -> None:
         return (arm.version, arm.checkout, arm.ref, arm.command)
 
     def all_else(arm: Arm) -> dict[str, object]:
-        return arm.model_dump(include={*Agent.model_fields, "server", "env", "headers"})
+        return arm.model_dump(include={*Agent.model_fields, "server", "env", "headers", "unlisted_tools"})
 
     for (first, one), (second, other) in combinations(study.arms.items(), 2):
         if study.same_build or identities.get(first) != identities.get(second):
