@@ -23,13 +23,18 @@ from benchlib.study.run import Run
 
 def read_calls(timeline: Timeline, index: LineIndex) -> dict[str, Reading]:
     """For each answered server call, read and search, by its id. An error delivers nothing."""
-    return {
-        call.id: Reading(len(as_budgeted(call.result, timeline.tree)))
-        if call.is_error
-        else read_response(call.result, index, timeline.tree, call.input)
-        for call in timeline.calls
-        if call.kind in LOOKUPS and call.result is not None
-    }
+    readings = {}
+    for call in timeline.calls:
+        if call.kind not in LOOKUPS or call.result is None:
+            continue
+        if call.is_error:
+            readings[call.id] = Reading(len(as_budgeted(call.result, timeline.tree)))
+            continue
+        readings[call.id] = read_response(call.result, index, timeline.tree, call.input)
+        if call.is_cut or (call.sent_chars or 0) > len(call.result):
+            # The agent showed its model only a part, and the lines that it broke are not the server's fault.
+            readings[call.id].wrong = []
+    return readings
 
 
 def store_readings(run: Run, record: TrialRecord) -> None:

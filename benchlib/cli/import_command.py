@@ -21,7 +21,9 @@ def _refuse_a_file(folder: Path) -> Path:
 def command(
     folder: Annotated[
         Path,
-        typer.Argument(metavar="DIR", callback=_refuse_a_file, help="Holds Claude Code streams or sessions."),
+        typer.Argument(
+            metavar="DIR", callback=_refuse_a_file, help="Holds the logs of Claude Code, Codex or OpenCode."
+        ),
     ],
     layout: Annotated[
         str,

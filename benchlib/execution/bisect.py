@@ -137,6 +137,8 @@ class _Steps:
         is_compared = any(bar.rule != "every" for bar in self.bars) or study.arms[baseline].has_server
         study.baseline = baseline if is_compared else self.arm
         study.arms = {study.baseline: study.arms[study.baseline], self.arm: arm}
+        for kept in study.arms.values():
+            kept.baseline = None
         manifest.presets = {name: preset for name, preset in manifest.presets.items() if name in study.arms}
         study.bars, study.same_build = self.bars, True
         if self.first:
@@ -163,7 +165,7 @@ def _chosen_bars(study: Study, name: str | None) -> list[Bar]:
 
 
 def _candidates(plan: Plan, name: str, good: str | None, bad: str | None) -> list[Candidate]:
-    arm, baseline = plan.study.arms[name], plan.study.arms[plan.study.baseline_arm]
+    arm, baseline = plan.study.arms[name], plan.study.arms[plan.study.baseline_of(name)]
     is_earlier_build = baseline is not arm and baseline.server == arm.server
     if arm.version:
         good = good or (baseline.version if is_earlier_build else None)

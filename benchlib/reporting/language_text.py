@@ -11,6 +11,7 @@ from benchlib.reporting.labels import LABELS, label
 from benchlib.reporting.languages_pages import version
 from benchlib.reporting.tables import table
 from benchlib.reporting.text import Rich, Tone, badge, callout, join, link, note, plain, say, stack
+from benchlib.study.runners import RUNNERS
 
 Row = dict[str, Any]
 
@@ -101,11 +102,11 @@ def opponent(tables: LanguageTables) -> str:
     """What the Explorer is in this run, to follow the words "The Explorer is"."""
     if tables.explorer is None:
         return "not part of this run"
-    arm, runner = tables.study.arms[tables.explorer], tables.study.runner
+    arm = tables.study.arms[tables.explorer]
     tools = ", ".join(tool for tool in arm.tools or () if tool != "Agent") or "no built-in tools"
-    if arm.subagent and runner in ("headless", "interactive"):
+    if arm.subagent and arm.runner in ("headless", "interactive"):
         return f"Claude Code's {arm.subagent} subagent, with {tools}; its figures include the main thread's"
-    agent = "benchlib's own agent loop" if runner == "api" else "Claude Code's main agent"
+    agent = RUNNERS[arm.runner].agent
     return f"{agent}, with {tools}" + (f" and the server of arm {tables.explorer}" if arm.has_server else "")
 
 

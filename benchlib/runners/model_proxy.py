@@ -13,6 +13,7 @@ import httpx2
 
 from benchlib.parsers.transcripts.prices import load_prices, no_price
 from benchlib.parsers.transcripts.usage import Usage
+from benchlib.runners.api_errors import stop_if_lasting
 from benchlib.runners.limits import ANSWER_NOW, MAX_ANSWER_NOTICES, Halt, Limits
 from benchlib.runners.loopback import Reply
 from benchlib.runners.protocol import Assignment
@@ -29,7 +30,6 @@ _LONGEST_BACKOFF_S = 60
 _OWN_HEADERS = {"host", "connection", "content-length", "accept-encoding", "authorization", "x-api-key"}
 # The last event of a whole reply: in the Responses API, in the Messages API and in Chat Completions.
 _WHOLE = re.compile(r'"type": ?"(response\.(completed|incomplete)|message_stop)"|"finish_reason": ?"\w')
-_NO_MONEY = re.compile(r"insufficient_quota|credit balance|usage limit|spend limit", re.IGNORECASE)
 _TOO_LONG = re.compile(r"prompt is too long|context[ _](size|window|length|limit)", re.IGNORECASE)
 
 
@@ -136,7 +136,7 @@ class ModelProxy:
             else:
                 if response.is_success and _WHOLE.search(response.text):
                     self._charge(request["model"], _usage_in(response.text))
-                    return Reply(HTTPStatus.OK, response.content, "text/event-stream")
+                    return Reply(HTTPStatus.OK, response.content, response.headers.get("content-type", ""))
                 failure = self._failure(response)
                 with suppress(KeyError, ValueError):
                     delay_s = max(float(response.headers["retry-after"]), 0)
@@ -160,13 +160,14 @@ class ModelProxy:
         said = f"{self._name} answered {status}: {words[-500:]}"
         if status in (401, 403):
             raise RunStopped(f"{said}; check {self._provider.key_name}")
-        if status == 402 or _NO_MONEY.search(words):
+        if status == 402 or "insufficient_quota" in words:
             raise RunStopped(f"{said}; add credit, then run the same command again")
         if status == 404:
             raise RunStopped(f"{said}; check the model's name and base_url")
         if status == 413 or _TOO_LONG.search(words):
             self.halt("capped", f"the model's context is full: {said}")
         elif not (status in (200, 408, 409, 429) or status >= 500):
+            stop_if_lasting(status, said)
             self.halt("error", said)
         return said
 

@@ -16,6 +16,8 @@ class RunnerKind:
     default_tools: tuple[str, ...] = FILE_TOOLS
     # What the runner cannot prevent, and checks in the log afterwards. It is shown before money is spent.
     caveat: str | None = None
+    # What a sentence calls the agent.
+    agent: str = "Claude Code's main agent"
 
 
 RUNNERS = {
@@ -24,7 +26,11 @@ RUNNERS = {
         "Fixed tool calls were replayed over MCP, with no model. The figures are exact, timings aside, "
         "and say what the server sends, not what an agent would make of it.",
     ),
-    "api": RunnerKind("api.runner", "An agent loop on the Messages API answered the questions."),
+    "api": RunnerKind(
+        "api.runner",
+        "An agent loop on the Messages API answered the questions.",
+        agent="benchlib's own agent loop",
+    ),
     "headless": RunnerKind(
         "claude_code.headless", "Claude Code answered the questions, headless.", (*FILE_TOOLS, "Agent")
     ),
@@ -39,6 +45,7 @@ RUNNERS = {
         ("Bash", "Agent"),
         "Codex reads and searches through one shell. Its log is checked afterwards for a kind of call that "
         "the arm lacks, and for use of another arm's files. One reply can pass max_calls.",
+        "Codex",
     ),
     "opencode": RunnerKind(
         "opencode.runner",
@@ -46,6 +53,7 @@ RUNNERS = {
         (*FILE_TOOLS, "Agent"),
         "OpenCode has no sandbox. If an arm has Bash, its log is checked afterwards for use of the server's "
         "files. One reply can pass max_calls.",
+        "OpenCode",
     ),
 }
 

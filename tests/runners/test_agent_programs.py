@@ -7,7 +7,7 @@ import pytest
 from benchlib.study.errors import RunStopped
 from tests.support import toy_server
 from tests.support.agent_trials import CODE_MODE, FILES, PLAIN, calling, play
-from tests.support.scripted_model import Reply, turns
+from tests.support.scripted_model import Call, Reply, turns
 from tests.support.scripted_openai import KEY
 from tests.support.toy_server import toy_arm
 
@@ -51,7 +51,7 @@ WAYS = {
     ("opencode", "local/model:7b"): [
         calling("codegraph_codegraph_explore", query="greet"),
         calling("read", filePath="lib/util.py"),
-        calling("grep", pattern="needle|codegraph|\\*"),
+        calling("grep", pattern=".", include="*"),
         calling("task", description="look", prompt="SUBTASK: look again", subagent_type="general"),
     ],
 }
@@ -92,18 +92,30 @@ def test_tokens_and_calls_equal_what_the_model_sent(tmp_path, runner, model):
     assert KEY.encode() not in stored and b"AMBIENT" not in stored
 
 
-def test_what_a_script_does_not_print_was_sent_but_not_seen(tmp_path):
-    lookup = 'await tools.mcp__toy__lookup({query: "greet"})'
+def test_what_the_server_sent_is_kept_apart_from_what_the_model_saw(tmp_path):
+    lookup = 'await tools.mcp__toy__lookup({query: "%s"})'
+    together = [lookup % "greet", 'await tools.exec_command({cmd: "cat app.py"})']
     script = turns(
-        calling("exec", f"text(({lookup}).content[0].text.slice(0, 8))"),
-        calling("exec", f'text({lookup}); text(await tools.exec_command({{cmd: "cat app.py"}}))'),
+        calling("exec", f"text(({lookup % 'greet'}).content[0].text.slice(0, 55))"),
+        calling("exec", f"text(({lookup % 'padding'}).content[0].text)"),
+        calling("exec", "text(await tools.list_mcp_resources({}))"),
+        Reply(calls=[Call("exec", f"text({code})") for code in together]),
         "Done.",
     )
-    results = play(tmp_path, "codex", script, model=CODE_MODE, **toy_arm(tmp_path)).results
-    cut, whole, read = results.calls.iter_rows(named=True)
-    assert (cut["result_chars"], cut["delivered_lines"], cut["sent_chars"]) == (8, 0, whole["sent_chars"])
-    assert whole["result_chars"] == whole["sent_chars"] > 100 and whole["delivered_lines"] > 0
-    assert (read["kind"], read["result_chars"]) == ("read", len(FILES["app.py"]))
+    files = FILES | {"big.py": "".join(f"line_{number} = 'padding'\n" for number in range(5000))}
+    results = play(tmp_path, "codex", script, files=files, model=CODE_MODE, **toy_arm(tmp_path)).results
+    sliced, cut, listing, *last = results.calls.iter_rows(named=True)
+    read, whole = sorted(last, key=lambda call: call["kind"])
+    assert (sliced["result_chars"], sliced["sent_chars"]) == (55, whole["sent_chars"])
+    assert (
+        whole["result_chars"] == whole["sent_chars"] and whole["delivered_lines"] > sliced["delivered_lines"]
+    )
+    assert (
+        cut["sent_chars"] == len(toy_server.section(tmp_path / "source", "big.py")) > 2 * cut["result_chars"]
+    )
+    assert 0 < cut["delivered_lines"] < 2500
+    assert (listing["kind"], read["kind"], read["result_chars"]) == ("other", "read", len(FILES["app.py"]))
+    assert results.trials.select("server_calls", "cut_results", "wrong_lines").row(0) == (3, 1, 0)
 
 
 def slow_arm(folder, start_timeout_s):

@@ -148,7 +148,15 @@ def _response(reply, sent, cached, written, reasoning):
             items.append(item | {"type": "custom_tool_call", "input": call.input})
         else:
             items.append(item | {"type": "function_call", "arguments": json.dumps(call.input)})
-    yield from ({"type": "response.output_item.done", "item": item} for item in items)
+    for index, item in enumerate(items):
+        yield {"type": "response.output_item.added", "output_index": index, "item": item}
+        if item["type"] == "message":
+            yield {"type": "response.output_text.delta", "item_id": item["id"], "delta": reply.text}
+        yield {
+            "type": "response.output_item.done",
+            "output_index": index,
+            "item": item | {"status": "completed"},
+        }
     usage = {
         "input_tokens": sent,
         "input_tokens_details": {"cached_tokens": cached},

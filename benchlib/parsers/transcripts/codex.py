@@ -33,6 +33,7 @@ _WORKING = ("incomplete", "the log ends before the answer")
 # What Codex puts before a result: a script's state, the time taken, an exit code.
 _PREAMBLE = re.compile(r"\A(?:[^\n]{0,80}\n){0,3}Wall time[^\n]*\n(?:[^\n]{0,80}\n){0,3}?Output:\n?")
 _FAILED = re.compile(r"^(Script failed|unsupported call|(Process exited with code|Exit code:) [1-9])", re.M)
+_CUT = re.compile(r"…\d+ (?:chars|tokens) truncated…")
 _CUT_IN_LOG = re.compile(r"\ATruncated tool output:\n(.*)…(\d+) chars truncated…(.*)", re.S)
 _ESCAPE = re.compile(r'\\([nrt"\\])')
 
@@ -98,9 +99,10 @@ class _Parser:
         self.calls: dict[str, Call] = {}
         # The calls that have no result yet, by the id that the model gave them.
         self.awaited: dict[str | None, Call] = {}
-        # The calls that the latest script has made, until its output is logged.
+        # The latest script, and the calls that scripts have made whose output is not yet logged.
         self.script: Call | None = None
         self.nested: list[Call] = []
+        self.ended_scripts: list[Call] = []
         # By call: the whole result, of which the model may have seen less.
         self.sent: dict[str, str] = {}
         self.has_usage_records = False
@@ -196,6 +198,9 @@ class _Parser:
         kind, item = event["type"], event.get("item") or {}
         if kind == "token_count" and event.get("info") and not self.has_usage_records:
             self._running_total(event["info"])
+        elif kind == "task_started":
+            # A turn that was interrupted leaves calls that will never get a result.
+            self.awaited.clear()
         elif kind == "user_message" or item.get("type") == "UserMessage":
             self.log.prompts.setdefault(self.thread, _text(event.get("message") or item.get("content")))
             if self.thread == MAIN and self.at:
@@ -214,6 +219,8 @@ class _Parser:
                 self.log.parents[child] = direct.id
         if item["type"] == "McpToolCall":
             tool, arguments = f"mcp__{item['server']}__{item['tool']}", item.get("arguments") or {}
+            # These are Codex's own tools, though it logs them as a server's.
+            tool = item["tool"] if re.match("(list|read)_mcp_resource", item["tool"]) else tool
             sent = _text(
                 (item.get("result") or {}).get("content") or (item.get("error") or {}).get("message")
             )
@@ -243,22 +250,31 @@ class _Parser:
     def _output(self, call: Call, output: str) -> None:
         shown = _PREAMBLE.sub("", output)
         is_error = bool(_FAILED.search(output[: len(output) - len(shown)] or output[:20]))
-        if call.tool not in _SCRIPTS or not self.nested:
-            seen = _readable(shown) if call.server else shown
-            set_result(call, seen, is_error if call.is_error is None else call.is_error, self.reader)
-            call.result_chars = len(shown)
-            if call.duration_s is None and self.at and call.at:
-                call.duration_s = max(self.at - call.at, 0)
-            return
-        # A script is only the means by which its calls were made, so they are counted in its place.
-        del self.calls[call.id]
-        printed = _readable(shown)
-        for inner in self.nested:
-            sent = self.sent.pop(inner.id)
-            seen = sent if sent in printed else printed if len(self.nested) == 1 else _among(sent, printed)
-            set_result(inner, seen, bool(inner.is_error), self.reader)
-            inner.result_chars = len(shown if len(self.nested) == 1 else seen)
-        self.nested = []
+        self._show(call, _readable(shown) if call.server else shown, shown, is_error)
+        if call.duration_s is None and self.at and call.at:
+            call.duration_s = max(self.at - call.at, 0)
+        if call.tool in _SCRIPTS:
+            self.ended_scripts.append(call)
+            if not any(other.tool in _SCRIPTS for other in self.awaited.values()):
+                self._replace_scripts()
+
+    def _replace_scripts(self) -> None:
+        """Counts the calls of a reply's scripts in their place. The log does not say which made which."""
+        shown = "\n".join(script.result or "" for script in self.ended_scripts)
+        printed, is_alone = _readable(shown), len(self.nested) == len(self.ended_scripts) == 1
+        for call in self.nested:
+            sent = self.sent.pop(call.id)
+            seen = sent if sent in printed else printed if is_alone else _among(sent, printed)
+            self._show(call, seen, shown if is_alone else seen, False)
+            call.is_cut = seen != sent and bool(_CUT.search(shown))
+        for script in self.ended_scripts[: len(self.nested)]:
+            del self.calls[script.id]
+        self.nested, self.ended_scripts = [], []
+
+    def _show(self, call: Call, seen: str, as_shown: str, is_error: bool) -> None:
+        """Codex's own account of whether the call failed comes first."""
+        set_result(call, seen, is_error if call.is_error is None else call.is_error, self.reader)
+        call.result_chars, call.is_cut = len(as_shown), bool(_CUT.search(as_shown))
 
     def _unique(self, given: object) -> str:
         """The API's ids are long and never repeat. A local server's may."""

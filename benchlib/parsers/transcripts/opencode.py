@@ -175,8 +175,10 @@ class _Parser:
             seen = str(state.get("output") or state.get("error") or "")
             set_result(call, seen, state["status"] == "error" or bool(details.get("exit")), self.reader)
             call.duration_s = (times["end"] - times["start"]) / 1000 if "end" in times else None
+            # A read or a search is also "truncated" when it only stops at the limit that it was given.
+            call.is_cut = "outputPath" in details
             if call.server:
-                call.sent_chars = _size_before_cut(seen) if details.get("truncated") else len(seen)
+                call.sent_chars = _size_before_cut(seen) if call.is_cut else len(seen)
         return call
 
 

@@ -34,6 +34,16 @@ _NOTHING_AMBIENT = {
 _FOLDER_INSTRUCTIONS = re.compile(
     r'(?<=</content>)\\n\\n<system-reminder>\\nInstructions from: (?:[^"\\]|\\.)*\\n</system-reminder>(?=")'
 )
+# ripgrep obeys the last glob that matches, so the options go after the caller's, but before any `--`.
+_RIPGREP_WITH = """\
+for word; do
+    shift
+    if [ "$word" = -- ] && [ ! "$added" ]; then added=1; set -- "$@" {options}; fi
+    set -- "$@" "$word"
+done
+[ "$added" ] || set -- "$@" {options}
+exec {rg} "$@"
+"""
 
 
 class OpenCode(AgentProgram):
@@ -64,9 +74,11 @@ class OpenCode(AgentProgram):
         self.env |= {"OPENCODE_CONFIG_CONTENT": json.dumps(settings), "OPENCODE_PURE": "1"}
         # Even with no plugins, it would install their library from npm.
         self.env["npm_config_offline"] = "true"
+        # It would take a repository around benchlib's cache for the project, and read and write there.
+        self.env["GIT_DIR"] = str(self.tree / ".git")
         # Its searches include hidden folders, such as a server's index.
         skipped = [f"--glob=!**/{path.relative_to(self.guard.tree)}" for path in self.guard.index_files]
-        self.add_command("rg", f'exec {shlex.join([_ripgrep(), *skipped])} "$@"')
+        self.add_command("rg", _RIPGREP_WITH.format(options=shlex.join(skipped), rg=shlex.quote(_ripgrep())))
         # With a title, it does not ask the model for one: a request that its log leaves out.
         return ["run", "--format", "json", "--title", "benchlib"]
 
