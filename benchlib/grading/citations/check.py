@@ -83,7 +83,10 @@ class CitationChecker:
             if claim.path and claim.path.endswith("/"):
                 path, finding = claim.path, self._check_folder(claim.path, claim.path in proposed)
             elif claim.path and not candidates[claim.path]:
-                path, finding = claim.path, self._missing(claim, claim.hedged or claim.path in proposed)
+                path, finding = (
+                    claim.path,
+                    self._missing(claim, _may_not_exist(claim) or claim.path in proposed),
+                )
             elif claim.path:
                 path, finding = self._check_place(claim, candidates[claim.path])
             elif claim.symbol and own_name(claim.symbol) in placed:
@@ -132,7 +135,7 @@ class CitationChecker:
             finding = finding._replace(reason=f"it is true of none of the {len(files)} files with that name")
         if finding.verdict == "wrong" and len(files) > MAX_CANDIDATE_FILES:
             finding = SourceMatch("unchecked", "path", f"{len(files)} files have that name")
-        elif finding.verdict == "wrong" and (claim.hedged or not self._is_meant(claim, files, finding)):
+        elif finding.verdict == "wrong" and not self._is_meant(claim, files, finding):
             why = (
                 "the answer may be proposing or denying it"
                 if claim.hedged
@@ -143,10 +146,10 @@ class CitationChecker:
 
     def _is_meant(self, claim: Claim, files: list[str], finding: SourceMatch) -> bool:
         """Whether the claim is false however its wording is taken."""
-        if claim.firm or not (claim.symbol or claim.code):
-            return True
         if finding.method == "path" and PurePosixPath(claim.path or "").name in claim.text:
-            return True
+            return not _may_not_exist(claim)
+        if claim.hedged or claim.firm or not (claim.symbol or claim.code):
+            return not claim.hedged
         name = own_name(claim.symbol or "")
         if claim.own_line:
             defined = (
@@ -272,6 +275,11 @@ class CitationChecker:
     @cached_property
     def _suffixes(self) -> set[str]:
         return {PurePosixPath(name).suffix for name in self._by_name}
+
+
+def _may_not_exist(claim: Claim) -> bool:
+    """Nobody proposes to add something at line 40 of a file that has no such line."""
+    return claim.imagined or (claim.hedged and (claim.line or 1) == 1)
 
 
 def _has_in_order(path: str, shortened: PurePosixPath) -> bool:

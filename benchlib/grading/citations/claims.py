@@ -21,7 +21,9 @@ class Claim:
     code: str | None = None
     firm: bool = True
     hedged: bool = False
-    """The answer proposes or denies this, so even its file need not exist."""
+    """The answer proposes or denies this, so its symbol, or a file with no line, need not exist."""
+    imagined: bool = False
+    """The answer denies this or gives it as an example, so even a numbered line need not exist."""
     among_proposals: bool = False
     """It stands in a line, list or section about things to add."""
     own_line: bool = False
@@ -81,6 +83,7 @@ _HEDGES_OF_A_LINE = re.compile(rf"(?i)\b(?:{_PROPOSALS})\b")
 HEDGES = re.compile(
     rf"(?i)\b(?:{_PROPOSALS}|create|new|move|example|no|never|neither|nor|missing|absent|removed)\b"
 )
+_IMAGINED = re.compile(r"(?i)\b(?:not|would|could|hypothetical|example|new)\b|n't")
 _ADDITIONS = re.compile(
     r"(?i)(?<![a-z])(?:add(?:ing|ed)?|creat(?:e|ing)|new|optional(?:ly)?|copy|if|propos\w+)(?![a-z])"
 )
@@ -186,7 +189,9 @@ def prose_claims(text: str, context: str | None = None, sure_of_context: bool = 
             )
         else:
             continue
-        claim = replace(claim, text=text[start:end], hedged=is_hedged(text, start, end, bool(claim.line)))
+        hedged = is_hedged(text, start, end, bool(claim.line))
+        imagined = hedged and bool(_IMAGINED.search(text[max(start - 80, 0) : end + 30]))
+        claim = replace(claim, text=text[start:end], hedged=hedged, imagined=imagined)
         yield claim
         end = place.end
         while claim.line and (further := _FURTHER_LINE.match(text, end)):
