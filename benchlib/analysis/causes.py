@@ -111,7 +111,7 @@ def _calls_until(results: "Results", trial: str, call_id: str) -> list[str]:
 def _doubt(
     results: "Results", seen: pl.DataFrame, errors: dict[str, str], arms: list[str], path: str
 ) -> str | None:
-    """Why the replays cannot tell the cause, if they cannot. `arms` begins with the trial's own."""
+    """Why the builds cannot be compared on this file, if so. `arms` begins with the trial's own."""
     queries = seen["call_id"].n_unique()
     incomplete = [arm for arm in arms if not queries or seen.filter(arm=arm)["call_id"].n_unique() < queries]
     if failed := next((arm for arm in incomplete if arm in errors), None):
@@ -133,7 +133,7 @@ def _doubt(
 
 
 def _same_build(run: Run, arm: str, other: str) -> bool:
-    """Two indexes of one build can differ, and that is no fault of a change."""
+    """Whether two arms ran one build. Their indexes can still differ, through no fault of a change."""
     one, two = run.find(BuildRecord, arm), run.find(BuildRecord, other)
     same_settings = run.manifest.presets[arm] == run.manifest.presets[other]
     return one is not None and two is not None and one.identity == two.identity and same_settings

@@ -47,7 +47,7 @@ class _Case(NamedTuple):
 
 
 class FailureAnalysis:
-    """From the grades that the run has. Experiments are kept, and made again only for other places."""
+    """Explains the answers that were graded as failed. Stored experiments are reused where they can be."""
 
     def __init__(self, run: Run, judge: JudgeModel | None = None, probe: bool = True) -> None:
         self._run, self._judge, self._may_probe = run, judge, probe
@@ -57,7 +57,7 @@ class FailureAnalysis:
         self._notices: dict[str, list[str]] = {}
 
     def preview(self, is_graded: bool) -> list[str]:
-        """Stores and starts nothing. Until the judge's grades are stored, any answer may fail."""
+        """Says what would be analysed, and does nothing. Before the judge has graded, any answer may fail."""
         if not self._arms:
             return []
         how = "the server is built, indexed and asked again" if self._may_probe else "no server is started"
@@ -156,7 +156,7 @@ class FailureAnalysis:
         answers: list[Submission],
         checker: CitationChecker,
     ) -> FailureRecord:
-        """The earlier record if it is about the same places, and else one that awaits its experiments."""
+        """The stored record if it is about the same places, or else a new one with no experiments yet."""
         origin, missed = None, []
         for source, claimed in _claimed_places(self._run, results, answer, grade, answers, checker):
             if missed := verified_places(checker.tree, claimed):
@@ -239,7 +239,7 @@ def _claimed_places(
     answers: list[Submission],
     checker: CitationChecker,
 ) -> Iterator[tuple[Origin, list[Place]]]:
-    """Each account of what was missed, the most trustworthy first."""
+    """The lists of places that the answer missed, the most trustworthy list first."""
     question, own = answer.question, {"trial": answer.trial, "question": answer.question.id}
     unfound = results.expected.filter(~pl.col("found"), **own).select("path", "line", "symbol")
     # A known caller is given by the line of its call, where the name is the subject's.
@@ -281,7 +281,7 @@ def _returned(timeline: Timeline) -> list[Returned]:
 
 @contextmanager
 def _no_trials_running(run: Run) -> Iterator[None]:
-    """Indexing would disturb their timings, and clearing up would take their indexes away."""
+    """Refuses while trials run: indexing would disturb their timings and remove their indexes."""
     run.scratch.mkdir(exist_ok=True)
     lock = FileLock(run.scratch / "run.lock")
     try:

@@ -47,7 +47,7 @@ def read_opinion(text: str) -> Opinion:
 
 
 def checked_opinion(text: str, server_source: Path | None) -> Opinion:
-    """Without a fix if the judge had no source to base one on, and without a file that does not exist."""
+    """Drops a fix that the judge made without the server's source, and a file that does not exist."""
     opinion = read_opinion(text)
     if server_source is None:
         return Opinion(cause=opinion.cause, assessment=opinion.assessment)

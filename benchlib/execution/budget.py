@@ -10,7 +10,7 @@ from benchlib.study.run import Run
 
 
 class Budget:
-    """The allowances of the running blocks never add up to more than is left."""
+    """Shares out the budget, so that the running blocks together cannot spend more than is left."""
 
     def __init__(self, run: Run, limit_usd: float | None) -> None:
         self._run, self.limit_usd = run, limit_usd
@@ -20,7 +20,7 @@ class Budget:
 
     @property
     def spent_usd(self) -> float:
-        """What ended blocks have spent, plus the reservations of blocks whose workers were lost."""
+        """What finished blocks have spent, plus what blocks on lost workers may have spent."""
         return self._trials_usd + sum(reservation.usd for reservation in self._lost.values())
 
     @property

@@ -28,7 +28,7 @@ FREE_IN_PRESET: dict[str, Any] = {
 
 
 def changed_settings(stored: Manifest, wanted: Manifest) -> list[str]:
-    """A phrase for each. Targets may be added or left out."""
+    """Describes each setting that differs. Adding a target or leaving one out is no difference."""
     shared = [name for name in stored.study.targets if name in wanted.study.targets]
     return _differences("", _affecting(stored, shared), _affecting(wanted, shared))
 

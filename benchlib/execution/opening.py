@@ -57,7 +57,7 @@ def default_folder(plan: Plan, parent: Path | None = None) -> Path:
 
 @contextmanager
 def opened(plan: Plan, folder: Path) -> Iterator[Run]:
-    """The run in `folder`, for this command alone."""
+    """Creates or resumes the run in `folder`, and locks it against other commands."""
     if not (is_unused(folder) or (folder / MANIFEST).is_file()):
         raise BenchlibError(f"{folder} holds other files and is not a run; choose a new or empty folder")
     run = Run(folder, plan.manifest.model_copy(deep=True))
@@ -189,7 +189,7 @@ def _take_over(stored: Run, run: Run, plan: Plan) -> None:
 
 
 def _keep_targets(old: Manifest, new: Manifest, plan: Plan) -> None:
-    """Targets that this sitting leaves out stay in the run, its bars and the command that repeats it."""
+    """Keeps the run's earlier targets, and their bars, when `--only` leaves them out this time."""
     new.study.targets = old.study.targets | new.study.targets
     new.study.bars = bars_within(plan.bars, new.study.targets)
     if "--only" in (words := shlex.split(new.command or "")):
@@ -203,7 +203,7 @@ def _prompts(plan: Plan) -> dict[str, bytes]:
 
 
 def _settings_files(plan: Plan) -> dict[str, bytes]:
-    """What the run keeps of the editable files, so that it stands alone."""
+    """The study, prompt and price files that are copied into the run."""
     source = plan.source
     written = source.path.read_bytes() if source.path else tomli_w.dumps(source.table).encode()
     files = {"study.toml": written, PRICES: load_prices(source.folder).as_toml().encode(), **_prompts(plan)}

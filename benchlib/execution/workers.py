@@ -23,7 +23,7 @@ _FILES_PER_KERNEL, _OTHER_FILES = 64, 256
 class Workers(Protocol):
     @property
     def capacity(self) -> int:
-        """How many blocks may be in hand at once."""
+        """How many blocks may run at once."""
 
     def submit(self, job: Job) -> "Future[None]":
         """Fails with `KernelDied` if the block was lost through no fault of its own."""

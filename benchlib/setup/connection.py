@@ -62,7 +62,7 @@ class Connection:
     _refusals: list[str] = field(repr=False)
 
     def call(self, tool: str, arguments: dict[str, Any], timeout_s: float | None = None) -> ToolResult:
-        """Safe from several threads at once."""
+        """Calls a tool. Several threads may do so at once."""
         timeout_s = timeout_s or self._call_timeout_s
         started = time.perf_counter()
         try:

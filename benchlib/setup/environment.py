@@ -32,13 +32,13 @@ _expanded: set[str] = set()
 
 
 def child_environment(home: Path) -> dict[str, str]:
-    """For a server or an agent's client: what any program needs to run, and nothing of the user's."""
+    """The variables for a server or an agent: what any program needs, and none of the user's own."""
     kept = {name: value for name, value in os.environ.items() if _NEEDED_TO_RUN.fullmatch(name)}
     return {**kept, **_QUIET, "HOME": str(home)}
 
 
 def user_environment() -> dict[str, str]:
-    """For fetching and building, which need the user's registries and credentials, but no model's key."""
+    """The variables for fetching and building: the user's own, without any model's key."""
     keys = _secrets(os.environ.get(name, "") for name in MODEL_KEYS)
     kept = {
         name: value
@@ -94,7 +94,7 @@ def _spellings(secret: str) -> frozenset[str]:
 
 
 def _secrets(values: Iterable[str]) -> set[str]:
-    """A key that was read from a file often has a line end, which it loses on its way into a log."""
+    """The values to hide, also without the line end that a key read from a file often has."""
     return {value for value in map(str.strip, values) if len(value) >= _SHORTEST_SECRET}
 
 

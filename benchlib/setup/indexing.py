@@ -87,7 +87,7 @@ def _check(server: Server, output: str, what: str) -> None:
 
 
 def _check_warming(server: Server, connection: "Connection") -> None:
-    """A misspelt tool would leave every trial's server cold. One that is only unlisted is no fault."""
+    """Refuses a misspelt warming call, which would leave the server cold in every trial."""
     listed = [tool["name"] for tool in connection.tools]
     for call in server.preset.serve.warm:
         if (call.keep or call.tool not in listed) and server.set_up_with(connection, call).is_error:
@@ -98,7 +98,7 @@ def _check_warming(server: Server, connection: "Connection") -> None:
 
 
 def _count(pattern: str | None, output: str) -> int | None:
-    """From the last match, since the statistics follow the indexer's own output."""
+    """The number in the last match, since the statistics follow the indexer's own output."""
     found = re.findall(pattern, output) if pattern else []
     digits = re.sub(r"\D", "", found[-1]) if found else ""
     return int(digits) if digits else None

@@ -42,7 +42,7 @@ class Children:
         self.stop()
 
     def wrap(self, command: Sequence[str]) -> list[str]:
-        """`command`, made to record itself before it starts, whoever starts it."""
+        """Wraps a command so that it records its own process id before it starts."""
         return ["/bin/sh", "-c", ': > "$0/$$" && exec "$@"', str(self.folder), *command]
 
     def spawn(self, command: Sequence[str], **options: Any) -> "subprocess.Popen[Any]":
@@ -69,7 +69,7 @@ class Children:
             (self.folder / str(pid)).touch()
 
     def refresh(self) -> list[psutil.Process]:
-        """Record today's descendants too, since a daemon outlives its parent. Returns all that are alive."""
+        """Records the current descendants, since a daemon outlives its parent. Returns the live ones."""
         family = _with_descendants(_recorded(self.folder))
         for process in family:
             if not (self.folder / str(process.pid)).exists():

@@ -31,7 +31,7 @@ def is_binary(data: bytes) -> bool:
 
 
 def user_path(text: str | os.PathLike[str]) -> Path:
-    """As in a shell, a `~name` that names no user is a file's name. `Path.expanduser` would raise."""
+    """Expands `~` as a shell does. `Path.expanduser` would raise on a `~name` that is no user."""
     return Path(os.path.expanduser(text))  # noqa: PTH111
 
 

@@ -20,7 +20,7 @@ def roots(near: Path | None = None) -> list[Path]:
 
 
 def find(relative: str, near: Path | None = None) -> Path:
-    """The winning copy of a shipped file such as `notebooks/report_ab.ipynb`."""
+    """The user's copy, or else the shipped one, of a file such as `notebooks/report_ab.ipynb`."""
     for root in roots(near):
         if (root / relative).is_file():
             return root / relative
@@ -28,7 +28,7 @@ def find(relative: str, near: Path | None = None) -> Path:
 
 
 def available(folder: str, suffix: str = ".toml", near: Path | None = None) -> dict[str, Path]:
-    """The winning copy of each file in `data/<folder>`, by name."""
+    """The files in `data/<folder>` by name. A user's copy takes the place of a shipped one."""
     paths: Iterable[Path] = (
         path for root in reversed(roots(near)) for path in sorted((root / "data" / folder).glob(f"*{suffix}"))
     )

@@ -30,7 +30,7 @@ Group = list[str]
 
 
 def read_all(files: list[str], request: Request) -> list[Part]:
-    """No two of the parts share a session or a message."""
+    """Reads the logs in groups, so that no two groups share a session or a message."""
     groups = by_session(files)
     parts = _read(groups, request)
     related = _related(parts)
@@ -43,7 +43,7 @@ def read_all(files: list[str], request: Request) -> list[Part]:
 
 
 def _related(parts: list[Part]) -> list[list[int]]:
-    """The places of parts that share an identity, directly or through others."""
+    """Indices of the log groups that share a session or message id, directly or through others."""
     owners: dict[str, int] = {}
     families: dict[int, set[int]] = {}
     for place, part in enumerate(parts):
@@ -55,7 +55,7 @@ def _related(parts: list[Part]) -> list[list[int]]:
 
 
 def _read(groups: list[Group], request: Request) -> list[Part]:
-    """A part for each group, in order."""
+    """The rows of each group of files, in order."""
     workers = _processes_for(groups) - 1
     if not workers or request.tree:
         return read_groups(groups, request)
@@ -94,7 +94,7 @@ def _processes_for(groups: list[Group]) -> int:
 
 @contextmanager
 def _worker(queue: int, batches: Batches, request: Request) -> Iterator[Iterator[Finished]]:
-    """Starts one. Iterating over what it gives waits for its end. One that cannot start does nothing."""
+    """Starts a worker, and gives an iterator over its results. It is empty if the worker cannot start."""
     # -P keeps the working folder, which may be anyone's repository, off the child's path.
     command = [sys.executable, "-P", "-m", log_batches.__name__]
     paths, ours = [*filter(None, sys.path)], str(Path(__file__).parents[3])

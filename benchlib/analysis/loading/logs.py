@@ -101,7 +101,7 @@ def _reader(preset: Path, _changed_at: int) -> "Reader | None":
 
 
 def why_no_log(log: Log) -> str | None:
-    """None for a file that the client routinely leaves: an empty session, a workflow's journal."""
+    """Why a file is not a log; None for those that the client routinely leaves, such as an empty session."""
     if log.problems and log.problems[0].line is None:
         return log.problems[0].message
     is_routine = not log.has_content or SUBAGENTS in Path(log.file).parts

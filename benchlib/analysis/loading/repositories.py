@@ -20,7 +20,7 @@ _MAX_NAME = 200
 def load_logs_or_repository(
     path: Path, answer: Iterable[str], generated: Iterable[str], tree: Path | None = None
 ) -> "Results":
-    """A git repository stands for its newest session, and so does any other folder that holds no logs."""
+    """Loads the logs at a path; for a repository or a folder with no logs, its newest session."""
     path = user_path(path)
     if not path.is_dir() or is_run(path):
         return load(path, answer, generated, tree)
@@ -38,7 +38,7 @@ def load_logs_or_repository(
 
 
 def newest_session(repository: Path) -> Path | None:
-    """The last one written to, of those in which a model replied."""
+    """The most recently written session in which a model replied."""
     places = {str(repository.resolve()), os.path.abspath(repository)}  # noqa: PTH100 (links unresolved)
     patterns = {name if len(name) <= _MAX_NAME else f"{name[:_MAX_NAME]}-*" for name in map(_escaped, places)}
     files = [
@@ -59,5 +59,5 @@ def _projects() -> Path:
 
 
 def _escaped(path: str) -> str:
-    """A dash for each UTF-16 unit that is no ASCII letter or digit."""
+    """The path as Claude Code names its folder: a dash for all but ASCII letters and digits."""
     return re.sub(r"[^A-Za-z0-9]", lambda found: "--" if ord(found[0]) > 0xFFFF else "-", path)
