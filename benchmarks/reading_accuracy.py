@@ -33,6 +33,7 @@ JSON_KEYS = {
     "cocoindex-code": (["file_path"], ["start_line"], ["content"], 1),
     "serena": (["relative_path"], ["start_line"], ["body"], 0),
 }
+NUMBERED = ("codegraph", "bm25", "ranked-grep", "query-blind")
 
 
 def numbered_claims(text: str) -> Iterator[Claim]:
@@ -44,7 +45,7 @@ def numbered_claims(text: str) -> Iterator[Claim]:
         ):
             path = header[header.lastindex or 0]
         elif path and (numbered := re.match(r"(\d+)\t(.*)", line)):
-            yield path, int(numbered[1]), numbered[2]
+            yield path, int(numbered[1]), numbered[2].lstrip("\ufeff")
 
 
 def json_claims(value: object, server: str, path: str | None = None) -> Iterator[Claim]:
@@ -73,7 +74,7 @@ def main() -> None:
     for run in map(Run.open, sys.argv[1:]):
         for record in run.trials():
             preset, version = run.manifest.presets.get(record.arm), run.study.arms[record.arm].version
-            if preset is None:
+            if preset is None or preset.name not in (*JSON_KEYS, *NUMBERED):
                 continue
             index = index_of(pinned_tree(run, record.target))
             timeline, total = trial_timeline(run, record), totals[f"{preset.name} {version or ''}"]

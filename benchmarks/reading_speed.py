@@ -16,12 +16,13 @@ import psutil
 
 from benchlib.setup.trees import fetch_tree
 from benchlib.source.line_index import LineIndex, index_of
-from benchlib.source.reading import MAX_RESPONSE_CHARS, read_response
+from benchlib.source.reading import read_response
 from benchlib.study.records import IndexRecord
 from benchlib.study.schema import Target
 from tests.support import layouts
 
-SIZES = (MAX_RESPONSE_CHARS // 100, MAX_RESPONSE_CHARS // 10, MAX_RESPONSE_CHARS)
+# The largest is as much as the text with the shortest lines may have.
+SIZES = (4_000, 40_000, 400_000)
 # Text made to be slow: each is repeated to fill the response.
 HOSTILE = {"braces": "}\n", "brackets": '[{"a":', "quotes": '"\\', "fences": "```\n", "one line": "a.b/c "}
 
@@ -29,13 +30,13 @@ HOSTILE = {"braces": "}\n", "brackets": '[{"a":', "quotes": '"\\', "fences": "``
 def responses(index: LineIndex) -> dict[str, str]:
     chance, chunks, size = random.Random(0), [], 0
     paths = [path for path, positions in index.positions.items() if 40 < len(positions) < 5000]
-    while size < MAX_RESPONSE_CHARS:
+    while size < SIZES[-1]:
         lines = index.text(path := chance.choice(paths)).lines
         first = chance.randrange(len(lines) - 40)
         chunks.append((path, first + 1, lines[first : first + 40]))
         size += sum(map(len, chunks[-1][2]))
     real = {each.__name__: each(chunks) for each in (layouts.fenced, layouts.json_in_json, layouts.plain)}
-    return real | {name: text * (MAX_RESPONSE_CHARS // len(text)) for name, text in HOSTILE.items()}
+    return real | {name: text * (SIZES[-1] // len(text)) for name, text in HOSTILE.items()}
 
 
 def main() -> None:

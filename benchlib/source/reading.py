@@ -15,7 +15,7 @@ from benchlib.source.line_index import LineIndex
 from benchlib.source.matching import match
 from benchlib.source.wrong_source import Fault, faults_in
 
-MAX_RESPONSE_CHARS = 4_000_000
+MAX_RESPONSE_CHARS, MAX_RESPONSE_LINES = 4_000_000, 200_000
 # Absolute paths would otherwise cost a server more of a budget on one machine than on another.
 ROOT_CHARS = 20
 MAX_EXAMPLE_CHARS = 200
@@ -26,9 +26,14 @@ def read_response(
 ) -> Reading:
     """`root` is where the server had the tree. It need not repeat a path in the call's `arguments`."""
     counted = _budget_offsets(text, root)
-    if len(text) > MAX_RESPONSE_CHARS:
-        why = f"it has {len(text):,} characters, and benchlib reads at most {MAX_RESPONSE_CHARS:,}"
-        return Reading(counted(len(text)), refused=why)
+    lines = text.count("\n") + text.count("\\n")
+    for size, unit, limit in (
+        (len(text), "characters", MAX_RESPONSE_CHARS),
+        (lines, "lines", MAX_RESPONSE_LINES),
+    ):
+        if size > limit:
+            why = f"it has {size:,} {unit}, and benchlib reads at most {limit:,}"
+            return Reading(counted(len(text)), refused=why)
     asked = [found.path for value in (arguments or {}).values() for found in index.mentions(str(value), root)]
     layout = Layout(text.encode(errors="replace").decode(), index, root, asked)
     match(layout.pieces, index)

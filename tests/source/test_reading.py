@@ -228,6 +228,7 @@ def test_a_response_past_the_limit_is_refused(index):
     reading = read_response("x" * (MAX_RESPONSE_CHARS + 1), index)
     assert "at most 4,000,000" in reading.refused
     assert not reading.is_empty
+    assert "at most 200,000" in read_response("}\n" * 200_001, index).refused
 
 
 @given(st.sampled_from(LAYOUTS), st.randoms(use_true_random=False))
