@@ -1,4 +1,4 @@
-"""The Messages API's errors that every later trial would meet too, and what the user can do about each."""
+"""The Messages API's errors that no retry can mend, and what the user can do about them."""
 
 import re
 
@@ -18,6 +18,10 @@ _ADVICE = {
     r"\beffort\b": "this model does not take that effort; change or remove `effort` in the study",
     r"max_tokens: \d+ > \d+": "lower max_output_tokens in the study",
 }
+
+
+class ContextFull(Exception):
+    """The conversation has outgrown the model's context."""
 
 
 def stop_if_lasting(status: int | None, error: str) -> None:

@@ -15,8 +15,8 @@ from statistics import fmean
 from benchlib.grading.judge.headless import check_client, converse
 from benchlib.grading.judge.verdicts import MalformedVerdict
 from benchlib.parsers.transcripts.prices import load_prices, no_price
+from benchlib.runners.api.access import check_access, endpoint
 from benchlib.runners.api.agent_loop import AgentLoop, Ending
-from benchlib.runners.api.messages_api import check_access, endpoint
 from benchlib.runners.limits import allowance_for
 from benchlib.runners.throttle import Throttle
 from benchlib.runners.tools.file_tools import FileTools

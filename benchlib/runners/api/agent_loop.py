@@ -4,11 +4,11 @@ import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from benchlib.parsers.transcripts.prices import Prices, no_price
 from benchlib.parsers.transcripts.usage import Usage
-from benchlib.runners.api.messages_api import CLIENT, ContextFull, MessagesApi
+from benchlib.runners.api_errors import ContextFull
 from benchlib.runners.limits import ANSWER_NOW, MAX_ANSWER_NOTICES, Halt, Limits
 from benchlib.runners.throttle import Throttle
 from benchlib.runners.tools.file_tools import page_of_saved_result, path_in
@@ -17,6 +17,9 @@ from benchlib.runners.transcript import Transcript
 from benchlib.study.errors import BenchlibError, RunStopped
 from benchlib.study.records import Outcome
 from benchlib.study.schema import Agent
+
+if TYPE_CHECKING:
+    from benchlib.runners.api.messages_api import MessagesApi
 
 FIRST_BACKOFF_S, MAX_BACKOFF_S = 0.5, 60.0
 MAX_RETRY_AFTER_S = 3600
@@ -68,6 +71,9 @@ class AgentLoop:
 
     def run(self, prompt: str) -> Ending:
         """Only `RunStopped` is raised. Any other failure is an ending, so that what it cost is known."""
+        # Imported here, so that only a process that sends requests pays for loading the SDK.
+        from benchlib.runners.api.messages_api import CLIENT, MessagesApi
+
         if self.allowance_usd is not None and not self._is_priced:
             raise RunStopped(no_price(self._model))
         outcome = Outcome(client=CLIENT)
@@ -87,7 +93,7 @@ class AgentLoop:
             outcome.duration_s, outcome.waited_s = self._elapsed(), self._waited_s
         return Ending(outcome, self._text, self._cost_usd if self._is_priced else None)
 
-    def _converse(self, api: MessagesApi, prompt: str) -> None:
+    def _converse(self, api: "MessagesApi", prompt: str) -> None:
         only_server_tools = all(tool.name.startswith("mcp__") for tool in self.tools)
         self._tell(prompt)
         turns = count(1)
@@ -108,7 +114,7 @@ class AgentLoop:
         self._messages[-1]["content"].append({"type": "text", "text": text})
         self.transcript.user(text)
 
-    def _ask(self, api: MessagesApi) -> list[Json]:
+    def _ask(self, api: "MessagesApi") -> list[Json]:
         """Gets the next reply, and returns the calls in it."""
         message = self._reply(api, self._request())
         # The API refuses an empty text block, though models send them.
@@ -146,7 +152,7 @@ class AgentLoop:
             request |= _BREAKPOINT | {"messages": _with_previous_request_marked(self._messages)}
         return request
 
-    def _reply(self, api: MessagesApi, request: Json) -> Json:
+    def _reply(self, api: "MessagesApi", request: Json) -> Json:
         """Sends the request until a whole reply comes. Failed requests and pauses count as waiting."""
         failures = 0
         while True:

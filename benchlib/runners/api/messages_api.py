@@ -1,23 +1,22 @@
 """One streamed request to a Messages API, and what its failure means."""
 
-import os
 import re
 import threading
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Self
-from urllib.parse import urlsplit
 
 import anthropic
+import httpx2
 
-from benchlib.runners.api_errors import stop_if_lasting
-from benchlib.setup.environment import expand, scrub
+from benchlib.runners.api.access import client_arguments, endpoint
+from benchlib.runners.api_errors import ContextFull, stop_if_lasting
+from benchlib.setup.environment import scrub
 from benchlib.study.errors import BenchlibError, RunStopped
 
-ANTHROPIC_URL = "https://api.anthropic.com"
 CLIENT = f"anthropic {anthropic.__version__}"
 CONNECT_TIMEOUT_S, SILENCE_TIMEOUT_S = 15, 600
 
-_URL = re.compile(r"https?://([^/\s]*@)?([\w.-]+|\[[\da-f:.]+\])(:\d{1,5})?(/\S*)?", re.IGNORECASE)
 # An error in the middle of a stream has status 200, so its type stands for the status. Others are retried.
 _STATUS_OF_TYPE = {
     "invalid_request_error": 400,
@@ -30,10 +29,6 @@ _STATUS_OF_TYPE = {
 _TOO_LONG = re.compile(r"prompt is too long|context (size|window|length|limit)", re.IGNORECASE)
 
 
-class ContextFull(Exception):
-    """The conversation has outgrown the model's context."""
-
-
 @dataclass(frozen=True)
 class Response:
     # As much of the message as arrived. Its tokens are billed even if it is not whole.
@@ -44,44 +39,16 @@ class Response:
     out_of_time: bool = False
 
 
-def endpoint(base_url: str | None) -> str:
-    """Where requests go, for showing to the user: no password, and `${NAME}` left as it is written."""
-    return re.sub(r"//[^/]*@", "//", _url(base_url))
-
-
-def _url(base_url: str | None) -> str:
-    return base_url or os.environ.get("ANTHROPIC_BASE_URL", "").strip() or ANTHROPIC_URL
-
-
-def check_access(base_url: str | None) -> None:
-    _client_arguments(base_url)
-
-
-def _client_arguments(base_url: str | None) -> dict[str, Any]:
-    """Always a URL and a credential: without them the SDK would look for profiles on disk."""
-    url = expand(_url(base_url))
-    if not _URL.fullmatch(url):
-        raise BenchlibError(
-            f'base_url "{endpoint(base_url)}" should be like http://host:port or https://host'
-        )
-    for argument, variable in (("api_key", "ANTHROPIC_API_KEY"), ("auth_token", "ANTHROPIC_AUTH_TOKEN")):
-        if secret := os.environ.get(variable, "").strip():
-            if not (secret.isascii() and secret.isprintable()):
-                raise BenchlibError(f"{variable} holds a character that no key has; copy the key again")
-            return {"base_url": url, argument: secret}
-    if urlsplit(url).hostname == urlsplit(ANTHROPIC_URL).hostname:
-        raise BenchlibError(
-            "ANTHROPIC_API_KEY is not set; set it, or set base_url to a server that needs no key"
-        )
-    return {"base_url": url, "api_key": "no-key"}
+# Loading the system's certificates costs more than all the rest of a request, so trials share them.
+_certificates = cache(httpx2.create_ssl_context)
 
 
 class MessagesApi:
     def __init__(self, base_url: str | None) -> None:
-        arguments = _client_arguments(base_url)
         self._name = f"the model's server ({endpoint(base_url)})"
         self._client = anthropic.Anthropic(
-            **arguments,
+            **client_arguments(base_url),
+            http_client=anthropic.DefaultHttpxClient(verify=_certificates()),
             max_retries=0,
             timeout=anthropic.Timeout(SILENCE_TIMEOUT_S, connect=CONNECT_TIMEOUT_S),
             open_telemetry=False,

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from benchlib.parsers.transcripts.prices import load_prices
+from benchlib.runners.api.access import check_access, endpoint
 from benchlib.runners.api.agent_loop import AgentLoop
-from benchlib.runners.api.messages_api import check_access, endpoint
 from benchlib.runners.prompts import render
 from benchlib.runners.protocol import Assignment, Check
 from benchlib.runners.throttle import Throttle

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import IO
 
 from benchlib.parsers.transcripts.claude_records import decode_records
+from benchlib.runners.api.access import endpoint
 from benchlib.runners.claude_code.doctor import client_checks
 from benchlib.runners.claude_code.job import Job
 from benchlib.runners.claude_code.logs import scrubbed
@@ -22,8 +23,6 @@ from benchlib.study.schema import Arm
 
 # With a stream for input, the question can wait until the client has started and connected.
 _FLAGS = ("--print", "--verbose", "--input-format", "stream-json", "--output-format", "stream-json")
-# Ends the client when benchlib is killed, which closes this input. Otherwise it would spend with no limit.
-_WATCHDOG = 'read -r line; kill -s TERM -- "-$0"'
 
 
 def check(run: Run) -> None:
@@ -31,9 +30,6 @@ def check(run: Run) -> None:
 
 
 def destination(arm: Arm) -> str:
-    # Imported late, because it loads the SDK, which a trial does not need.
-    from benchlib.runners.api.messages_api import endpoint
-
     return endpoint(arm.base_url)
 
 
@@ -45,10 +41,10 @@ def play(assignment: Assignment) -> Outcome:
     with open_session(Job.of_trial(assignment)) as session:
         client = _Client(session)
         try:
-            client.ask()
-            client.wait_for_end()
+            with session.children.ended_with_benchlib(client.process):
+                client.ask()
+                client.wait_for_end()
         finally:
-            session.children.stop()
             client.close()
         return session.outcome()
 
@@ -60,7 +56,7 @@ class _Client:
         self._is_connecting = True
         self._write_error: OSError | None = None
         with self._stderr.open("wb") as stderr:
-            self._process = session.children.spawn(
+            self.process = session.children.spawn(
                 [*session.command, *_FLAGS],
                 cwd=session.job.tree,
                 env=session.env,
@@ -68,14 +64,11 @@ class _Client:
                 stdout=subprocess.PIPE,
                 stderr=stderr,
             )
-        self._watchdog = session.children.spawn(
-            ["/bin/sh", "-c", _WATCHDOG, str(self._process.pid)], stdin=subprocess.PIPE, env={}
-        )
-        assert self._process.stdin and self._process.stdout
-        self._input: IO[bytes] = self._process.stdin
+        assert self.process.stdin and self.process.stdout
+        self._input: IO[bytes] = self.process.stdin
         self._reader = threading.Thread(
             target=self._keep_stream,
-            args=(self._process.stdout, session.job.folder / TRANSCRIPT),
+            args=(self.process.stdout, session.job.folder / TRANSCRIPT),
             daemon=True,
         )
         self._reader.start()
@@ -96,7 +89,7 @@ class _Client:
 
     def wait_for_end(self) -> None:
         session = self._session
-        while self._process.poll() is None and not session.must_stop():
+        while self.process.poll() is None and not session.must_stop():
             if self._write_error:
                 raise self._write_error
             time.sleep(POLL_S)
@@ -105,12 +98,10 @@ class _Client:
 
     def close(self) -> None:
         self._close_input()
-        self._process.wait()
-        self._watchdog.communicate()
         self._reader.join(timeout=10)
 
     def _require_start(self, deadline: float, what: str) -> None:
-        if self._process.poll() is not None and self._session.hooks.started_at is None:
+        if self.process.poll() is not None and self._session.hooks.started_at is None:
             raise BenchlibError(f"Claude Code exited before it {what}{self._end_of_stderr()}")
         if time.monotonic() > deadline:
             raise BenchlibError(f"Claude Code never {what} in {START_TIMEOUT_S:g} s{self._end_of_stderr()}")
