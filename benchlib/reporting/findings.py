@@ -65,7 +65,8 @@ def summarise(results: Results, gate: Gate | None, compared: pl.DataFrame | None
     refused = pl.col("arm").is_in(set(evidence.refused.values())) & (pl.col("finding") == "better")
     shown = compared.filter(~refused.any().over("arm", "metric"))
     summary = summary_of(gate, shown, pairs, _builds(results.run))
-    summary.sections[CHANGED] += _losses(results)
+    # Where answers name lines, the questions that lost most say more than a list of files.
+    summary.sections[CHANGED] += [] if results.trials["recall"].count() else _losses(results)
     summary.sections[LOST_MOST] += _lost_questions(results)
     summary.sections[NOT_MEASURED] += map(plain, _unmeasured(evidence, compared))
     summary.notes[:0] = filter(None, [refusals(evidence.refused), *gaps(attendance(results, evidence.arms))])

@@ -33,7 +33,7 @@ from benchlib.reporting.text import (
 Row = Mapping[str, Any]
 
 BETTER, WORSE, UNCHECKED, ALLOWED = "Better", "Worse", "Worse, and not checked", "Worse, but within its bar"
-CHANGED, SAME, UNDECIDED = "Also changed", "The same", "Too few runs to tell"
+CHANGED, SAME, UNDECIDED = "Also changed", "The same", "No clear change"
 NOT_MEASURED = "Not measured"
 LOST_MOST = "The questions that lost most"
 _HEADINGS = (WORSE, BETTER, UNCHECKED, ALLOWED, CHANGED, SAME, UNDECIDED, NOT_MEASURED, LOST_MOST)
@@ -93,7 +93,7 @@ class Summary:
             why = f"{bar.reason}\n{bar.example or ''}".strip()
             lines += [f"  {bar.verdict.upper()}: {bar.title}", indent(why, " " * 6)]
         for heading, sentences in self._filled():
-            lines += [f"{heading}:", *(f"  {_as_text(sentence)}" for sentence in sentences)]
+            lines.append(("\n  " if sentences[1:] else " ").join([f"{heading}:", *map(_as_text, sentences)]))
         return "\n".join([*lines, *(f"Note: {_as_text(text)}" for text in self.notes)]).rstrip()
 
     def _filled(self) -> list[tuple[str, list[Rich]]]:
@@ -104,7 +104,7 @@ def summary_of(
     gate: Gate | None, changes: pl.DataFrame, pairs: Mapping[str, str], builds: Mapping[str, Build]
 ) -> Summary:
     """`pairs` gives each compared arm's baseline, and `builds` what is known of each arm's server."""
-    checked = sorted(gate.all if gate else [], key=lambda bar: (bar.verdict == "pass", not bar.hard))
+    checked = sorted(gate.all if gate else [], key=lambda bar: (bar.verdict == "pass", bar.verdict != "fail"))
     sections: dict[str, list[Rich]] = defaultdict(list)
     decisions, undecided = [], []
     for arm, baseline in pairs.items():
@@ -222,9 +222,9 @@ def _names(arm: str, baseline: str, builds: Mapping[str, Build]) -> tuple[str, s
     """`codegraph 1.6.1 (new)` and `1.4.1 (baseline)`. The rest of a report goes by the arms' names."""
     own, other = builds.get(arm), builds.get(baseline)
     titles = [" ".join(build).strip() if build else "" for build in (own, other)]
-    if own == other:
-        titles[1] = ""
-    elif own and other and own.server == other.server:
+    if own and own == other:
+        return arm, f"{baseline} (both use {titles[0]})"
+    if own and other and own.server == other.server:
         titles[1] = other.version if other.version[:1].isdigit() else titles[1]
     first, second = (
         name if title in ("", name) else f"{title} ({name})"

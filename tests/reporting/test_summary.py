@@ -51,7 +51,7 @@ def test_a_metric_whose_bar_fails_is_not_also_called_better():
 def test_a_loss_that_its_bar_allows_is_not_called_unchecked():
     study = study_of({"metric": "duration_s", "margin": 4})
     text = text_of(results_with({"duration_s": {"a": FAST_AND_SLOW}}, study))
-    assert "Worse, but within its bar:\n  Time: 3 times as long" in text
+    assert "Worse, but within its bar: Time: 3 times as long" in text
     assert "not checked" not in text
 
 
@@ -64,7 +64,7 @@ def test_a_change_on_every_target_is_not_also_called_undecided():
     results = results_with({"duration_s": times}, runner="replay")
     assert changes(results, "duration_s")["finding"].to_list() == ["undecided", "worse", "worse"]
     assert "Time on each of the 2 targets: 3.2 times as long" in text_of(results)
-    assert "Too few runs" not in text_of(results)
+    assert "No clear change" not in text_of(results)
 
 
 def test_a_loss_on_one_target_does_not_hide_in_a_better_average():
