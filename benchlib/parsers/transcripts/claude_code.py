@@ -261,7 +261,7 @@ class LogParser:
         call.is_cut = text.startswith(_PREVIEW)
         if call.server is not None and not call.is_error:
             call.sections = deliveries(text, self.reader)
-            call.is_cut |= not call.sections and _TOO_LARGE in text[:300]
+            call.is_cut |= _TOO_LARGE in text[:300] and not (call.sections or deliveries(text))
         if self.keep_text:
             call.result = text
         details = value_of(record.result_details) if call.kind == "subagent" else None

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from benchlib.parsers.readings import Reading, load_readings
 from benchlib.parsers.transcripts import shell
+from benchlib.parsers.transcripts.claude_code import deliveries
 from benchlib.parsers.transcripts.events import MAIN, Call, Log, Message
 from benchlib.parsers.transcripts.files import find_logs, read_logs
 from benchlib.parsers.transcripts.gaps import recovered_work
@@ -139,12 +140,18 @@ def trial_files(run: "Run", trial: str) -> list[str]:
 
 def trial_timeline(run: "Run", record: "TrialRecord") -> Timeline:
     """A trial of a run, finished or not."""
+    from benchlib.study.probing import NoReader
+
     preset, arm = run.manifest.presets.get(record.arm), run.study.arms.get(record.arm)
-    timeline = read_timeline(trial_files(run, record.trial), preset.envelope if preset else None)
+    reader, readings = preset.envelope if preset else None, load_readings(run.trial_folder(record.trial))
+    timeline = read_timeline(trial_files(run, record.trial), reader if readings is None else NoReader())
     timeline.tree = record.tree_path or timeline.tree
     timeline.delegated = bool(arm and arm.subagent)
-    if (readings := load_readings(run.trial_folder(record.trial))) is not None:
+    if readings is not None:
         timeline.take_readings(readings)
+        for call in timeline.calls:
+            if call.server and call.result and not (call.reading or call.is_error):
+                call.sections = deliveries(call.result, reader)
     if record.prompt is not None:
         timeline.prompts[MAIN] = record.prompt
     return timeline
