@@ -29,6 +29,8 @@ def title(results: Results, public: bool = True) -> Rich:
     nouns = {"arm": "arm", "target": "folder" if results.files else "target"}
     counts = {noun: trials[column].drop_nulls().n_unique() for column, noun in nouns.items()}
     facts += [plural(count, noun) for noun, count in counts.items() if count]
+    if results.questions.height:
+        facts.append(plural(results.questions.height, "question"))
     if results.run:
         runners = results.run.study.runners
         played_by = f"{', '.join(runners)} runner{'s' * (len(runners) > 1)}"
@@ -52,10 +54,9 @@ def questions(run: Run | None, target: str, limit: int = 12) -> Rich:
     asked = run.questions(target) if run and not run.manifest.imported and target in run.study.targets else []
     lines = []
     for question in asked[:limit]:
+        files = question.answer if len(question.answer) <= 6 else [*question.answer[:5], "..."]
         template = "**{id}** {text} Answer: {files}." if question.answer else "**{id}** {text}"
-        lines.append(
-            phrase(template, id=question.id, text=question.text, files=join(map(code, question.answer)))
-        )
+        lines.append(phrase(template, id=question.id, text=question.text, files=join(map(code, files))))
     return bullets([*lines, plural(len(asked) - limit, "more question")] if asked[limit:] else lines)
 
 

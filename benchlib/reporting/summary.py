@@ -59,17 +59,21 @@ class Summary:
     checked: Sequence[BarResult] = ()
     sections: dict[str, list[Rich]] = field(default_factory=lambda: defaultdict(list))
     notes: list[Rich] = field(default_factory=list)
+    passed_checks: int = 0
 
     def as_rich(self) -> Rich:
         """For a page, on which a table gives the reasons of the bars that pass."""
         checked = [
             phrase(
                 "{verdict} {title}" if bar.verdict == "pass" else "{verdict} {title}. {reason}",
-                verdict=Rich(f"{bar.verdict.upper()}:", badge(bar.verdict).html),
+                verdict=_verdict(bar.verdict),
                 title=bar.title,
                 reason=reason_of(bar),
             )
             for bar in self.checked
+        ]
+        checked += [
+            phrase("{verdict} {what}", verdict=_verdict("pass"), what=each) for each in self._passed()
         ]
         blocks = [stack(say("**Checked:**"), bullets(checked))] if checked else []
         for heading, lines in self._filled():
@@ -92,9 +96,14 @@ class Summary:
         for bar in self.checked:
             why = f"{bar.reason}\n{bar.example or ''}".strip()
             lines += [f"  {bar.verdict.upper()}: {bar.title}", indent(why, " " * 6)]
+        lines += [f"  PASS: {each}" for each in self._passed()]
         for heading, sentences in self._filled():
             lines.append(("\n  " if sentences[1:] else " ").join([f"{heading}:", *map(_as_text, sentences)]))
         return "\n".join([*lines, *(f"Note: {_as_text(text)}" for text in self.notes)]).rstrip()
+
+    def _passed(self) -> list[str]:
+        checks = numbers.plural(self.passed_checks, "built-in check")
+        return [f"{checks} for a broken build or measurement"] if self.passed_checks else []
 
     def _filled(self) -> list[tuple[str, list[Rich]]]:
         return [(heading, self.sections[heading]) for heading in _HEADINGS if self.sections.get(heading)]
@@ -131,7 +140,8 @@ def summary_of(
     if gate and checked:
         template = "**{decision}** {reason}" if decisions else "**{reason}**"
         decision = phrase(template, decision=" ".join(decisions), reason=gate.reason)
-        return Summary(decision, _TONES[gate.verdict], checked, sections, notes)
+        passed = sum(check.verdict == "pass" for check in gate.checks)
+        return Summary(decision, _TONES[gate.verdict], checked, sections, notes, passed)
     decision = phrase(
         "**{text}**", text=" ".join(decisions) or "There is only one arm, so nothing is compared."
     )
@@ -260,6 +270,10 @@ def _trend(found: Mapping[str, Sequence[Row]], new: str, old: str) -> str | None
     if not found:
         return f"{new} and {old} have no figure that tells them apart."
     return None if UNDECIDED in found else f"{new} is neither better nor worse than {old}."
+
+
+def _verdict(word: str) -> Rich:
+    return Rich(f"{word.upper()}:", badge(word).html)
 
 
 def _as_text(rich: Rich) -> str:

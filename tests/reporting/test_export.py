@@ -94,7 +94,7 @@ def test_in_chromium_nothing_runs_nothing_is_fetched_and_a_run_opens_its_timelin
 
 def test_the_markdown_has_the_verdict_the_figures_and_its_charts(report):
     markdown = report.with_suffix(".md").read_text()
-    assert re.search(r"(?m)^> \*\*new should not replace baseline \(both use toy.*\*\* The gate fails on", markdown)
+    assert "> **new should not replace baseline (both use toy 1).** The gate fails on" in markdown
     assert "new drops `b.py`" in markdown
     assert "| baseline | 2 | 0 | 0 | 1.00 |\n| new | 0 | 0 | 2 | 0.00 |" in markdown
     assert not re.search(r"(?<!\\)<(script|img)", re.sub("`.*?`", "", markdown))
