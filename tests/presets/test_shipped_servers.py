@@ -1,4 +1,4 @@
-"""Three presets against their real servers, and codebase-memory-mcp's against recordings."""
+"""Presets against their real servers, and codebase-memory-mcp's against recordings."""
 
 import re
 import sys
@@ -9,13 +9,18 @@ import pytest
 import benchlib
 from benchlib.parsers.envelope import read_sections
 from benchlib.runners.probing import ask
+from benchlib.setup.indexing import index_warnings
+from benchlib.setup.tool_choice import may_write
 from benchlib.setup.workspace import prepare
+from benchlib.source.line_index import index_of
+from benchlib.study import resources
 from benchlib.study.errors import BenchlibError
+from benchlib.study.loading import read_preset
 from benchlib.study.questions import Place
 from benchlib.study.records import IndexRecord
 from tests.support.real import require
-from tests.support.shop import QUESTIONS, shop_study
-from tests.support.studies import ETAG_QUERY, EXPRESS, prepared_run, run_in_process
+from tests.support.shop import FILES, QUESTIONS, shop_study
+from tests.support.studies import ETAG_QUERY, EXPRESS, prepared_run, run_in_process, write_files
 
 
 @pytest.mark.parametrize(
@@ -45,6 +50,32 @@ def test_it_indexes_and_answers_for_real(tmp_path, server, not_offered, has_edge
     assert delivered == (set() if not_offered == "source" else {("shop/prices.py", 3)})
 
 
+@pytest.mark.slow
+def test_serena_answers_for_real_and_its_lines_count_from_zero(tmp_path):
+    require("node")
+    run = run_in_process(shop_study(tmp_path, {"a": {"server": "serena"}}, QUESTIONS[:3]), tmp_path / "run")
+    trials = benchlib.load(run.folder).trials
+    assert dict(trials.select("task", "recall").rows()) == {"definition": 1, "source": 1, "callers": 1}
+    assert not any(map(may_write, run.find(IndexRecord, "shop", "a").tools))
+
+
+def test_every_preset_reads_and_no_lock_names_a_host():
+    for name in resources.available("servers"):
+        install = read_preset(name).install
+        for version, lock in install.locks.items() if install else ():
+            assert any(line.endswith(f"=={version}") for line in lock), name
+            assert all(re.match(r"[\w.-]+==[\w.]+( ;|$)", line) for line in lock), name
+
+
+def test_an_empty_index_and_an_untested_version_get_warnings():
+    preset, empty = read_preset("codegraph"), IndexRecord(target="t", arm="a", nodes=0, server_version="2.0")
+    assert [warning.split(",")[0] for warning in index_warnings(preset, None, empty)] == [
+        "arm a's index of t is empty: codegraph reports 0 nodes",
+        "arm a has codegraph 2.0",
+    ]
+    assert not list(index_warnings(preset, "1.6.1", empty.model_copy(update={"nodes": 4})))
+
+
 def test_warming_codegraph_changes_no_response(tmp_path, shared):
     require("npm")
     target = {"source": EXPRESS, "questions": [{"id": "q", "text": ETAG_QUERY}]}
@@ -66,7 +97,7 @@ def recorded_arm(shared):
 def test_codebase_memory_against_its_recordings(tmp_path, recorded_arm):
     run = prepared_run(shop_study(tmp_path, {"a": recorded_arm}), tmp_path / "run")
     index, server = run.find(IndexRecord, "shop", "a"), prepare(run, "shop", "a").server
-    assert (index.nodes, index.edges, len(index.tools)) == (1393, 2509, 15)
+    assert (index.nodes, index.edges, len(index.tools)) == (1393, 2509, 11)
     damaged = set(re.findall(server.preset.index.parse_errors, index.output))
     assert damaged == {f"examples/ejs/views/{name}.html" for name in ("footer", "header", "users")}
     with server.connect() as connection:
@@ -78,13 +109,36 @@ def test_codebase_memory_against_its_recordings(tmp_path, recorded_arm):
 
         subject, tree = Place(path="", symbol="FindRoute"), str(server.tree)
         hits = {kind: ask(server.preset, kind, subject, send, tree) for kind in server.preset.probe}
-    assert [(hit.path, hit.line, hit.end_line) for hit in hits["definition"]] == [
-        ("chain.go", 30, 32),
-        ("_examples/custom-handler/main.go", 12, 18),
+    assert [(hit.path, hit.line, hit.end_line) for hit in hits["definition"][:3]] == [
+        ("mux_test.go", 1810, 1858),
+        ("tree_test.go", 487, 510),
+        ("chain.go", 6, 8),
     ]
     assert [(Path(hit.path).name, hit.code_lines) for hit in hits["source"]] == [("tree.go", range(360, 384))]
     assert [hit.symbol for hit in hits["callers"]] == ["Match", "routeHTTP"]
     assert [hit.symbol for hit in hits["callees"]] == ["findRoute"]
+
+
+def test_codebase_memory_is_read_in_its_later_layouts(tmp_path):
+    """Invented responses, in the layouts that published examples of 0.11 and 0.12 show."""
+    source = "".join(f"  {line}\n" for line in FILES["shop/prices.py"].splitlines()[4:7])
+    refs = "callers_refs: 1  (cols: id prefix)\n  0 shop.shop.\ncallers_ref_rule: @N+suffix=prefix+suffix\n"
+    responses = {
+        "search_graph": '{"cols":["qn","label","file","lines"],"rows":[["p.round_price","Function","shop/prices.py","5-7"]]}',  # noqa: E501
+        "get_code_snippet": f"file_path: shop/prices.py\nstart_line: 5\nsource: |\n{source}",
+        "trace_path": f"{refs}callers: 2  (cols: qn hop)\n  @0+prices.add_tax 1\n  @0+gross_total 1\n",
+    }
+    preset, index = read_preset("codebase-memory-mcp"), index_of(write_files(tmp_path, FILES))
+
+    def hits(kind):
+        subject = Place(path="shop/prices.py", symbol="round_price")
+        return ask(preset, kind, subject, lambda call, _: responses[call.tool], str(tmp_path), index)
+
+    assert [(hit.path, hit.line, hit.end_line) for hit in hits("definition")] == [("shop/prices.py", 5, 7)]
+    assert [(hit.path, hit.line) for hit in hits("source")] == [
+        ("shop/prices.py", line) for line in (5, 6, 7)
+    ]
+    assert [hit.symbol for hit in hits("callers")] == ["prices.add_tax", "gross_total"]
 
 
 def test_codebase_memory_failing_to_index_is_a_failure(tmp_path, recorded_arm):

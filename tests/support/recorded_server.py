@@ -11,7 +11,7 @@ from pathlib import Path
 RECORDINGS = Path(sys.argv[1])
 ANSWERS = {
     "index_status": "express/index_status",
-    "search_graph": "chi/search_graph_servehttp",
+    "search_graph": "chi/search_graph_functions_json",
     "get_code_snippet": "chi/get_code_snippet",
     "trace_path": "chi/trace_path_both",
 }
@@ -28,6 +28,9 @@ def result_in(name):
 
 def call(name, arguments):
     schema = next(tool["inputSchema"] for tool in result_in("tools_list")["tools"] if tool["name"] == name)
+    # Later versions need these, and the recorded one ignores them.
+    later = ("format", "diagnostics") if name == "index_status" else ()
+    arguments = {key: value for key, value in arguments.items() if key not in later}
     assert set(schema.get("required", ())) <= set(arguments) <= set(schema["properties"]), arguments
     assert all(value in schema["properties"][key].get("enum", [value]) for key, value in arguments.items())
     assert (Path(os.environ["CBM_CACHE_DIR"]) / arguments["project"]).exists(), "no such project"
