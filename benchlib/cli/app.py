@@ -10,7 +10,7 @@ from benchlib.study.tuning import skip_slow_imports
 
 # Each is a module of this package with a function `command`.
 COMMANDS = (
-    "demo", "init", "doctor", "run", "ask", "ab", "probe", "tools", "inspect", "import",
+    "demo", "init", "doctor", "run", "ask", "ab", "probe", "tools", "inspect", "import", "suite",
     "grade", "report", "gate", "bisect", "replay", "lab", "cache",
 )  # fmt: skip
 

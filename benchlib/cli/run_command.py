@@ -12,7 +12,7 @@ def command(
     model: options.Model = None,
     server: Annotated[
         str | None,
-        Option(metavar="S", help="Another preset (or preset@version) for the one arm with a server."),
+        Option(metavar="S", help="Another server for the one arm that has one, the baseline aside."),
     ] = None,
     only: Annotated[
         str, Option(metavar="TARGET,...", help="Run only these targets.", show_default=False)

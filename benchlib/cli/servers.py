@@ -8,6 +8,7 @@ from typing import Any
 from benchlib.study.errors import BenchlibError
 from benchlib.study.loading import server_origin
 from benchlib.study.one_line import each_server, read_one_line
+from benchlib.study.settings import is_name, name_from
 
 Given = Sequence[str] | None
 
@@ -22,7 +23,7 @@ def server_arms(
         line = read_one_line(settings["server"], Path.cwd())
         name = line.name if line else Path(settings["server"]).name.removesuffix(".toml")
         name = f"{name}-{settings['version']}" if "version" in settings else name
-        name = re.sub(r"[^\w.+#@ -]+", "-", name)[:60].strip(".+#@ -") or "server"
+        name = name if is_name(name) else name_from(name, "server")
         name = f"{name}-{len(arms) + 1}" if name.lower() in map(str.lower, arms) else name
         arms[name] = dict(settings)
     add_options(arms, query, index, index_call)

@@ -8,6 +8,7 @@ from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
+from benchlib.execution.pins import pin_target
 from benchlib.parsers.readings import Reading
 from benchlib.setup.server import Server
 from benchlib.setup.tool_choice import QUERY, choose_query, required, tool_named, with_root
@@ -77,7 +78,8 @@ class Tried:
         if self.result.content != self.result.text and len(self.result.content) > 2 * len(self.result.text):
             return "its answer is in its text, and Claude Code shows a model only its structuredContent"
         found = (cause for sign, cause in _CAUSES.items() if re.search(sign, self.result.text, re.IGNORECASE))
-        return next(found, f"it has no index ({_INDEX_FIRST}), or this is the wrong tool (see --query)")
+        unknown = f"it has no index ({_INDEX_FIRST}), it names no files, or --query should name another tool"
+        return next(found, unknown)
 
 
 def try_call(server: Server, connection: "Connection", call: ToolCall, source: Path, query: str) -> Tried:
@@ -102,13 +104,16 @@ def complete_presets(run: Run, say: Say) -> None:
             # It is asked just as the baseline is. If it cannot answer, that is for the gate to report.
             _adopt(preset, run.manifest.presets[study.baseline_arm])
         elif not _spells_out_calls(run):
-            complete_preset(run, next(iter(study.targets)), name, say, must_choose=not study.uses_model)
+            target = next(iter(study.targets))
+            say(f"Preparing arm {name} for a trial question about {target}")
+            complete_preset(run, target, name, say, must_choose=not study.uses_model)
         preset.choose_query = False
         run.save_manifest()
 
 
 def complete_preset(run: Run, target: str, arm: str, say: Say, *, must_choose: bool = True) -> None:
     """An agent picks its own tools, so without `must_choose` a server with no clear query tool is let be."""
+    pin_target(run, target)
     server, source = prepare(run, target, arm).server, pinned_tree(run, target)
     index = run.find(IndexRecord, target, arm)
     assert server and index

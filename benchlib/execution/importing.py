@@ -30,7 +30,7 @@ from benchlib.study.questions import ALL_QUESTIONS, tasks_of
 from benchlib.study.records import TrialRecord
 from benchlib.study.run import TRANSCRIPT, Manifest, Run
 from benchlib.study.schema import Study
-from benchlib.study.settings import validate
+from benchlib.study.settings import name_from, validate
 
 _UNKNOWN_QUESTION = "The transcripts do not say what was asked."
 
@@ -139,7 +139,7 @@ def _study(name: str, found: list[_Found], baseline: str | None, given: Study | 
     by_arm = {arm: [trial for trial in found if trial.record.arm == arm] for arm in arms}
     servers = _own_servers(by_arm)
     table = {
-        "name": given.name if given else re.sub(r"[^\w.+-]+", "-", name).strip(".+-")[:80] or "imported",
+        "name": given.name if given else name_from(name, "imported"),
         "runner": runner,
         "model": _commonest([record.model for record in records]) or "unknown",
         "repeats": max(record.repeat for record in records),

@@ -13,6 +13,7 @@ from benchlib.parsers.transcripts.prices import load_prices
 from benchlib.runners import replay
 from benchlib.setup.packages import newest_version
 from benchlib.study import resources
+from benchlib.study.answers import composed
 from benchlib.study.bars import Bar
 from benchlib.study.checks import check_runnable
 from benchlib.study.errors import BenchlibError, suggest
@@ -153,6 +154,7 @@ def bars_within(bars: Sequence[Bar], targets: Collection[str]) -> list[Bar]:
 
 
 def _keep_only(study: Study, only: Sequence[str]) -> None:
+    only = list(map(composed, only))
     for name in only:
         if name not in study.targets:
             raise BenchlibError(f'--only: "{name}" is no target of the study; {suggest(name, study.targets)}')

@@ -143,6 +143,8 @@ def set_up(run: Run, plan: Plan, progress: Progress, here: bool = True) -> None:
                 f"Warning: benchlib cannot tell whether the program behind the {build.origin} of arm "
                 f"{build.arm} has changed. Its earlier trials are kept; if it has, choose another --out."
             )
+    if not plan.index_only:
+        complete_presets(run, progress.say)
     for arm, preset in run.manifest.presets.items() if here else ():
         progress.say(f"Preparing arm {arm}: {preset.name} {run.study.arms[arm].version or ''}".strip())
         build_for(run, arm)
@@ -153,8 +155,6 @@ def set_up(run: Run, plan: Plan, progress: Progress, here: bool = True) -> None:
             if index := run.find(IndexRecord, target, arm):
                 for warning in index_warnings(preset, run.study.arms[arm].version, index):
                     progress.say(f"Warning: {warning}")
-    if not plan.index_only:
-        complete_presets(run, progress.say)
 
 
 def _workers(run: Run, scheduler: str | None) -> Workers:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from benchlib.study.answers import answer_files, answer_lines
-from benchlib.study.settings import AnyCase, Settings
+from benchlib.study.settings import AnyCase, Reference, Settings
 
 
 class Bar(Settings):
@@ -30,9 +30,9 @@ class Bar(Settings):
     """Which way is worse. Built-in metrics know."""
     hard: bool = False
     """Named first when it fails, and keeps the gate from passing when it was not measured."""
-    arm: str | None = None
+    arm: Reference | None = None
     """The arm that is judged; by default the last one that is not the baseline."""
-    targets: list[str] | Literal["control"] | None = None
+    targets: list[Reference] | Literal["control"] | None = None
     """The targets that count, or `"control"`; by default all."""
 
     @model_validator(mode="after")

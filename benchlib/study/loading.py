@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from benchlib.study import resources
-from benchlib.study.answers import HISTORY
+from benchlib.study.answers import HISTORY, composed
 from benchlib.study.errors import BenchlibError
 from benchlib.study.files import is_file, user_path
 from benchlib.study.languages import language_targets
@@ -20,7 +20,7 @@ from benchlib.study.preset_files import read_preset as read_preset
 from benchlib.study.presets import Preset
 from benchlib.study.questions import QuestionSet
 from benchlib.study.schema import Arm, Study
-from benchlib.study.settings import read_toml, validate, where
+from benchlib.study.settings import name_from, read_toml, validate, where
 from benchlib.study.sources import anchored
 
 MINED = "mined"
@@ -63,12 +63,12 @@ def load_study(study: str | Path) -> Study:
 def read_study(
     study: str | Path | dict[str, Any], *, server: str | None = None, **overrides: Any
 ) -> StudyFile:
-    """`overrides` that are not None replace top-level settings, and `server` every arm's server."""
+    """`overrides` that are not None replace top-level settings, and `server` an arm's server."""
     path = None if isinstance(study, dict) else resources.named(str(study), "studies")
     table = read_toml(path) if path else copy.deepcopy(dict(study))  # type: ignore[arg-type]
     folder = path.parent if path else Path.cwd()
     if path:
-        table.setdefault("name", re.sub(r"[^\w.+-]+", "-", path.stem).strip(".+-") or "study")
+        table.setdefault("name", name_from(path.stem, "study"))
     options = {key: value for key, value in overrides.items() if value is not None}
     table |= options
     _add_languages(table, path, folder)
@@ -114,14 +114,20 @@ def _add_languages(table: dict[str, Any], path: Path | None, folder: Path) -> No
 def _replace_server(loaded: StudyFile, server: str) -> None:
     if loaded.study.kind == "retrieval":
         # The other arms are not run again: their published figures stand beside this one's.
-        name = re.sub(r"[^\w.+-]+", "-", Path(server.split()[-1]).name.removesuffix(".toml")).strip(".+-")
-        loaded.table.update(arms={name[:60] or "server": server_origin(server)}, beside_published=True)
+        settings = server_origin(server)
+        line = read_one_line(settings["server"], Path.cwd())
+        name = name_from(line.name if line else Path(server).name.removesuffix(".toml"), "server")
+        loaded.table.update(arms={name: settings}, beside_published=True)
         loaded.table.pop("baseline", None)
         return
     served = [name for name, arm in loaded.study.arms.items() if arm.has_server]
+    if len(served) > 1:
+        served = [name for name in served if name != loaded.study.baseline_arm]
     if len(served) != 1:
-        raise BenchlibError(f"--server needs a study with one arm that has a server; this has {len(served)}")
-    arms = loaded.table["arms"]
+        raise BenchlibError(
+            f"--server needs one arm that has a server, the baseline aside; this study has {len(served)}"
+        )
+    arms = loaded.table["arms"] = {composed(name): arm for name, arm in loaded.table["arms"].items()}
     kept = {key: value for key, value in arms[served[0]].items() if key not in _ORIGIN_KEYS}
     arms[served[0]] = kept | server_origin(server)
 

@@ -46,6 +46,7 @@ def check_placeholders(preset: Preset, path: Path | None = None) -> None:
     index, serve, known = preset.index, preset.serve, list(_SERVER_VALUES)
     stats = [index.stats] if isinstance(index.stats, list) else []
     commands = {
+        ("program",): [preset.program or []],
         ("index",): [*index.prepare, *index.commands, *stats],
         ("serve",): [serve.command, *serve.stop, [serve.url or ""]],
         ("env",): [list(preset.env.values())],

@@ -12,7 +12,7 @@ from benchlib.study.presets import Location, Seconds, SetupCall, Variables
 from benchlib.study.questions import Mining, Question, ToolCall
 from benchlib.study.runners import FILE_TOOLS as FILE_TOOLS
 from benchlib.study.runners import RUNNERS, RunnerName
-from benchlib.study.settings import AnyCase, Command, Commands, Name, Settings, Strings, listed
+from benchlib.study.settings import AnyCase, Command, Commands, Name, Reference, Settings, Strings, listed
 
 Effort = Annotated[Literal["low", "medium", "high", "xhigh", "max"], AnyCase]
 Count = Annotated[int, Field(ge=1)]
@@ -92,7 +92,7 @@ class Arm(Agent):
     """Variables for the server, over the preset's."""
     unlisted_tools: bool = False
     """Under replay, ask mined questions through the preset's `unlisted_probe` tables, as no agent could."""
-    baseline: str | None = None
+    baseline: Reference | None = None
     """The arm that this one is compared with; by default the baseline among the arms of its runner."""
 
     @property
@@ -203,7 +203,7 @@ class Study(Agent):
     """Whether each question has its own trial, or one agent answers all of a target's."""
     seed: int = 0
     """For the order of arms and the sample of mined questions."""
-    baseline: str | None = None
+    baseline: Reference | None = None
     """The arm that the others are compared with; by default the first."""
     same_build: bool = False
     """Allow identical arms: an A/A run, which shows the set-up's noise."""

@@ -10,6 +10,7 @@ from typing import Annotated, Any, TypeVar, get_args
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError
 from pydantic_core import ErrorDetails
 
+from benchlib.study.answers import composed
 from benchlib.study.errors import BenchlibError, suggest
 from benchlib.study.files import read_text
 
@@ -26,8 +27,18 @@ class Settings(BaseModel):
 S = TypeVar("S", bound=Settings)
 
 
+def name_from(text: str, fallback: str) -> str:
+    """A usable name, made from a file's name or the like."""
+    return re.sub(r"[^\w.+-]+", "-", composed(text)).strip(".+-")[:60].rstrip(".") or fallback
+
+
+def is_name(name: str) -> bool:
+    return bool(re.fullmatch(r"\w[\w.+#@ -]{0,79}", name)) and not name.endswith((" ", "."))
+
+
 def _check_name(name: str) -> str:
-    if not re.fullmatch(r"\w[\w.+#@ -]{0,79}", name) or name.endswith((" ", ".")):
+    name = composed(name)
+    if not is_name(name):
         raise ValueError(f'"{name}" will name a folder, so use up to 80 letters, digits and . _ - + # @')
     return name
 
@@ -47,6 +58,8 @@ def _filled(command: list[str]) -> list[str]:
 
 
 Name = Annotated[str, AfterValidator(_check_name)]
+# Refers to a `Name`, however its accents were typed.
+Reference = Annotated[str, AfterValidator(composed)]
 Strings = Annotated[list[str], BeforeValidator(listed)]
 # Split before placeholders are filled and never given to a shell, so a path with spaces stays one word.
 Command = Annotated[list[str], BeforeValidator(_split), AfterValidator(_filled)]

@@ -7,6 +7,7 @@ from typing import Literal, Self
 
 from benchlib.study.errors import BenchlibError
 from benchlib.study.files import user_path
+from benchlib.study.settings import name_from
 
 # A registry's name and version only: npm would also take a URL or a folder, and run its scripts.
 _PACKAGES = {
@@ -33,7 +34,7 @@ class Source:
         """A name for a target, as in `express`."""
         text = self._package()["name"] if self.kind in _PACKAGES else self.location
         last = re.split(r"[/:]", text.rstrip("/").removesuffix(".git").rstrip("/"))[-1]
-        return re.sub(r"[^\w.+-]+", "-", last).strip(".+-")[:60] or "repository"
+        return name_from(last, "repository")
 
     def at(self, version: str) -> Self:
         return replace(

@@ -1,9 +1,11 @@
 import sys
 
-from benchlib.setup.connection import connect
+import pytest
+
+from benchlib.setup.connection import ServerFailure, connect
 from benchlib.setup.launch import Launch
 from benchlib.study.presets import Serve
-from tests.support import toy_server
+from tests.support import plain_server, toy_server
 
 
 def call(folder, tool, change=""):
@@ -33,3 +35,27 @@ def test_resources_in_a_result_reach_the_agent(tmp_path):
     )
     text = call(tmp_path, "resources", change).text
     assert text == "[Resource at file:///a.py]\nx = 1\n[Resource link: b] file:///b.py"
+
+
+def plain(folder, mode, **serve):
+    command = [sys.executable, plain_server.__file__, mode]
+    return connect("plain", Launch(command=command, env={}, cwd=folder, url=None, headers={}), Serve(**serve))
+
+
+def test_a_repeated_cursor_lists_each_tool_once_and_hidden_tools_not_at_all(tmp_path):
+    with plain(tmp_path, "same-cursor", hidden_tools=["tidy", "search_and_replace"]) as connection:
+        assert [tool["name"] for tool in connection.tools] == ["echo", "pack", "search_code"]
+
+
+@pytest.mark.slow
+def test_a_cursor_that_never_ends_is_a_failure(tmp_path):
+    failure = pytest.raises(ServerFailure, match="list of tools did not end in 3 s")
+    with failure, plain(tmp_path, "endless-cursor", start_timeout_s=3):
+        pass
+
+
+def test_the_model_sees_structured_content_in_place_of_text(tmp_path):
+    (tmp_path / "a.py").write_text("x = 1\n")
+    with plain(tmp_path, "masked") as connection:
+        result = connection.call("search_code", {"query": "x"})
+    assert result.text == '{"files":1}' and "x = 1" in result.content
