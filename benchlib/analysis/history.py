@@ -16,6 +16,7 @@ from benchlib.study.questions import ALL_QUESTIONS
 from benchlib.study.records import TreeRecord
 from benchlib.study.run import Run
 from benchlib.study.source_counts import with_ending
+from benchlib.study.sources import parse_source
 
 PUBLISHED = "data/retrieval.parquet"
 BUDGETS = tuple(range(1000, HISTORY_BUDGET + 1, 1000))
@@ -87,7 +88,10 @@ def language_labels(results: Results, trial: str) -> Counter[tuple[str, str]]:
 
 def _questions(run: Run, target: str) -> Iterator[dict[str, object]]:
     tree = run.find(TreeRecord, target)
-    about = {"target": target, "repository": run.study.targets[target].source, "pin": tree and tree.commit}
+    source = run.study.targets[target].source or ""
+    # A local folder's path would not be fit to publish.
+    repository = source if re.match(r"https?://[^@]*$", source) else parse_source(source).name
+    about = {"target": target, "repository": repository, "pin": tree and tree.commit}
     if run.study.targets[target].questions == HISTORY and (tree is None or tree.error):
         yield {**about, "tree_error": tree and tree.error}
     for question in run.questions(target):
@@ -139,7 +143,7 @@ def _trials_in_language(results: Results, run: Run) -> list[str]:
 
 def _in_short(error: pl.Expr) -> pl.Expr:
     """An error's first and last lines, without local folders."""
-    return error.str.replace_all(r"(^|[\s`'\"(])/[^\s`'\"]*/", "${1}…/").str.replace(
+    return error.str.replace_all(r"(^|[\s`'\"(=]|file://)/[^\s`'\"]*/", "${1}…/").str.replace(
         r"(?s)\n.*\n\W*|\n\W*", ": "
     )
 
