@@ -12,7 +12,7 @@ def command(
     model: options.Model = None,
     server: Annotated[
         str | None,
-        Option(metavar="S", help="Another server for the one arm that has one, the baseline aside."),
+        Option(metavar="S", help="Replaces the one server beside the baseline, or all arms of `retrieval`."),
     ] = None,
     only: Annotated[
         str, Option(metavar="TARGET,...", help="Run only these targets.", show_default=False)

@@ -104,7 +104,8 @@ def complete_presets(run: Run, say: Say) -> None:
             # It is asked just as the baseline is. If it cannot answer, that is for the gate to report.
             _adopt(preset, run.manifest.presets[study.baseline_arm])
         elif not _spells_out_calls(run):
-            target = next(iter(study.targets))
+            # A study of many languages has fetched none of them yet.
+            target = pin_target(run, next(iter(study.targets))).target
             say(f"Preparing arm {name} for a trial question about {target}")
             complete_preset(run, target, name, say, must_choose=not study.uses_model)
         preset.choose_query = False

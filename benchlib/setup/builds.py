@@ -6,6 +6,7 @@ import shutil
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 
 from uv import find_uv_bin
@@ -17,10 +18,12 @@ from benchlib.setup.nearby_code import nearby_code_digest
 from benchlib.setup.processes import require_program
 from benchlib.setup.trees import Tree, copy_tree, fetch_checkout, is_working_tree
 from benchlib.study.errors import BenchlibError
-from benchlib.study.presets import Preset, Recipe
+from benchlib.study.presets import BASELINES, Preset, Recipe
 from benchlib.study.records import BuildRecord
 from benchlib.study.run import Run
 from benchlib.study.schema import Arm, Target
+
+_BASELINES_MODULE = "benchlib.baselines"
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,10 @@ def identify(
         record.hash = cache.fingerprint(*_contents(preset.install.for_version(arm.version)), arm.version)
     elif preset.serve.url:
         record.origin, record.hash = "url", cache.fingerprint(preset.serve.url, preset.serve.headers)
+    elif not arm.command and preset.name in BASELINES and _BASELINES_MODULE in (preset.program or []):
+        # It is a part of benchlib, and the same on every worker, whichever Python that has.
+        record.origin, record.version = "version", version("benchlib")
+        record.hash = cache.fingerprint(preset.serve.command, record.version)
     else:
         words = Build(record, arm.command or preset.program or []).command(preset.serve.command, {})
         try:

@@ -1,6 +1,7 @@
 """The baselines, the follow-up read and the study `retrieval`, on a small repository and for real."""
 
 import re
+import sys
 from pathlib import Path
 
 import polars as pl
@@ -105,12 +106,13 @@ def test_public_pages_name_misses_and_hold_no_message_source_or_path(finished):
 def test_one_server_stands_beside_published_figures_without_running_them(finished):
     (finished / "data").mkdir()
     (finished / PUBLISHED).write_bytes((finished / "run/reports/questions.parquet").read_bytes())
-    options = ("--server", "ranked-grep", "--only", "python", "--out", "mine")
+    command = f"{sys.executable} -P -m benchlib.baselines ranked-grep ."
+    options = ("--server", command, "--only", "python", "--out", "mine")
     done = benchlib_command("run", "study.toml", *options, cwd=finished)
     assert done.returncode == 0, done.stderr
-    assert set(benchlib.load(finished / "mine").trials["arm"]) == {"ranked-grep"}
+    (mine,) = set(benchlib.load(finished / "mine").trials["arm"])
     recalls = dict(pl.read_csv(finished / "mine/reports/scores.csv").select("arm", "recall").rows())
-    assert recalls == {"ranked-grep": 1, "bm25": 1, "places": 0.75, "broken": None}
+    assert recalls == {mine: 1, "bm25": 1, "places": 0.75, "broken": None}
 
 
 def test_rankings(tmp_path):
