@@ -90,13 +90,14 @@ def judge(build: str, study: dict[str, Any], folder: Path) -> Gate:
         (BROKEN_EDITS | HARMLESS_EDITS).get(build),
         cache.cache_root() / "edited" / str(os.getpid()),
     )
-    command = [sys.executable, "-S", faulty_proxy.__file__, build, str(installed / "bin/codegraph")]
+    proxy = [sys.executable, "-S", faulty_proxy.__file__, build, str(installed / "bin/codegraph")]
     kept = {"KEPT_REPLIES": f"{folder}/replies/{{target}}"}
+    new = {"server": str(Path(faulty_proxy.__file__).with_suffix(".toml")), "command": proxy, "env": kept}
     try:
         if edit and not _has_ended(folder / build):
             _copy_with_edit(installed, edited, edit)
-            command = [str(edited / "bin/codegraph")]
-        arms = {"baseline": BASELINE, "new": {"server": "codegraph", "command": command, "env": kept}}
+            new = {"server": "codegraph", "command": [str(edited / "bin/codegraph")]}
+        arms = {"baseline": BASELINE, "new": new}
         return benchlib.gate(
             benchlib.load(_finished(study | {"arms": arms}, folder / build, baseline).folder)
         )

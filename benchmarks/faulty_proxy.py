@@ -1,6 +1,6 @@
 """Stands between benchlib and real codegraph, and changes its messages in one named way.
 
-    python faulty_proxy.py CHANGE CODEGRAPH ARGUMENT...
+    python faulty_proxy.py CHANGE CODEGRAPH serve|status ...
 
 Dozens of builds ask the same questions, so codegraph answers each only once: its replies are kept in the
 folder that KEPT_REPLIES names. This file imports nothing of benchlib's, so that it starts at once.
@@ -198,5 +198,5 @@ if __name__ == "__main__":
     real = Codegraph(program, str(Path.cwd()))
     if action == "serve":
         serve(change, real)
-    elif action == "status":
+    else:
         print(real.status())
