@@ -10,7 +10,8 @@ from benchlib.study.schema import Agent
 FREE_IN_STUDY = {
     *Agent.model_fields,
     *("name", "description", "label", "repeats", "max_repeats", "workers"),
-    *("baseline", "same_build", "bars", "judge", "languages", "lock", "replace_scarce", "beside_published"),
+    *("baseline", "same_build", "bars", "reports"),
+    *("judge", "languages", "lock", "replace_scarce", "beside_published"),
 }
 FREE_IN_ARM = {"baseline", "retries"}
 FREE_IN_TARGET = {"control", "generated", "group", "tier"}

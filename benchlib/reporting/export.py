@@ -21,6 +21,7 @@ from benchlib.setup.kernels import Kernel, read_notebook
 from benchlib.study import resources
 from benchlib.study.errors import BenchlibError
 from benchlib.study.files import user_path, write_atomically
+from benchlib.study.loading import load_study
 
 # Importing `charts` makes any altair chart an image, which a page with no script can show.
 _PRELOAD = ("benchlib.reporting.charts", "benchlib.reporting.findings", "benchlib.analysis.runs")
@@ -52,11 +53,15 @@ def write_reports(
         folder = user_path(out).resolve() if out else _usual_folder(results, path, public)
         pages = [_own_page(notebook)] if notebook else _usual_pages(results, folder, has_study=bool(study))
         _export(kernel, pages, results, folder, public, options)
-    if not notebook:  # noqa: SIM102
+    if not notebook:
         if results.run and results.run.study.kind == "languages":
             scrub = scrubber(path, results.run) if public else str
             for name, text in languages_pages.files(results.run, public).items():
                 write_atomically(folder / name, scrub(text))
+        listing = load_study(options["study"]) if study else results.study
+        for own in listing.reports if listing else ():
+            with Kernel(preload=_PRELOAD) as kernel:
+                _export(kernel, [_own_page(own)], results, folder, public, options)
     return folder / f"{pages[0].name}.html"
 
 

@@ -129,6 +129,8 @@ def summary_of(
         if gate and checked:
             verdict = gate.verdict if len(pairs) == 1 else verdict_of([(b.verdict, b.hard) for b in its_bars])
             decisions += [_ruling(verdict, arm, baseline, builds)] if its_bars else []
+        elif arm not in changes["arm"]:
+            decisions.append(f"{arm} cannot be compared with {baseline}: no question has a figure from both.")
         elif trend := _trend(found, *_names(arm, baseline, builds)):
             decisions.append(trend)
         else:
@@ -267,8 +269,6 @@ def _trend(found: Mapping[str, Sequence[Row]], new: str, old: str) -> str | None
         return f"{new} is better than {old} on {_labels(better)}{f', but worse on {losses}' * bool(worse)}."
     if worse:
         return f"{new} is worse than {old} on {losses}."
-    if not found:
-        return f"{new} and {old} have no figure that tells them apart."
     return None if UNDECIDED in found else f"{new} is neither better nor worse than {old}."
 
 

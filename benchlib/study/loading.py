@@ -156,6 +156,9 @@ def _anchor(loaded: StudyFile) -> None:
     for arm in study.arms.values():
         arm.checkout = arm.checkout and anchored(arm.checkout, folder)
         arm.command = arm.command and anchored_command(arm.command, folder)
+    study.reports = [str(folder / user_path(notebook)) for notebook in study.reports]
+    if missing := [notebook for notebook in study.reports if not Path(notebook).is_file()]:
+        raise BenchlibError(f"{where(loaded.path, ['reports'])}{missing[0]}: no such notebook")
     study.lock = study.lock and anchored(study.lock, folder)
     study.judge.server_source = study.judge.server_source and anchored(study.judge.server_source, folder)
     if "/" in study.claude.program:

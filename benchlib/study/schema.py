@@ -229,6 +229,8 @@ class Study(Agent):
     """The source trees, by name."""
     bars: list[Bar] = []
     """The gate's pass conditions."""
+    reports: Strings = []
+    """Your own notebooks, each exported beside the usual report under its own name."""
 
     @property
     def traits(self) -> StudyKind:

@@ -1,6 +1,7 @@
 """A user's own notebooks: edited copies of report_ab, and reports that they write themselves."""
 
 import re
+import shutil
 
 import nbformat
 import polars as pl
@@ -9,6 +10,7 @@ from polars.testing import assert_frame_equal
 
 import benchlib
 from benchlib.reporting.export import write_reports
+from benchlib.study.loading import load_study
 from benchlib.study.resources import SHIPPED
 from tests.support.studies import benchlib_command, run_in_process, toy_study, write_study
 from tests.test_format_1 import RUNS
@@ -99,6 +101,32 @@ def test_another_study_moves_the_baseline_everywhere_in_the_released_notebook_to
     assert "| new<br><sub>the baseline</sub> |" in markdown
     assert "| baseline<br>" not in markdown
     assert "baseline is better than new on answer files missed" in markdown
+
+
+def test_a_studys_own_reports_run_as_in_jupyterlab_and_a_failed_one_replaces_nothing(run, tmp_path):
+    folder = shutil.copytree(run.folder, tmp_path / "run")
+    cells = [
+        "assert not {'altair', 'benchlib', 'functools', 'pl', 'results'} & set(globals())",
+        "import altair as alt, benchlib\nassert benchlib.load(run) is not benchlib.load(run)",
+        "from benchlib.notebook import load\ncalls = load(run).trials['arm', 'calls']",
+        "alt.Chart(calls).mark_bar().encode(y='arm', x='sum(calls)')",
+    ]
+    mine = notebook(tmp_path / "calls.ipynb", *cells, parameters='run = ""\nstudy = ""')
+    study = write_study(tmp_path, {"arms": {"baseline": {}, "new": {}}, "reports": ["calls.ipynb"]})
+    assert write_reports(folder, study=study) == folder / "reports/report.html"
+    written = {file: file.read_bytes() for file in (folder / "reports").rglob("*") if file.is_file()}
+    assert folder / "reports/calls_files/chart-1.svg" in written
+    assert b"Timelines" not in written[folder / "reports/calls.html"]
+
+    with pytest.raises(benchlib.BenchlibError, match=r"calls\.ipynb, cell 3: ZeroDivisionError"):
+        write_reports(folder, notebook=notebook(mine, "1 / 0"))
+    assert {file: file.read_bytes() for file in (folder / "reports").rglob("*") if file.is_file()} == written
+
+    with pytest.raises(benchlib.BenchlibError, match="cannot be given the study"):
+        write_reports(folder, study=study, notebook=mine)
+    mine.unlink()
+    with pytest.raises(benchlib.BenchlibError, match=r":\d+: .*calls\.ipynb: no such"):
+        load_study(study)
 
 
 def test_two_tables_of_one_name_keep_their_own_reports(tmp_path, monkeypatch):

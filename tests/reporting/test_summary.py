@@ -120,3 +120,8 @@ def test_a_misspelt_metric_is_refused():
     assert metrics_to_compare(results, ["tokens", "reads"]) == ["reads"]
     with pytest.raises(benchlib.BenchlibError, match=r'"raeds" is not a metric.*"reads"'):
         metrics_to_compare(results, ["raeds"])
+
+
+def test_arms_that_only_crashed_are_not_called_equal():
+    text = text_of(results_with({"reads": {"a": arms([1], [CRASHED])}}))
+    assert text.startswith("new cannot be compared with baseline")
