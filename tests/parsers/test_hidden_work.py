@@ -135,6 +135,12 @@ def test_waiting_for_a_person_or_asleep_is_not_work(load, tool, seconds, result,
     assert load(records, "duration_s")[0] == (worked,)
 
 
+def test_a_file_tool_that_queued_behind_other_work_was_not_waiting_for_a_person(load):
+    calls = [reply("m1", use("c1", "Bash"), use("c2", "Edit")), reply("m1", use("c3", "Edit"), second=40)]
+    results = [result_of(call, second=100) for call in ("c1", "c2", "c3")]
+    assert load([ask(), *calls, *results, reply("m2", "Done.", second=103)], "duration_s")[0] == (103,)
+
+
 def test_a_long_reply_is_work_and_a_long_silence_before_a_short_one_is_not(load):
     assert load([ask(), reply("m1", "Long.", second=1800, tokens=(10, 60_000))], "duration_s")[0] == (1800,)
     assert load([*session()[:3], reply("m2", "Short.", second=1800)], "duration_s")[0] == (2,)

@@ -87,6 +87,7 @@ class LogParser:
         # A subagent's thread: by its records' uuids (client 1.0), or by the call that started it (streams).
         self.threads: dict[str | None, str] = {}
         self.prompted_at: float | None = None
+        self.previous_at = 0.0
         self.progress: LogParser | None = None
         # In a resumed stream, the earlier invocations' tokens and cost, with which its totals begin.
         self.inherited: tuple[dict[str, Usage], float] = ({}, 0)
@@ -106,6 +107,7 @@ class LogParser:
                     is_work = self._assistant(record, body, thread, at)
                 else:
                     is_work = self._user(record, body, thread, at)
+                self.previous_at = at or self.previous_at
                 if not is_work or thread != MAIN or at is None:
                     continue
                 # A prompt begins a stretch of work, and anything later lengthens it.
@@ -250,14 +252,15 @@ class LogParser:
             call.duration_s = record.call_ms / 1000
         elif at is not None and call.at is not None and at >= call.at:
             call.duration_s = at - call.at
-        if (
-            call.at
-            and call.duration_s
-            and (call.tool in _ASKING_TOOLS or _waited_for_a_person(call, record, text))
-        ):
-            self.log.waits_for_a_person.append((call.at, call.at + call.duration_s))
-            # How long the tool itself took is not logged.
-            call.duration_s = call.duration_s if call.tool in _ASKING_TOOLS else None
+        if at and call.at:
+            # Until the record before this one, the model was still writing or another call was running.
+            since = max(call.at, self.previous_at)
+            if call.tool in _ASKING_TOOLS:
+                self.log.waits_for_a_person.append((since, at))
+            elif _waited_for_permission(call, record, text, at - since):
+                self.log.waits_for_a_person.append((since, at))
+                # How long the tool itself took is not logged.
+                call.duration_s = None
         call.is_cut = text.startswith(_PREVIEW)
         if call.server is not None and not call.is_error:
             call.sections = deliveries(text, self.reader)
@@ -370,11 +373,11 @@ def _inherited(first_result: Record) -> tuple[dict[str, Usage], float]:
     return usage, sum(used.cost_usd for used in totals.values()) - sum(used.cost_usd for used in own.values())
 
 
-def _waited_for_a_person(call: Call, record: Record, text: str) -> bool:
+def _waited_for_permission(call: Call, record: Record, text: str, seconds: float) -> bool:
     """Recent clients log who allowed a call. In older logs only a refusal or a slow file tool shows it."""
-    if record.permission and _ALLOWED_BY_A_PERSON.search(record.permission):
-        return True
-    is_slow = (call.duration_s or 0) > _SLOWEST_FILE_TOOL_S and record.call_ms is None
+    if record.permission:
+        return _ALLOWED_BY_A_PERSON.search(record.permission) is not None
+    is_slow = seconds > _SLOWEST_FILE_TOOL_S and record.call_ms is None
     return (is_slow and call.tool in _FILE_TOOLS) or text.startswith(_REFUSED_BY_A_PERSON)
 
 
