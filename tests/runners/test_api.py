@@ -318,6 +318,7 @@ def test_an_agent_sends_nothing_while_another_has_paused_the_run(play, model):
     assert model.messages[0]["content"][-1]["text"] == "0.0"
 
 
+@pytest.mark.slow
 def test_with_a_fifth_of_requests_failing_every_trial_ends_and_the_totals_are_right(play, model):
     faults = [{"error": 429}, {"error": 529}, {"cut": True}, {"cut": "error"}, {"cut": "quiet"}]
     good = turns(*[Reply(calls=[GREP])] * 3, Reply("In app.py."))

@@ -38,6 +38,7 @@ def run_toy(folder, **settings):
     return run_one(folder, source, toy_arm(folder, **settings))
 
 
+@pytest.mark.slow
 def test_with_real_codegraph_the_frames_equal_what_the_model_sent(model, tmp_path):
     require("npm")
     explore = Call("mcp__codegraph__codegraph_explore", {"query": ETAG_QUERY})

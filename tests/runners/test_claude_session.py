@@ -15,6 +15,8 @@ from tests.support.scripted_model import EMPTY_BALANCE, KEY, MONTHLY_LIMIT, NO_W
 from tests.support.studies import ETAG_QUERY, EXPRESS, write_files
 from tests.support.toy_server import toy_arm
 
+pytestmark = pytest.mark.slow
+
 TOKEN_COLUMNS = {
     "input_tokens": "input_tokens",
     "output_tokens": "output_tokens",

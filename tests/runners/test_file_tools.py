@@ -116,6 +116,7 @@ def claude_codes_results(tree, tmp_path_factory):
     return [(made, theirs[made["id"]]) for made in model.log[0].calls]
 
 
+@pytest.mark.slow
 def test_results_equal_those_of_the_real_claude_code(claude_codes_results, call):
     for made, result in claude_codes_results:
         assert call(made["name"], **made["input"]) == result, made

@@ -16,6 +16,8 @@ from tests.support.claude_trials import READ, claude_study, play, wrapped_client
 from tests.support.real import require
 from tests.support.scripted_model import Reply, ScriptedModel
 
+pytestmark = pytest.mark.slow
+
 FORGET_ANSWERS = """echo '{"hasCompletedOnboarding": true}' > "$CLAUDE_CONFIG_DIR/.claude.json" """
 
 
