@@ -31,6 +31,7 @@ STYLE: dict[str, Any] = {
 NARROW_SVG = "application/x-benchlib-narrow-svg"
 # A phone shows about 360 pixels, so at this width 12-pixel text is still shown at more than 10.
 NARROW_WIDTH = 410
+WIDEST_NARROW_PLOT = 310
 _LINE_CHARS = 52
 _NARROW_STYLE = {
     "axis": {"labelLimit": 130},
@@ -83,6 +84,8 @@ def _narrowed(part: Any, plot_width: int) -> Any:
             narrow[key] = value
         elif key == "width" and isinstance(value, int | float):
             narrow[key] = min(value, plot_width)
+        elif key == "width" and isinstance(value, dict) and "step" in value:
+            narrow[key] = value | {"step": value["step"] * plot_width / WIDEST_NARROW_PLOT}
         elif key in ("title", "subtitle", "text") and isinstance(value, str) and len(value) > _LINE_CHARS:
             narrow[key] = textwrap.wrap(value, _LINE_CHARS)
         elif key == "labels" and value is False:

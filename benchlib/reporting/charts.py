@@ -17,6 +17,7 @@ from benchlib.reporting.chart_style import (
     NARROW_WIDTH,
     PALETTE,
     STYLE,
+    WIDEST_NARROW_PLOT,
     WIDTH,
     Specification,
     narrowed,
@@ -30,7 +31,7 @@ _LEAST_PLOT_WIDTH = 100
 
 @dataclass(frozen=True)
 class Figure:
-    """A drawn chart. `description` is what a reader gets who cannot see it."""
+    """A drawn chart. `description` is its alternative text."""
 
     svg: str
     description: str
@@ -77,7 +78,7 @@ def _drawn(specification: Specification) -> str:
 
 def _drawn_narrow(specification: Specification) -> str:
     """How much room the labels take is known only once they are drawn, so the plot shrinks until all fits."""
-    plot_width = NARROW_WIDTH - 100
+    plot_width = WIDEST_NARROW_PLOT
     for _ in range(3):
         svg = _drawn(narrowed(specification, plot_width))
         if (excess := _width(svg) - NARROW_WIDTH) <= 0 or plot_width == _LEAST_PLOT_WIDTH:

@@ -41,7 +41,7 @@ _SHOWN_RESULT_CHARS = 600
 
 
 def cause(failure: Row) -> Rich:
-    """With what it rests on, so that an opinion never passes for a finding."""
+    """The cause and its basis, so that the judge's opinion is not taken for the result of an experiment."""
     if failure["basis"] is None:
         return phrase(UNDETERMINED)
     return phrase("{cause} ({basis})", cause=code(failure["cause"]), basis=_BASES[failure["basis"]])

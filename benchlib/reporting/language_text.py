@@ -10,7 +10,7 @@ from benchlib.reporting import numbers
 from benchlib.reporting.labels import LABELS, label
 from benchlib.reporting.languages_pages import version
 from benchlib.reporting.tables import table
-from benchlib.reporting.text import Rich, Tone, badge, callout, join, link, note, plain, say, stack
+from benchlib.reporting.text import Rich, Tone, badge, bullets, callout, join, link, note, plain, say, stack
 from benchlib.study.runners import RUNNERS
 
 Row = dict[str, Any]
@@ -113,7 +113,7 @@ def opponent(tables: LanguageTables) -> str:
 def headline(tables: LanguageTables) -> Rich:
     """The summary's title, its answer, and what was compared with what."""
     preset = tables.run.manifest.presets.get(tables.mcp or "")
-    repositories = {target.source for target in tables.study.targets.values()}
+    repositories = {tables.study.targets[target].source for target in tables.languages["target"]}
     title = say(
         "# {server} Benchmark — {version}\n\n{date:%Y-%m-%d} | {languages} | {repositories}",
         server=preset.name if preset else tables.study.name,
@@ -227,7 +227,7 @@ def _conclusion(tables: LanguageTables) -> Rich:
         }.get(found["finding"], "These runs cannot tell whose answers are better.")
     tokens = tables.changes("tokens", compared["target"].to_list())
     used = tokens_used(tokens["change"] if tokens and tokens["scale"] == "ratio" else None)
-    doubt = ", which may be chance" if tokens and tokens["finding"] == "undecided" else ""
+    doubt = ", which is within the noise of these runs" if tokens and tokens["finding"] == "undecided" else ""
     return say(
         "**The agent with the server used {used}{doubt}. {quality}**", used=used, doubt=doubt, quality=quality
     )
@@ -238,7 +238,7 @@ def _evidence(tables: LanguageTables) -> Rich | None:
     if compared.is_empty():
         return None
     parts = []
-    for metric in ("tokens", "duration_s", *tables.added):
+    for metric in ("tokens", "cost_usd", "duration_s", *tables.added):
         name = label(metric)
         cells = comparison(tables, metric, compared["target"].to_list())
         parts.append(
@@ -254,14 +254,13 @@ def _evidence(tables: LanguageTables) -> Rich | None:
         quality = f"Quality: {ours:.2f} to the Explorer's {theirs:.2f}, over {among}{gap}."
         if tables.grades.filter("final", grader="source").height:
             quality += " Grades by the source check say only whether citations are true."
-    return say(
-        "{arm}Compared in {n} of {all}. {quality} {parts}",
+    scope = say(
+        "{arm}Compared in {n} of {all}.",
         arm=f"This is the arm {tables.mcp}. " if len(mcp_arms(tables.study)) > 1 else "",
         n=compared.height,
         all=numbers.plural(tables.languages.height, "language"),
-        parts=join(parts, " "),
-        quality=quality,
     )
+    return stack(scope, bullets([quality, *parts]))
 
 
 def _doubt(cells: dict[str, str | None]) -> str:

@@ -14,7 +14,7 @@ from benchlib.study.source_counts import source_counts
 
 
 def scorecard(run: Run, target: str, arm: str, repeat: int, version: str) -> str | None:
-    """From the attempts that count, so a retry's if there was one; None if no attempt counts."""
+    """The scorecard of the counted attempts, the retry's if there was one. None if no attempt counts."""
     counted = {r.task: r for r in run.trials(target, arm, repeat) if r.status in COUNTED_STATUSES}
     if not counted:
         return None
@@ -26,7 +26,7 @@ def scorecard(run: Run, target: str, arm: str, repeat: int, version: str) -> str
         if task.id not in counted:
             continue
         timeline = trial_timeline(run, counted[task.id])
-        # Starting the Explore subagent is the harness's doing, and no search.
+        # benchlib asks for the Explore subagent, so the call that starts it is not counted.
         tools = [call.tool for call in timeline.calls if not (timeline.delegated and call.kind == "subagent")]
         calls.update(tools)
         asked = {question.id: question for question in task.questions}

@@ -15,6 +15,8 @@ _NUMERIC = re.compile(r"[<>≥≤]? ?[-+−]?\$?[\d∞]")
 # A table is classed by the first of these widths that it fits in. The style sheet has a rule for each.
 TABLE_WIDTHS = (280, 350, 480, 600, 720, 830, 930, 2000)
 _CHAR_PIXELS, _PADDING_PIXELS = 7.5, 20
+# A cell of `envelopes.file_table`, with a size, a share and a bar.
+_BAR_CELL_PIXELS = 290
 # A longer cell may wrap anywhere, and takes a whole line of a card.
 _LONG_CHARS = 20
 
@@ -95,7 +97,8 @@ def _html(titles: list[Rich], cells: list[list[Rich]], numeric: list[bool]) -> s
         for place, (cell, text) in enumerate(zip(column, texts, strict=True)):
             long = " data-long" if len(text.partition("\n")[0]) > _LONG_CHARS else ""
             rows[place] += f'<td{side} data-label="{html.escape(name)}"{long}>{cell.html}</td>'
-        needed += _least_width(name, texts, is_numeric)
+        has_bars = any('class="sent"' in cell.html for cell in column)
+        needed += _BAR_CELL_PIXELS if has_bars else _least_width(name, texts, is_numeric)
     width = next((width for width in TABLE_WIDTHS if needed <= width), TABLE_WIDTHS[-1])
     body = "\n".join(f"<tr>{row}</tr>" for row in rows)
     table = f"<table><thead><tr>{head}</tr></thead><tbody>\n{body}\n</tbody></table>"

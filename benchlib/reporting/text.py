@@ -58,13 +58,13 @@ def escape_html(text: str) -> str:
 
 
 def escape_markdown(text: str) -> str:
-    """One line that GitHub shows as typed, in a sentence or a table cell, and that notifies nobody."""
+    """Escapes text as one line for GitHub's markdown, so that it is not markup and @-mentions nobody."""
     escaped = _MARKUP.sub(r"\\\g<0>", printable(" ".join(text.split())))
     return _MENTION.sub("@\u200b", _LIST_NUMBER.sub(r"\1\\\2", escaped))
 
 
 def plain(value: object) -> Rich:
-    """Any value as text. What is already `Rich` stays so."""
+    """Any value as escaped text. A `Rich` is returned unchanged."""
     if isinstance(value, Rich):
         return value
     text = MISSING if is_missing(value) else str(value)
@@ -125,7 +125,7 @@ def trial_link(trial: str, text: object = None) -> Rich:
 
 
 def badge(word: str | None, tone: Tone | None = None) -> Rich:
-    """A verdict or a status. The usual words know their colour."""
+    """A verdict or a status, in colour. Common words such as `pass` and `worse` need no `tone`."""
     if word is None:
         return plain(None)
     label, tone = plain(word), tone or _TONES.get(word.lower(), "plain")
@@ -160,7 +160,7 @@ def bullets(items: Iterable[object]) -> Rich:
 
 
 def stack(*blocks: Rich | None) -> Rich:
-    """Blocks one under another. With none, it shows nothing."""
+    """Blocks one under another. Empty blocks and None are skipped."""
     shown = [block for block in blocks if block and block.html]
     return Rich("\n\n".join(block.markdown for block in shown), "\n".join(block.html for block in shown))
 

@@ -14,7 +14,7 @@ from benchlib.reporting.pages import TEMPLATES
 from benchlib.reporting.text import Rich, badge, code, escape_html, trial_anchor
 from benchlib.study.errors import BenchlibError, suggest
 
-# The transcript has the rest.
+# Longer texts are cut, and the timeline points to the transcript for the rest.
 MAX_RESULT_CHARS = 3_000
 MAX_TEXT_CHARS = 100_000
 
@@ -38,12 +38,12 @@ def timeline_html(results: Results, trial: Mapping[str, Any], opened: bool = Fal
     events = results.timeline(trial["trial"])
     status = "" if trial["status"] == "ok" else badge(trial["status"]).html
     parts = [
-        _labelled("Why it did not end well", trial["reason"]),
+        _labelled("Why it did not finish normally", trial["reason"]),
         _labelled("Prompt" if results.run else "First prompt", events.prompt),
         _Steps(events).of(MAIN),
     ]
     if results.run is None:
-        # A session's id says nothing.
+        # A session's id is random, so its folder and day are added.
         day = trial["started_at"] and f"{trial['started_at']:%Y-%m-%d}"
         status += f"<small>{escape_html(' · '.join(filter(None, (trial['target'], day))))}</small>"
     # A link to the inner element makes the browser unfold the outer one.

@@ -4,6 +4,7 @@ import re
 import shutil
 from dataclasses import replace
 
+import nbformat
 import polars as pl
 import pytest
 
@@ -19,6 +20,7 @@ from benchlib.reporting.language_text import remarks
 from benchlib.reporting.languages_pages import version
 from benchlib.study.grades import GradeRecord
 from benchlib.study.records import IndexRecord
+from benchlib.study.resources import SHIPPED
 from benchlib.study.run import Run
 from tests.support.scripted_model import Call, Reply, ScriptedModel
 from tests.support.studies import write_files
@@ -90,7 +92,7 @@ def test_the_summary_has_the_figures_worked_out_by_hand(reported):
     summary = (reported[1] / "SUMMARY.md").read_text()
     for expected in [
         "3 languages | 2 repositories",
-        "over 2 graded languages (difference +0.08, 95% interval −1.00 to +1.00, undecided). Tokens",
+        "over 2 graded languages (difference +0.08, 95% interval −1.00 to +1.00, undecided).\n> - Tokens",
         "| Avg Quality Score | 0.71/1.0 | 0.62/1.0 |",  # (2/3 + 3/4) / 2 and (1 + 1/4) / 2
         "| Avg Tokens per Language | 900 | 6,000 | 7.07× reduction |",  # The root of 10 × 5.
         "| 0.67 | 1.00 | A |",
@@ -131,6 +133,39 @@ def test_a_languages_page_leads_with_its_result_and_links_to_pages_that_exist(re
     assert "| Reason |" not in page, "no trial has one"
     assert "### Q2 PARTIAL — " in (folder / "ruby.md").read_text()
     assert "Magma is not compared: its repository has no Magma files." in (folder / "magma.md").read_text()
+
+
+def edited_summary(run, folder, line):
+    """The summary from a copy of its notebook, with `line` added to the cell that sets `trials`."""
+    notebook = nbformat.read(SHIPPED / "notebooks/report_languages.ipynb", 4)
+    (cell,) = (cell for cell in notebook.cells if cell.source == "trials = results.trials")
+    cell.source += f"\n{line}"
+    nbformat.write(notebook, folder / "mine.ipynb")
+    return (
+        write_reports(run.folder, out=folder, notebook=folder / "mine.ipynb").with_suffix(".md").read_text()
+    )
+
+
+def test_half_and_twice_the_tokens_average_to_no_change(reported, tmp_path):
+    run = Run.open(shutil.copytree(reported[0].folder, tmp_path / "run"))
+    manifest = run.folder / "run.json"
+    manifest.write_text(re.sub(r'"group": "."', '"group": "B"', manifest.read_text()))
+    # The Explorer has 2,000 a question, and Ruby's MCP arm makes two attempts.
+    tokens = 'pl.when(arm="explorer").then("tokens").when(target="go").then(1000).otherwise(2000)'
+    summary = edited_summary(run, tmp_path, f"trials = trials.with_columns(tokens={tokens})")
+    assert "| 3,000 | 6,000 | 50.0% |" in summary and "| 12,000 | 6,000 | −100.0% |" in summary
+    assert "| B: Systems | 2 | 0.71 | 0.62 | 0% |" in summary
+    assert "used as many tokens as the Explorer" in summary
+
+
+def test_a_filter_and_a_new_column_reach_the_headline_and_the_tables(reported, tmp_path):
+    line = 'trials = trials.filter(target="go").with_columns(double_tokens=pl.col("tokens") * 2)'
+    summary = edited_summary(reported[0], tmp_path, line)
+    assert "used 10× fewer tokens" in summary and "Compared in 1 of 1 language." in summary
+    assert "double_tokens: 10× reduction" in summary
+    assert "| Avg double_tokens | 1,200 | 12,000 | 10× reduction |" in summary
+    charts = "".join(chart.read_text() for chart in tmp_path.glob("mine_files/*.svg"))
+    assert ">Go<" in charts and "Ruby" not in summary + charts
 
 
 def test_a_public_report_has_no_answers_and_no_paths(reported):

@@ -66,7 +66,7 @@ def test_a_servers_section_has_the_figures_worked_out_by_hand(tmp_path):
     assert r"| Results | 100,000 | 200,000 | \$0.41 |" in text  # 0.375 + 0.03
     assert r"| Tool definitions | 10,000 | 40,000 | \$0.081 |" in text  # Written twice and read twice.
     assert "| `find(query='SECRET')` | `Read(file_path='a.py')`; `Grep(pattern='pay')` |" in text
-    assert "| The call timed out | 1 | 1 of 1 `find` | `find()` → SECRET timed out |" in text
+    assert "| The call timed out | 1 | `find` (1 of 1) | `find()` → SECRET timed out |" in text
 
     public = markdown(tmp_path / "logs", tmp_path / "public", public=True)
     assert "| The call timed out | 1 |" in public and "SECRET" not in public and "a.py" not in public
@@ -85,7 +85,7 @@ def test_the_counts_for_public_logs_agree_with_an_independent_script(shared, tmp
 
     assert len(expected) == 6
     for server, counts in expected.items():
-        row = re.search(rf"^\| {server} \| (\d+) \| (\d+) \| \d+ \| (\d+) \| (\d+) \| (\d+) \|", text, re.M)
+        row = re.search(rf"\| {server} \| \D*(\d+) \| (\d+) \| \d+ \| (\d+) \| (\d+) \| (\d+) \|", text)
         fallbacks = counts["fallbacks"] + through_bash.filter(pl.col("server") == server).height
         assert list(map(int, row.groups())) == [
             *(counts[name] for name in ("connected", "used", "calls", "failed")),
@@ -93,5 +93,5 @@ def test_the_counts_for_public_logs_agree_with_an_independent_script(shared, tmp
         ], server
     assert "sense was called in 8 of 8 sessions" in text
     assert (expected["serena"]["missing_argument"], expected["serena"]["no_such_tool"]) == (6, 5)
-    assert "| An argument is missing | 6 | 6 of 60 `find_symbol` |" in text
+    assert "| An argument is missing | 6 | `find_symbol` (6 of 60) |" in text
     assert "| The tool does not exist | 5 |" in text
