@@ -107,7 +107,13 @@ def complete_presets(run: Run, say: Say) -> None:
             # A study of many languages has fetched none of them yet.
             target = pin_target(run, next(iter(study.targets))).target
             say(f"Preparing arm {name} for a trial question about {target}")
-            complete_preset(run, target, name, say, must_choose=not study.uses_model)
+            try:
+                complete_preset(run, target, name, say, must_choose=not study.uses_model)
+            except BenchlibError as error:
+                if ".json#" not in (arm.server or ""):
+                    raise
+                advice = "To leave this server out, name each of the others: --server FILE.json#NAME"
+                raise type(error)(f"{error}\n{advice}") from None
         preset.choose_query = False
         run.save_manifest()
 

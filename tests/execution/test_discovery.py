@@ -3,6 +3,8 @@
 import json
 import shlex
 import sys
+import threading
+from http.server import ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -88,6 +90,16 @@ def test_flags_supply_what_is_missing_and_the_run_resumes(tmp_path):
     given["arms"]["tenant"]["query"] = "search_code tenant=other"
     with pytest.raises(BenchlibError, match="cannot be resumed"):
         prepared_run(given, tmp_path / "run")
+
+
+def test_a_url_is_a_server(tmp_path):
+    with ThreadingHTTPServer(("127.0.0.1", 0), plain_server.OverHttp) as http:
+        threading.Thread(target=http.serve_forever, daemon=True).start()
+        given = study(tmp_path, a={"server": f"http://127.0.0.1:{http.server_port}/mcp"})
+        try:
+            assert recalls(run_in_process(given, tmp_path / "run")) == {"a": 3 / 4}
+        finally:
+            http.shutdown()
 
 
 def test_a_broken_ref_of_a_command_is_scored_and_not_refused(tmp_path):

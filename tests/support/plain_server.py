@@ -7,6 +7,7 @@ import json
 import os
 import sys
 from html import escape
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 
 LAYOUTS = {
@@ -70,21 +71,35 @@ def call(mode, name, arguments, sent):
     return text(source, **({"structuredContent": {"files": len(found)}} if mode == "masked" else {}))
 
 
+def reply(mode, request, sent):
+    method, parameters = request["method"], request.get("params", {})
+    if method == "initialize":
+        about = {"capabilities": {"tools": {}}, "serverInfo": {"name": "plain", "version": "2.0"}}
+        result = {"protocolVersion": parameters["protocolVersion"], **about}
+    elif method == "tools/list":
+        cursors = {"same-cursor": "next", "endless-cursor": f"page-{request['id']}"}
+        result = {"tools": tools(mode), "nextCursor": cursors.get(mode)}
+    else:
+        result = call(mode, parameters["name"], parameters["arguments"], sent)
+    return json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result})
+
+
+class OverHttp(BaseHTTPRequestHandler):
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        body = reply("json", request, set()).encode() if "id" in request else b""
+        self.send_response(200 if body else 202)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+
 def main(mode):
     sent = set()
     for request in map(json.loads, sys.stdin):
-        if "id" not in request:
-            continue
-        method, parameters = request["method"], request.get("params", {})
-        if method == "initialize":
-            about = {"capabilities": {"tools": {}}, "serverInfo": {"name": "plain", "version": "2.0"}}
-            result = {"protocolVersion": parameters["protocolVersion"], **about}
-        elif method == "tools/list":
-            cursors = {"same-cursor": "next", "endless-cursor": f"page-{request['id']}"}
-            result = {"tools": tools(mode), "nextCursor": cursors.get(mode)}
-        else:
-            result = call(mode, parameters["name"], parameters["arguments"], sent)
-        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result}), flush=True)
+        if "id" in request:
+            print(reply(mode, request, sent), flush=True)
 
 
 if __name__ == "__main__":
