@@ -65,8 +65,11 @@ def tokens(path):
     return dict(benchlib.load(path).trials.select("trial", "tokens").iter_rows())
 
 
-def test_an_older_rollout_gives_the_total_that_it_states(tmp_path):
-    trial = benchlib.load(write_rollout(tmp_path / "a.jsonl", 0, history(5))).trials.row(0, named=True)
+@pytest.mark.parametrize("order", [range(8), [0, 1, 3, 2, 4, 0, 7, 6]], ids=["count last", "count first"])
+def test_an_older_rollout_gives_the_total_that_it_states(tmp_path, order):
+    results = benchlib.load(write_rollout(tmp_path / "a.jsonl", 0, [history(5)[place] for place in order]))
+    trial = results.trials.row(0, named=True)
+    assert (results.timeline("a").final_text, results.problems.height) == ("There.", 0)
     assert [trial[name] for name in (*TOKENS, "turns", "reads", "status")] == [180, 120, 30, 2, 1, "ok"]
     assert trial["cost_usd"] == pytest.approx((180 * 1.75 + 120 * 0.175 + 30 * 14) / 1e6)
 
@@ -161,6 +164,15 @@ def test_a_database_is_read_while_it_is_being_written_and_is_left_as_it_was(tmp_
     run = import_transcripts(tmp_path, "{arm}/opencode.db", tmp_path / ".run")
     assert benchlib.load(run.folder).trials.select("runner", "tokens").rows() == [("opencode", 115)] * 2
     assert (list(path.parent.iterdir()), path.read_bytes()) == ([path], before)
+
+
+def test_a_server_that_refuses_every_call_is_flagged(tmp_path):
+    rows = opencode_rows("ses_a")
+    rows[-1]["data"] |= {"tool": "graph_find", "state": {"status": "error", "error": "Not allowed."}}
+    open_database(tmp_path / "opencode.db", rows).close()
+    assert (
+        'every call to the server "graph" failed: Not allowed.' in benchlib.load(tmp_path).problems["message"]
+    )
 
 
 def test_a_forked_opencode_session_does_not_count_its_copies(tmp_path):

@@ -106,6 +106,8 @@ class _Parser:
         # By call: the whole result, of which the model may have seen less.
         self.sent: dict[str, str] = {}
         self.has_usage_records = False
+        # Versions of 2025 log a reply's tokens before its content. This reply still lacks the latter.
+        self.counted_early: Message | None = None
         self.running_total: list[int] | None = None
 
     def take(self, row: Json) -> None:
@@ -116,12 +118,15 @@ class _Parser:
                 self._identify(payload)
         elif row.get("ordinal", self.first_own_row) < self.first_own_row:
             return
-        elif kind == "turn_context":
+        elif kind in ("turn_context", "compacted"):
+            self.counted_early = None
             self.model = payload.get("model") or self.model
         elif kind == "token_usage_record":
             self._usage_record(payload)
         elif kind == "response_item":
             self._model_item(payload)
+            if self.counted_early:
+                self._fill(self.counted_early)
         elif kind == "event_msg":
             self._event(payload)
 
@@ -161,19 +166,24 @@ class _Parser:
             counts = token_counts(info.get("last_token_usage") or info["total_token_usage"], *_COUNTS)
         self.running_total = total
         if any(counts):
+            is_early = not (self.texts or self.unassigned)
             self._close_reply(f"{self.log.thread_id}:{'-'.join(map(str, total))}", counts)
+            self.counted_early = self.log.messages[-1] if is_early else None
 
     def _close_reply(self, reply_id: str, counts: list[int] | None) -> None:
         # Codex counts cached tokens inside its input.
         sent, cached, cache_write, output = counts or (0, 0, 0, 0)
         usage = Usage(max(sent - cached - cache_write, 0), output, cached, cache_write)
         message = Message(reply_id, self.thread, _optional_text(self.model), self.at, usage, bool(counts))
-        message.text = "\n\n".join(self.texts)
         self.log.messages.append(message)
-        for call in self.unassigned:
-            call.message_id = reply_id
-        self.texts, self.unassigned = [], []
+        self._fill(message)
         self._note_work()
+
+    def _fill(self, reply: Message) -> None:
+        reply.text = "\n\n".join(filter(None, (reply.text, *self.texts)))
+        for call in self.unassigned:
+            call.message_id = reply.id
+        self.texts, self.unassigned = [], []
 
     def _model_item(self, item: Json) -> None:
         kind = item["type"]
@@ -250,7 +260,8 @@ class _Parser:
     def _output(self, call: Call, output: str) -> None:
         shown = _PREAMBLE.sub("", output)
         is_error = bool(_FAILED.search(output[: len(output) - len(shown)] or output[:20]))
-        self._show(call, _readable(shown) if call.server else shown, shown, is_error)
+        is_as_sent = self.sent.pop(call.id, None) == shown
+        self._show(call, shown if is_as_sent or not call.server else _readable(shown), shown, is_error)
         if call.duration_s is None and self.at and call.at:
             call.duration_s = max(self.at - call.at, 0)
         if call.tool in _SCRIPTS:
@@ -264,7 +275,9 @@ class _Parser:
         printed, is_alone = _readable(shown), len(self.nested) == len(self.ended_scripts) == 1
         for call in self.nested:
             sent = self.sent.pop(call.id)
-            seen = sent if sent in printed else printed if is_alone else _among(sent, printed)
+            seen = (
+                sent if sent in shown or sent in printed else printed if is_alone else _among(sent, printed)
+            )
             self._show(call, seen, shown if is_alone else seen, False)
             call.is_cut = seen != sent and bool(_CUT.search(shown))
         for script in self.ended_scripts[: len(self.nested)]:
