@@ -73,7 +73,8 @@ def hunks_between(repository: Path, old: str, new: str, path: str) -> list[Hunk]
     hunks: list[Hunk] = []
     current: Hunk | None = None
     awaiting_neighbour: list[Hunk] = []
-    number, before = 0, []
+    before: list[int] = []
+    number = 0
     for line in f"@@ {body}".split("\n")[:-1]:
         sign, text = line[:1], line[1:]
         if found := _HUNK.match(line):

@@ -160,7 +160,7 @@ class History:
         if not (target.extensions or target.by_content):
             language = language_of(path)
             if target.mining.languages:
-                return language in map(str.lower, target.mining.languages)
+                return language in [name.lower() for name in target.mining.languages]
             return language is not None and not grammars().languages[language].supporting
         markers = [marker for ending, marker in target.by_content.items() if with_ending([path], [ending])]
         if markers and file.status == "M":
