@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import polars as pl
 import pytest
 
@@ -20,3 +22,9 @@ def test_only_arms_that_are_the_same_are_said_to_show_noise(tmp_path, new_hash, 
     changes = pl.DataFrame(schema=dict.fromkeys(("target", "low", "method", "p"), pl.String))
     assert ("A/A" in method.title(results).markdown) == is_a_a
     assert ("noise" in method.method(results, changes).markdown) == is_a_a
+
+
+def test_the_title_says_which_logs_unless_the_report_is_public():
+    logs = Results(Path("/home/me/shop/logs"), files={"a": ["a.jsonl"]})
+    assert method.title(logs, public=False).markdown.startswith("# Sessions in shop/logs\n")
+    assert "shop" not in method.title(logs, public=True).markdown
