@@ -3,8 +3,8 @@
     python -m benchmarks.gate_overhead [REPO...] [--count 100]
 
 It times one whole `benchlib ab --gate` command, report included, on two published builds of codegraph. The
-servers' own time is their indexing, starts and calls, all read from the run. The builds are installed first,
-untimed. It needs a quiet machine.
+servers' own time is their indexing, starts and calls, all read from the run. The builds and the questions are
+put in the cache first, as they are for every gate after the first. It needs a quiet machine.
 """
 
 import argparse
@@ -14,6 +14,10 @@ import tempfile
 import time
 from pathlib import Path
 
+from benchlib.execution.commit_range import mine_history
+from benchlib.setup.trees import fetch_tree
+from benchlib.study.schema import Target
+from benchlib.study.sources import anchored
 from benchmarks.replay_overhead import download, seconds_by_arm
 from tests.support.studies import command_line
 
@@ -33,6 +37,12 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         # The demo has the same two builds.
         download("demo", Path(scratch) / "downloads")
+        started = time.perf_counter()
+        for source in options.repositories:
+            asked_about = {"source": anchored(source, Path.cwd()), "mining": {"count": options.count}}
+            target = Target.model_validate(asked_about | {"questions": "history"})
+            fetch_tree(target, commit=mine_history(target, seed=0).pin)
+        print(f"Fetching and mining, not counted below: {time.perf_counter() - started:.1f} s")
         folder = options.out or Path(scratch) / "run"
         asked = (*options.repositories, *BUILDS, "--count", options.count, "--gate", "--out", folder)
         started = time.perf_counter()

@@ -1,6 +1,7 @@
 """The four rules that decide a bar from a sample, and the sentence that explains each verdict."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import NormalDist, median
@@ -194,7 +195,11 @@ def _replayed_questions(bar: Bar, sample: Sample, alpha: float) -> Ruling:
     is_diluted = sample.metric.scale == "difference" and loss_where_moved > margin + TOLERANCE
     is_clear = change.estimate is not None and sign * change.mean > change.estimate.half_width(alpha)
     # A t interval calls four losses among many ties clear, though luck gives that one time in sixteen.
-    may_be_luck = is_clear and chance_of(losses) >= alpha
+    # It is also too sure when one file has many of the questions.
+    by_cluster: dict[object, float] = defaultdict(float)
+    for cluster, loss in zip(sample.clusters or range(len(losses)), losses, strict=True):
+        by_cluster[cluster] += loss
+    may_be_luck = is_clear and chance_of(list(by_cluster.values())) >= alpha
     if (ruling.verdict == "pass" and not is_diluted) or (ruling.verdict == "fail" and not may_be_luck):
         return replace(ruling, reason=f"{ruling.reason} {counts}")
 

@@ -156,20 +156,20 @@ class Sample:
             else:
                 strata[task.target].append(change)
         independent = sampled_change(list(strata.values()), unit, exact)
-        clustered = self._clustered(changes)
+        clustered = clustered_change(changes, self.clusters) if self.clusters else None
         if independent and clustered and clustered.half_width() > independent.half_width():
             return clustered
         return independent
 
-    def _clustered(self, changes: list[float]) -> Estimate | None:
-        """By repository where there are enough of them, and otherwise by file."""
+    @cached_property
+    def clusters(self) -> list[str] | None:
+        """Each pair's repository if there are enough of them, or else its file. None if too few of both."""
         if not all(task.cluster for task in self.pairs):
             return None
         repositories = [task.repository or task.target for task in self.pairs]
         files = [f"{task.target}/{task.cluster}" for task in self.pairs]
         enough = (names for names in (repositories, files) if len(set(names)) >= MIN_CLUSTERS)
-        clusters = next(enough, None)
-        return clustered_change(changes, clusters) if clusters else None
+        return next(enough, None)
 
 
 def values(runs: Sequence[Measured]) -> list[float]:
