@@ -10,6 +10,7 @@ from itertools import groupby
 from msgspec.structs import replace
 
 from benchlib.parsers.readings import Delivery, NamedPlace, Reading, Span, WrongSource
+from benchlib.setup.environment import scrub
 from benchlib.source.layout import Frame, Layout, Listing, Piece
 from benchlib.source.line_index import LineIndex
 from benchlib.source.matching import match
@@ -101,7 +102,8 @@ def _wrong_source(faults: list[Fault]) -> list[WrongSource]:
     grouped: dict[tuple[str, str], WrongSource] = {}
     seen: set[Piece | None] = set()
     for piece, path, kind, line, real in faults:
-        if piece is None or piece not in seen:
+        # A transcript has stars in place of secrets, and an example must not bring one back.
+        if (piece is None or piece not in seen) and scrub(real or "") == (real or ""):
             seen.add(piece)
             sent = (piece.body if piece else "")[:MAX_EXAMPLE_CHARS]
             example = WrongSource(path, kind, 0, line, sent, real and real[:MAX_EXAMPLE_CHARS])

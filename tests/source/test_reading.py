@@ -266,3 +266,8 @@ def test_recorded_responses_of_real_servers(shared):
         (responses / "serena/find_referencing_symbols.json").read_text(), trees["httpie"]
     )
     assert spans(references) == [("httpie/client.py", 60, 61)]
+
+
+def test_a_secret_that_was_starred_out_is_neither_wrong_nor_shown(index, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "options.cache")
+    assert read_response(fenced(WHOLE).replace("options.cache", "*" * 13), index).wrong == []
