@@ -1,5 +1,6 @@
 """Playing one arm's trials of one round, each stored as it happens. This is what the run notebooks drive."""
 
+import logging
 import time
 from collections import defaultdict
 from collections.abc import Iterator
@@ -127,9 +128,11 @@ class Bench:
         reason = outcome.reason and scrub(outcome.reason)
         record = record.model_copy(update={**dict(outcome), "reason": reason})
         scrub_folder(self.run.trial_folder(record.trial))
-        # Without its tree a trial is unverified, which is better than losing one that was paid for.
-        with suppress(BenchlibError):
+        try:
             store_readings(self.run, record)
+        except Exception:
+            # An unverified trial is better than losing one that was paid for.
+            logging.getLogger(__name__).exception("%s could not be matched against its tree", record.trial)
         self.run.finish_trial(record)
         Journal(self.run).add(record.trial)
         self.attempts[record.task].append(record)

@@ -1,6 +1,7 @@
 """Files, lines and symbols from any server's response, by the rules in its preset."""
 
 import json
+import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
@@ -120,10 +121,16 @@ def _hit(fields: _Fields, chars: int, tree: str | None, first_line: int) -> Hit:
 
 
 def from_root(path: str, tree: str | None) -> str:
-    if tree:
-        # A server may resolve links, and on macOS /tmp and /var are links into /private.
-        path = path.removeprefix(f"{tree}/").removeprefix(f"/private{tree}/")
-    return path.removeprefix("./")
+    """From the tree's root, if `path` lies in the tree."""
+    path = posixpath.normpath(path.replace("\\", "/"))
+    if not tree:
+        return path
+    root = tree.replace("\\", "/").rstrip("/") + "/"
+    # macOS reaches its temporary folders through a link to /private.
+    for prefix in (root, f"/private{root}", root.removeprefix("/private")):
+        if path.startswith(prefix):
+            return path.removeprefix(prefix)
+    return path
 
 
 def _text(value: object) -> str | None:

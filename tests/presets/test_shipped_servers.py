@@ -37,7 +37,8 @@ def test_it_indexes_and_answers_for_real(tmp_path, server, not_offered, has_edge
     # Asked twice on one connection, which shows that the first round leaves nothing behind.
     again = [question | {"id": f"{question['id']}-again"} for question in QUESTIONS]
     questions = [*QUESTIONS, *again, {"id": "query", "text": "round_price"}]
-    run = run_in_process(shop_study(tmp_path, {"a": {"server": server}}, questions), tmp_path / "run")
+    arm = {"server": server, "unlisted_tools": server == "codegraph"}
+    run = run_in_process(shop_study(tmp_path, {"a": arm}, questions), tmp_path / "run")
     results = benchlib.load(run.folder)
     index = results.indexes.row(0, named=True)
     assert index["nodes"] >= 4 and index["index_ms"] > 0 and bool(index["edges"]) == has_edges
@@ -48,6 +49,18 @@ def test_it_indexes_and_answers_for_real(tmp_path, server, not_offered, has_edge
     assert "prices.py" in results.timeline("shop/query/a/1.1").calls[0].result
     delivered = set(results.sections.filter(trial="shop/source/a/1.1").select("path", "lines").rows())
     assert delivered == (set() if not_offered == "source" else {("shop/prices.py", 3)})
+
+
+@pytest.mark.slow
+def test_codegraph_is_asked_only_through_the_tool_that_agents_are_offered(tmp_path):
+    require("npm")
+    run = run_in_process(
+        shop_study(tmp_path, {"a": {"server": "codegraph"}}, QUESTIONS[:4]), tmp_path / "run"
+    )
+    results = benchlib.load(run.folder)
+    assert set(results.calls["tool"]) == {"mcp__codegraph__codegraph_explore"}
+    assert results.trials["recall"].to_list() == [1] * 4
+    assert results.problems.is_empty()
 
 
 @pytest.mark.slow

@@ -1,6 +1,5 @@
 """One trial or session, put together from its files: what was said and called, in every thread."""
 
-import posixpath
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 from msgspec import Struct
 
 from benchlib.parsers.readings import Reading, load_readings
+from benchlib.parsers.responses import from_root
 from benchlib.parsers.transcripts import shell
 from benchlib.parsers.transcripts.claude_code import deliveries
 from benchlib.parsers.transcripts.events import MAIN, Call, Log, Message
@@ -112,15 +112,7 @@ class Timeline(Struct, dict=True):
 
     def relative(self, path: str) -> str:
         """From the tree's root, if `path` lies in the tree."""
-        path = posixpath.normpath(path.replace("\\", "/"))
-        if not self.tree:
-            return path
-        root = self.tree.replace("\\", "/").rstrip("/") + "/"
-        # macOS reaches its temporary folders through a link to /private.
-        for prefix in (root, f"/private{root}", root.removeprefix("/private")):
-            if path.startswith(prefix):
-                return path.removeprefix(prefix)
-        return path
+        return from_root(path, self.tree)
 
 
 def read_timeline(files: Sequence[str | Path], reader: "Reader | None" = None) -> Timeline:
