@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from benchlib.execution.pins import pin_target
 from benchlib.parsers.readings import Reading
 from benchlib.setup.server import Server
-from benchlib.setup.tool_choice import QUERY, choose_query, required, tool_named, with_root
+from benchlib.setup.tool_choice import QUERY, Tool, choose_query, required, tool_named, with_root
 from benchlib.setup.trees import pinned_tree
 from benchlib.setup.workspace import prepare
 from benchlib.source.line_index import index_of
@@ -36,6 +36,7 @@ _SHOWN_CHARS = 1200
 _DEFINED = re.compile(r"\b(?:def|function|func|fn|class|struct|sub|fun)\s+([A-Za-z]\w{4,40})\b")
 _NOT_CODE = {"", ".md", ".rst", ".txt", ".json", ".yml", ".yaml", ".toml", ".lock", ".html", ".svg", ".csv"}
 _ASIDE = re.compile(r"(^|/)(\.|tests?\b|test_|spec|examples?/|docs?/|vendor/)|[._](test|spec|min)\.")
+_FOLLOWS_CALLS = re.compile(r"call(er|ee|ed.by)|referencing|references", re.IGNORECASE)
 _INDEX_FIRST = 'give its index step with --index "COMMAND" or --index-call "TOOL ARGUMENT=VALUE"'
 _CAUSES = {
     r"n(o|ot|.t)\W+(\w+\W+){0,3}(index|initiali[sz]|graph|buil[dt])|unindexed|index\w*\W+(\w+\W+){0,2}"
@@ -149,7 +150,7 @@ def complete_preset(run: Run, target: str, arm: str, say: Say, *, must_choose: b
             f"The call: {call_line(tried.call)}\nThe answer:\n{tried.excerpt()}\n"
             f"Likely cause: {tried.likely_cause()}"
         )
-    preset.query, preset.probe = call, preset.probe or _probes(call)
+    preset.query, preset.probe = call, preset.probe or _probes(call, index.tools, tried.reading)
     say(f"Trial question {call_line(tried.call)} ({tried.summary()})")
 
 
@@ -215,12 +216,21 @@ def _keep_values(preset: Preset, index: IndexRecord) -> None:
         preset.serve.warm = preset.index.calls
 
 
-def _probes(query: ToolCall) -> dict[MinedKind, Probe]:
-    """A structural question is put to the query tool as the bare name that it is about."""
-    call = ToolCall.model_validate_json(query.model_dump_json().replace(QUERY, "{symbol}"))
-    kinds: tuple[MinedKind, ...] = ("definition", "source", "callers", "callees")
-    qualified = ToolCall.model_validate_json(query.model_dump_json().replace(QUERY, "{qualified_symbol}"))
-    return {kind: Probe(calls=[call]) for kind in kinds} | {"ambiguous_callers": Probe(calls=[qualified])}
+def _probes(query: ToolCall, tools: list[Tool], trial: Reading) -> dict[MinedKind, Probe]:
+    """Structural questions go to the query tool as a bare name.
+
+    Kinds that it is not meant for are not offered, since their score would pass for the whole server's.
+    """
+    names: dict[MinedKind, str] = {"definition": "{symbol}"}
+    if trial.spans:
+        names["source"] = "{symbol}"
+        if not any(_FOLLOWS_CALLS.search(str(tool)) for tool in tools if tool["name"] != query.tool):
+            names |= {"callers": "{symbol}", "callees": "{symbol}", "ambiguous_callers": "{qualified_symbol}"}
+    written = query.model_dump_json()
+    return {
+        kind: Probe(calls=[ToolCall.model_validate_json(written.replace(QUERY, name))])
+        for kind, name in names.items()
+    }
 
 
 def _adopt(preset: Preset, completed: Preset) -> None:

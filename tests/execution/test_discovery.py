@@ -50,6 +50,7 @@ def test_five_layouts_and_structured_content_score_the_same(tmp_path):
         "tool": "search_code",
         "arguments": {"repo_path": "{tree}", "query": "{query}"},
     }
+    assert {"definition", "source", "callers"} <= set(stored.probe)
     assert stored.serve.reuse_connection and not (tmp_path / "wrong").exists()
 
 
@@ -90,6 +91,12 @@ def test_flags_supply_what_is_missing_and_the_run_resumes(tmp_path):
     given["arms"]["tenant"]["query"] = "search_code tenant=other"
     with pytest.raises(BenchlibError, match="cannot be resumed"):
         prepared_run(given, tmp_path / "run")
+
+
+@pytest.mark.parametrize(("mode", "kinds"), [("places", ["definition"]), ("graph", ["definition", "source"])])
+def test_kinds_that_the_query_tool_is_not_meant_for_are_not_offered(tmp_path, mode, kinds):
+    run = prepared_run(study(tmp_path, a={"server": command(mode)}), tmp_path / "run")
+    assert list(run.manifest.presets["a"].probe) == kinds
 
 
 def test_a_url_is_a_server(tmp_path):

@@ -42,6 +42,7 @@ def tools(mode):
         tool("pack", "Packs a folder.", "directory"),
     ]
     twin = [tool("explore_code", "Explore the code.", "query")] if mode == "twins" else []
+    others += [tool("get_callers", "Who calls it.", "node_id")] if mode == "graph" else []
     return others if mode == "no-search" else [*others, search, *twin]
 
 
@@ -66,6 +67,8 @@ def call(mode, name, arguments, sent):
     found = {path: code for path, code in files.items() if arguments["query"] in code and path not in sent}
     sent.update(found if mode == "holds-back" else ())
     source = "".join(LAYOUTS.get(mode, LAYOUTS["fenced"])(*each) for each in found.items())
+    if mode == "places":
+        return text("".join(f"{path}:1\n" for path in found))
     if mode == "structured":
         return text("Found it.", structuredContent={"result": source})
     return text(source, **({"structuredContent": {"files": len(found)}} if mode == "masked" else {}))
