@@ -35,8 +35,8 @@ _LINES_ALONE = re.compile(
 _END_ALONE = re.compile(r"\W{0,12}(?:end[_ ]?line|line[_ ]?end)\W{1,4}(\d{1,9})", re.IGNORECASE)
 _LINE_KEY, _END_KEY = re.compile(_LINE_WORD, re.IGNORECASE), re.compile(r"(?i)(end|last)_?(line)?|line_?end")
 _PATH_KEY = re.compile(r"(?i)(file|rel|relative)?_?path|file(_?name)?")
-_CODE_KEY = re.compile(r"(?i)(source|code)?_?(code|snippet)|source")
-_TEXT_KEY = re.compile(r"(?i)(\w+_)?(content|text|body|chunk)")
+_CODE_KEY = re.compile(r"(?i)(source|code)?_?(code|snippet)")
+_TEXT_KEY = re.compile(r"(?i)(\w+_)?(content|text|body|chunk)|source")
 
 
 @dataclass(frozen=True)
@@ -381,11 +381,12 @@ class Layout:
 
 
 def _holds_source(value: Value) -> bool:
-    """These keys also hold a message, an error's code or a tool's name, but on one line."""
-    text = value.text.text.strip()
-    if "\n" in text or value.container.is_array:
-        return bool(_CODE_KEY.fullmatch(value.key) or _TEXT_KEY.fullmatch(value.key))
-    return bool(_CODE_KEY.fullmatch(value.key)) and not re.fullmatch(r"[\w ./-]*", text)
+    """These keys also hold a message, an error's code or the start of a graph's edge, but on one line."""
+    text, key = value.text.text.strip(), value.key
+    if "\n" in text:
+        return bool(_CODE_KEY.fullmatch(key) or _TEXT_KEY.fullmatch(key))
+    is_name = re.fullmatch(r"[\w ./-]*|\S*::\S*[^;\s]", text)
+    return bool(_CODE_KEY.fullmatch(key)) and not is_name
 
 
 def _line_range(found: re.Match[str] | None) -> tuple[int | None, int | None]:

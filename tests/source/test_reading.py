@@ -163,6 +163,7 @@ def test_comments_cuts_and_other_paths_to_the_file_are_not_wrong(index, old, new
         "About lib/view.js\n1: it looks up\n2: it renders\n3: it caches\n",
         "**`empty.js`**\n```js\n```\n",
         '{"file": "lib/view.js", "line": 3, "text": "lookup is never used", "source": "linter"}',
+        '{"kind": "CALLS", "source": "lib/view.js::lookup()", "file_path": "lib/view.js", "line": 3}',
         '{"file": "lib/view.js", "line": 3, "code": "E001", "reason_code": "names_other_symbol"}',
     ],
 )
