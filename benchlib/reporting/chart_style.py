@@ -36,7 +36,7 @@ _LINE_CHARS = 52
 _NARROW_STYLE = {
     "axis": {"labelLimit": 130},
     "axisQuantitative": {"labelOverlap": "greedy"},
-    "legend": {"columns": 3, "labelLimit": 110},
+    "legend": {"columns": 2, "labelLimit": 130},
     "header": {"labelLimit": 300},
 }
 # Altair's own style has the last three.
@@ -88,6 +88,8 @@ def _narrowed(part: Any, plot_width: int) -> Any:
             narrow[key] = value | {"step": value["step"] * plot_width / WIDEST_NARROW_PLOT}
         elif key in ("title", "subtitle", "text") and isinstance(value, str) and len(value) > _LINE_CHARS:
             narrow[key] = textwrap.wrap(value, _LINE_CHARS)
+        elif key == "columns":
+            narrow[key] = min(value, 2)
         elif key == "labels" and value is False:
             # A panel that shared its neighbour's labels now needs its own.
             continue

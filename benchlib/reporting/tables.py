@@ -95,7 +95,7 @@ def _html(titles: list[Rich], cells: list[list[Rich]], numeric: list[bool]) -> s
         name = _text(title.html)
         texts = [_text(cell.html) for cell in column]
         for place, (cell, text) in enumerate(zip(column, texts, strict=True)):
-            long = " data-long" if len(text.partition("\n")[0]) > _LONG_CHARS else ""
+            long = " data-long" if max(len(text.partition("\n")[0]), len(text) / 3) > _LONG_CHARS else ""
             rows[place] += f'<td{side} data-label="{html.escape(name)}"{long}>{cell.html}</td>'
         has_bars = any('class="sent"' in cell.html for cell in column)
         needed += _BAR_CELL_PIXELS if has_bars else _least_width(name, texts, is_numeric)
