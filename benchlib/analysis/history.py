@@ -143,9 +143,8 @@ def _trials_in_language(results: Results, run: Run) -> list[str]:
 
 def _in_short(error: pl.Expr) -> pl.Expr:
     """An error's first and last lines, without local folders."""
-    return error.str.replace_all(r"(^|[\s`'\"(=]|file://)/[^\s`'\"]*/", "${1}…/").str.replace(
-        r"(?s)\n.*\n\W*|\n\W*", ": "
-    )
+    without_folders = error.str.replace_all(r"(^|[\s`'\"(=]|file://)/[^\s`'\"]*/", "${1}…/")
+    return without_folders.str.replace(r"(?s)\n(.*\n)?\W*", ": ").str.strip_suffix(": ")
 
 
 def _beside_published(scores: pl.DataFrame) -> pl.DataFrame:

@@ -79,13 +79,15 @@ def verdict(ranked: pl.DataFrame, leads: pl.DataFrame) -> Rich:
         return join([opening, "."], "")
     lead = leads.filter(arm=first["arm"], other=rest[0]["arm"]).row(0, named=True)
     tied = _tied_with(first["arm"], ranked, leads)
+    strictly = ", once all pairs of arms are allowed for" if tied and (lead["low"] or 0) > 0 else ""
+    undecided = f"This sample cannot decide between it and {{arms}}{strictly}."
     return phrase(
         "{opening}: {lead} against {second} (95% interval {interval}). {closing}",
         opening=opening,
         lead=_whole_points(lead["lead"]),
         second=rest[0]["arm"],
         interval=span(lead["low"], lead["high"], _whole_points),
-        closing=phrase("This sample cannot decide between it and {arms}.", arms=join(tied, last=" or "))
+        closing=phrase(undecided, arms=join(tied, last=" or "))
         if tied
         else "It is ahead of every other arm.",
     )

@@ -82,8 +82,11 @@ def _index(server: Server, record: IndexRecord, what: str) -> None:
 
 def _check(server: Server, output: str, what: str) -> None:
     failed = server.preset.index.failed
-    if failed and re.search(failed, output):
-        raise BenchlibError(f"{what} failed: its report matches the preset's `failed`{last_lines(output)}")
+    if found := failed and re.search(failed, output):
+        said = scrub(found[0])[:200]
+        raise BenchlibError(
+            f"{what} failed: its report matches the preset's `failed` ({said}){last_lines(output)}"
+        )
 
 
 def _check_warming(server: Server, connection: "Connection") -> None:
