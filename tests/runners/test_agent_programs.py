@@ -51,7 +51,8 @@ WAYS = {
     ("opencode", "local/model:7b"): [
         calling("codegraph_codegraph_explore", query="greet"),
         calling("read", filePath="lib/util.py"),
-        calling("grep", pattern=".", include="*"),
+        # It would also match in the server's index folder, if that were searched.
+        calling("grep", pattern="needle|\\*", include="*"),
         calling("task", description="look", prompt="SUBTASK: look again", subagent_type="general"),
     ],
 }
