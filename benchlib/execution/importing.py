@@ -158,7 +158,7 @@ def _study(name: str, found: list[_Found], baseline: str | None, given: Study | 
 
 
 def _own_servers(by_arm: dict[str, list[_Found]]) -> dict[str, str | None]:
-    """Each arm's server. One that every arm had may only be the benchmarker's own, for other work."""
+    """The server under test in each arm. A server that every arm had is not taken for it."""
     usual = {arm: _usual_servers(trials) for arm, trials in by_arm.items()}
     common = set.intersection(*map(set, usual.values())) if len(usual) > 1 else set()
     idle = {server for server in common if not any(calls[server] for calls in usual.values())}
@@ -170,7 +170,7 @@ def _own_servers(by_arm: dict[str, list[_Found]]) -> dict[str, str | None]:
 
 
 def _usual_servers(trials: list[_Found]) -> dict[str, int]:
-    """The calls to each that most of the trials had. A session's log shows only those that it called."""
+    """How often each server was called, for the servers that most of the trials had."""
     had = Counter(server for trial in trials for server in trial.servers)
     streams = sum(trial.record.runner == "headless" and trial.record.status != "error" for trial in trials)
     usual = [server for server, count in had.items() if count * 2 > streams]
@@ -209,7 +209,7 @@ def _target(records: list[TrialRecord], given: Study | None) -> dict[str, Any]:
 
 
 def _preset(server: str) -> Preset:
-    """A known server's preset says how to find source in its responses."""
+    """The shipped preset of this name, if any, whose rules find source in the responses."""
     if server in resources.available("servers"):
         return read_preset(server)
     return Preset(name="-".join(re.findall(r"[A-Za-z0-9]+", server)) or "server")

@@ -75,7 +75,7 @@ class Plan:
 
     @property
     def trials_per_arm(self) -> int:
-        """At most, and without the language benchmark's retries."""
+        """The most trials that one arm can have, not counting retries after weak answers."""
         return self.most_rounds * sum(task_count(self.study, target) for target in self.study.targets)
 
     @property

@@ -80,7 +80,7 @@ def carry_out(
     report: bool = True,
     quiet: bool = False,
 ) -> tuple[Run, Path | None]:
-    """The run and its main report. The caller has the user's consent to the cost."""
+    """Runs the plan, and returns the run and its main report. The user has agreed to the cost."""
     folder = user_path(out) if out else default_folder(plan)
     check_ready(plan, folder, max_cost, on_cluster=scheduler is not None)
     with opened(plan, folder) as run:
@@ -109,7 +109,7 @@ def carry_out(
 
 
 def check_ready(plan: Plan, folder: Path, max_cost: float | None, on_cluster: bool = False) -> None:
-    """Keys, programs, variables and prices, before anything is written."""
+    """Checks keys, programs, variables and prices before anything is written."""
     if max_cost is not None and not (math.isfinite(max_cost) and max_cost >= 0):
         raise BenchlibError(f"--max-cost should be an amount in dollars, not {max_cost}")
     if max_cost is not None and (unpriced := plan.unpriced_models()):
@@ -125,7 +125,7 @@ def check_ready(plan: Plan, folder: Path, max_cost: float | None, on_cluster: bo
 
 
 def set_up(run: Run, plan: Plan, progress: Progress, here: bool = True) -> None:
-    """All that can fail for free is done before the first trial. A cluster's workers build for themselves."""
+    """Fetches, builds and indexes before the first trial, so that a failure there costs nothing."""
     if plan.uses_model:
         check_prompts(run)
     targets = [] if run.study.traits.fetches_lazily else list(plan.study.targets)
