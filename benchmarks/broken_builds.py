@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 import benchlib
 from benchlib.analysis.gate import Gate
-from benchlib.cli.ab_command import DEFAULT_COUNT
+from benchlib.cli.ab import DEFAULT_COUNT
 from benchlib.execution.opening import mark_ended
 from benchlib.execution.plan import make_plan
 from benchlib.execution.reuse import start_with_baseline_of

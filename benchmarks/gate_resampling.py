@@ -22,7 +22,7 @@ from benchlib.analysis.gate import verdict_of
 from benchlib.analysis.metrics import metric_named
 from benchlib.analysis.rules import judge
 from benchlib.analysis.samples import Sample, TaskRuns
-from benchlib.cli.ab_command import DEFAULT_COUNT
+from benchlib.cli.ab import DEFAULT_COUNT
 from benchlib.study.bars import Bar, history_bars
 
 BARS = [Bar(**bar) for bar in history_bars()]

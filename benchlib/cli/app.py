@@ -1,18 +1,20 @@
 """Gathers the commands, and turns errors into messages and exit codes."""
 
 import sys
-from importlib import import_module
+from collections.abc import Callable
 
 import typer
 
+from benchlib.cli import ab, ask, grade, probe, results, run, suite, tools
 from benchlib.study.errors import BenchlibError
 from benchlib.study.tuning import skip_slow_imports
 
-# Each is a module of this package with a function `command`.
-COMMANDS = (
-    "demo", "init", "doctor", "run", "ask", "ab", "probe", "tools", "inspect", "import", "suite",
-    "grade", "report", "gate", "bisect", "replay", "lab", "cache",
-)  # fmt: skip
+COMMANDS: list[Callable[..., None]] = [
+    run.demo_command, tools.init_command, tools.doctor_command, run.run_command, ask.ask_command,
+    ab.ab_command, probe.probe_command, tools.tools_command, results.inspect_command, results.import_command,
+    suite.suite_command, grade.grade_command, results.report_command, results.gate_command,
+    run.bisect_command, run.replay_command, results.lab_command, tools.cache_command,
+]  # fmt: skip
 
 app = typer.Typer(
     help="Does this code-intelligence MCP server make a coding agent better, cheaper and faster?",
@@ -21,8 +23,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for name in COMMANDS:
-    app.command(name)(import_module(f"benchlib.cli.{name}_command").command)
+for command in COMMANDS:
+    app.command(command.__name__.removesuffix("_command"))(command)
 
 
 def main() -> None:

@@ -5,7 +5,7 @@ import pytest
 from typer.testing import CliRunner
 
 import benchlib
-from benchlib.cli import ab_command, running
+from benchlib.cli import ab, running
 from benchlib.cli.app import app
 from benchlib.execution.bisect import bisect
 from benchlib.study.records import BuildRecord
@@ -49,7 +49,7 @@ def test_with_agents_builds_that_never_miss_a_file_can_pass(tmp_path, monkeypatc
     toy_study(tmp_path)
     plans = []
     monkeypatch.setattr(running, "run_plan", lambda plan, *_, **__: plans.append(plan))
-    ab_command.command(
+    ab.ab_command(
         str(tmp_path / "app"), str(tmp_path / "toy.toml"), ["greet"], tmp_path, "main", ["x"], runner="api"
     )
     results = results_of("answers_missed", {"app": arms([0] * 10, [0] * 10)})

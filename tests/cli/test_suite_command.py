@@ -7,7 +7,7 @@ import tomllib
 import pytest
 import tomli_w
 
-from benchlib.cli import suite_command
+from benchlib.cli.suite import suite_command
 from benchlib.setup.builds import build_for
 from benchlib.study.errors import BenchlibError
 from tests.support import plain_server
@@ -48,7 +48,7 @@ def session(tmp_path_factory):
 def test_the_suite_passes_its_own_build_and_fails_a_broken_one(session, capsys):
     folder, tree, played = session
     suite = folder / "suite.toml"
-    suite_command.command([played.folder / "session"], tree, "codegraph", suite)
+    suite_command([played.folder / "session"], tree, "codegraph", suite)
     assert "holds the queries that were sent in your sessions" in capsys.readouterr().out
     (question,) = tomllib.loads(suite.read_text())["targets"]["shop"]["questions"]
     assert question["calls"] == [{"tool": "codegraph_explore", "arguments": {"query": "round_price add_tax"}}]
@@ -71,7 +71,7 @@ def test_logs_of_another_server_or_another_tree_give_no_suite(session, tmp_path)
     _, tree, played = session
     logs, out = [played.folder / "session"], tmp_path / "suite.toml"
     with pytest.raises(BenchlibError, match="They call codegraph; name yours with --logged-as"):
-        suite_command.command(logs, tree, shlex.join([sys.executable, plain_server.__file__, "grep"]), out)
+        suite_command(logs, tree, shlex.join([sys.executable, plain_server.__file__, "grep"]), out)
     with pytest.raises(BenchlibError, match="found nothing of this tree"):
-        suite_command.command(logs, write_files(tmp_path / "other", {"a.py": "x = 1\n"}), "codegraph", out)
+        suite_command(logs, write_files(tmp_path / "other", {"a.py": "x = 1\n"}), "codegraph", out)
     assert not out.exists()

@@ -1,3 +1,5 @@
+"""Asking agents one question, with no study file."""
+
 import os
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,7 +12,7 @@ from benchlib.cli import options
 SESSION_TOOLS = ["Grep", "Glob", "Read", "Agent", "Bash(ls *)"]
 
 
-def command(
+def ask_command(
     repo: Annotated[str, Argument(help="The source to ask about: a folder, a git URL, npm:... or pypi:...")],
     question: Annotated[str, Argument(help="What the agent is asked.")],
     runner: options.Runner = "interactive",

@@ -1,3 +1,5 @@
+"""Making a regression suite from logs."""
+
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,7 +10,7 @@ from benchlib.cli import options
 _PRIVACY = "This study holds the queries that were sent in your sessions. Read it before you share it."
 
 
-def command(
+def suite_command(
     logs: Annotated[list[Path], Argument(metavar="LOGS...", help="Agents' logs, or folders of them.")],
     tree: Annotated[Path, Option(metavar="DIR", help="The source that the agents worked in.")],
     server: Annotated[str, Option(metavar="S", help=options.SERVER_HELP)],

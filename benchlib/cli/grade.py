@@ -1,3 +1,5 @@
+"""Grading a run's answers."""
+
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -11,7 +13,7 @@ if TYPE_CHECKING:
     from benchlib.grading.judge.model import JudgeModel, JudgeRequest
 
 
-def command(
+def grade_command(
     run: Annotated[Path, Argument(help="The run's folder.")],
     grader: Annotated[
         Literal["source", "judge"],

@@ -1,3 +1,5 @@
+"""Comparing two builds of a server, with no study file."""
+
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -12,7 +14,7 @@ DEFAULT_COUNT = 200
 _VERSION = r"v?\d+(\.\d+)*([-+.a-z][\w.+!-]*)?"
 
 
-def command(
+def ab_command(
     repo: Annotated[str, Argument(help="The source to ask about: a folder, a git URL, npm:... or pypi:...")],
     server: Annotated[str, Option(metavar="S", help=f"The new build. {options.SERVER_HELP}")],
     question: Annotated[

@@ -1,3 +1,5 @@
+"""Ranking servers on a repository, with no study file."""
+
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,7 +11,7 @@ from benchlib.cli import options
 BASELINE = "grep-and-read"
 
 
-def command(
+def probe_command(
     repo: Annotated[str, Argument(help="The source to mine: a folder, a git URL, npm:... or pypi:...")],
     server: Annotated[
         list[str],
