@@ -47,12 +47,18 @@ def _delivered_lines(text: str, reading: Reading, with_unsent: bool) -> dict[tup
     """Each with its text as it was sent. These questions are about places, so wrong numbers earn nothing."""
     misnumbered = {each.path for each in reading.wrong if each.kind == "wrong numbers"}
     return {
-        (span.path, line): re.split(r"\n|\\n", text[max(end - _MAX_LINE_CHARS, 0) : end])[-1]
+        (span.path, line): _line_ending_at(text, end)
         for span in reading.spans
         if span.path not in misnumbered
         for line, end, next_end in zip(span.lines, span.arrivals, [*span.arrivals[1:], None], strict=True)
         if with_unsent or end != next_end
     }
+
+
+def _line_ending_at(text: str, end: int) -> str:
+    """In plain text, a backslash and an n are part of the source. In a JSON string they end a line."""
+    line = text[max(end - _MAX_LINE_CHARS, 0) : end].rpartition("\n")[2]
+    return line if text[end : end + 1] in ("\n", "") else re.split(r"(?<!\\)\\n", line)[-1]
 
 
 def _is_beside(path: str, line: int, code: str, lines: dict[tuple[str, int], str]) -> bool:

@@ -9,8 +9,10 @@ from hypothesis import strategies as st
 
 from benchlib.parsers.envelope import read_sections
 from benchlib.setup.trees import fetch_tree
+from benchlib.source.hits import hits_in
 from benchlib.source.line_index import index_of
 from benchlib.source.reading import MAX_RESPONSE_CHARS, ROOT_CHARS, read_response
+from benchlib.study.presets import Preset
 from benchlib.study.schema import Target
 from tests.support import layouts
 from tests.support.layouts import LAYOUTS, fenced
@@ -272,3 +274,13 @@ def test_recorded_responses_of_real_servers(shared):
 def test_a_secret_that_was_starred_out_is_neither_wrong_nor_shown(index, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_API_KEY", "options.cache")
     assert read_response(fenced(WHOLE).replace("options.cache", "*" * 13), index).wrong == []
+
+
+@pytest.mark.parametrize("layout", [layouts.grep, layouts.json_then_text, layouts.plain])
+def test_a_probe_with_no_rule_gets_each_lines_own_text(tmp_path, layout):
+    lines = ["def show(value):", '    print(dumps(value), end="\\n")', "    return value"]
+    text = layout([("a.py", 1, lines)])
+    reading = read_response(text, index_of(write_files(tmp_path, {"a.py": "\n".join(lines)})))
+    preset = Preset(name="p", probe={"callers": {"calls": [{"tool": "find"}]}})
+    hits = hits_in(text, reading, "callers", preset, None, "a.py")
+    assert [(hit.line, "dumps" in hit.code) for hit in hits] == [(1, False), (2, True), (3, False)]
