@@ -17,8 +17,8 @@ def note_definitions(log: Log, attachment: Attachment) -> None:
     """Adds to `log.definitions`. Of a deferred tool, requests carry only the name until it is loaded."""
     names = [name for name in _list(attachment.added_names) if isinstance(name, str)]
     if attachment.type == "mcp_instructions_delta":
-        for server, text in zip(names, _list(attachment.added_blocks), strict=False):
-            log.definitions.setdefault(as_in_tools(server), {})[INSTRUCTIONS] = len(str(text))
+        for name, text in zip(names, _list(attachment.added_blocks), strict=False):
+            log.definitions.setdefault(as_in_tools(name), {})[INSTRUCTIONS] = len(str(text))
         return
     log.lists_servers |= bool(names or attachment.tools)
     sizes = {name: len(name) for name in names}
