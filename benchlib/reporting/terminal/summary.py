@@ -54,6 +54,9 @@ def print_summary(results: Results) -> None:
         *(pl.col(name).filter("averaged").mean() for name in columns if name in planned.columns),
     )
     console.print(_table(means, [*keys, "trials"], columns, f"{caption}; the report has intervals."))
+    if results.study and results.study.kind == "retrieval" and not results.study.bars:
+        # Its arms are different servers, so the checks for a broken build say nothing.
+        return
     judged = gate(results)
     if results.study and results.study.traits.report == "report_ab":
         console.print(f"\n{printable(repr(summarise(results, judged)))}\n", soft_wrap=True)
