@@ -8,11 +8,17 @@ from benchlib.study.questions import ToolCall
 MAX_READ_LINES = 40
 # A list of places holds a few real lines too, such as signatures.
 MAX_SOURCE_SHARE = 0.2
+# So many lines in a row are source, however wordy the layout around them is.
+MIN_SOURCE_LINES = 5
 
 
 def follow_up_reads(reading: Reading) -> Iterator[ToolCall]:
     """A Read of each place in the response's order, less the lines that have been read already."""
     if sum(section.code_chars for section in reading.sections) >= MAX_SOURCE_SHARE * reading.chars:
+        return
+    passages = [span for span in reading.spans if len(span.lines) >= MIN_SOURCE_LINES]
+    sent = {(span.path, line) for span in passages for line in span.lines}
+    if 2 * sum((place.path, place.line) in sent for place in reading.places) > len(reading.places):
         return
     read: set[tuple[str, int]] = set()
     for place in reading.places:

@@ -16,15 +16,18 @@ MAX_JSON_DEPTH = 3
 MAX_CLAIMED_PATHS = 8
 
 _NUMBER = re.compile(r"[ .>*]{0,12}L?(\d{1,9})(\t| {0,3}[|│→]|[:-]| |$)")
-_GREP_NUMBER = re.compile(r"[:-](\d{1,9})([:-])")
+# Lists, quotations and tags begin like this too, so it counts only before a line of the tree.
+_MARGIN = re.compile(r'\s{0,12}(?:[>|│](?: |$)|(?:[Ll]ine |[\[(]|<\w+ \w+=")?(\d{1,9})"?[\]).:>]:?)')
+_GREP_NUMBER = re.compile(r"[:\t-](\d{1,9})(?:[:\t-]| {0,3}[|│]| (?=\s*+\S))")
+_ANY_PATH = re.compile(r"(?<![\w./-])[\w./-]{1,200}\.\w+")
 _FENCE = re.compile(r"\s{0,12}(`{3,}+|~{3,}+)[^`]*+$")
 _ADDED_COMMENT = re.compile(r"\s(?://|#|--|/\*|<!--|;|%|←|<-)")
-_JSON_START = re.compile(r'\A\s*+[\[{]|\[?\{\s*+"|\["')
+_JSON_START = re.compile(r'\A\s*+(?!\[\d+\])[\[{]|\[?\{\s*+"|\["')
 _JSON_STRING = re.compile(r'\s*+"((?:[^"\\\n]++|\\.)*+)"\s*+')
 _CLOSING_TAG = re.compile(r"</([\w-]{1,40})>")
 _TAG = re.compile(r"</?([\w-]{1,40})(?:\s[^<>]{0,500})?>(?:<!\[CDATA\[)?")
 _RANGE = r"L?(\d{1,9})(?: ?[-–] ?L?(\d{1,9})|\W{1,3}(?:end_?line|line_?end|end)\W{1,3}(\d{1,9}))?"
-_LINE_WORD = r"(?:(?:start|begin|first)[_ ]?(?:line)?|line[_ ]?(?:start|number|no|range)|lines?|range)"
+_LINE_WORD = r"(?:(?:start|begin|first)[_ ]?(?:line)?|line[_ ]?(?:start|number|num|no|range)|lines?|range)"
 _LINES_AFTER_PATH = re.compile(
     rf"(?:[`*]{{0,3}}[:#]|\W{{1,6}}{_LINE_WORD}\W{{1,4}}|\W{{1,5}}(?=L\d|\d+ ?[-–] ?\d)){_RANGE}",
     re.IGNORECASE,
@@ -86,6 +89,8 @@ class Piece:
     # The hashes of the lines of the tree that it may be, each with whether it then has a number.
     keys: dict[int, bool] = field(default_factory=dict)
     is_blank: bool = False
+    # Whether it has its own path in front, as grep writes it.
+    is_row: bool = False
     # Its line, counted on from the listing's first.
     claimed_line: int | None = None
     # Set by matching: the positions of the lines that it delivers, and whether `number` is a line number.
@@ -221,7 +226,7 @@ class Layout:
     def _take_grep_row(self, piece: Piece, mention: PathMention | None) -> bool:
         """Whether the piece is `path:12:source`."""
         if row := mention and _GREP_NUMBER.match(piece.text, mention.end):
-            self._take_body(piece, piece.text[row.end() :], int(row[1]), row[2])
+            self._take_body(piece, piece.text[row.end() :], int(row[1]), ":")
         return bool(row and (piece.keys or piece.is_blank))
 
     def _read_claims(self, piece: Piece) -> None:
@@ -240,13 +245,12 @@ class Layout:
             mentions = mentions if is_header and not re.search(r"\w[ (=]", lead) else []
         if not mentions:
             if not piece.keys and not is_next_line:
+                self._read_unknown_path(piece)
                 self._read_lines_alone(piece)
             elif piece.number or len(piece.text) > 8:
                 self._named = []
             return
-        if self._take_grep_row(piece, mentions[0]):
-            self.places.append((NamedPlace(mentions[0].path, piece.number, None, piece.end), None))
-            piece.listing = self._listing = Listing([mentions[0].path])
+        if self._read_grep_row(piece, mentions[0], previous):
             return
         for mention in mentions:
             found = _LINES_AFTER_PATH.match(piece.text, mention.end)
@@ -254,6 +258,25 @@ class Layout:
             self.places.append((place, piece))
             self._named = [*self._named, mention.path][-MAX_CLAIMED_PATHS:]
         piece.listing = self._listing = Listing(self._named, None, place.line, place.end_line)
+
+    def _read_grep_row(self, piece: Piece, mention: PathMention, previous: Piece | None) -> bool:
+        """Rows for consecutive lines of a file are one listing, so that a wrong one among them is seen."""
+        is_source = self._take_grep_row(piece, mention)
+        row = _GREP_NUMBER.match(piece.text, mention.end)
+        follows = row and previous and previous.number == int(row[1]) - 1 and not piece.body[:1].isdigit()
+        if not (follows and self._listing.paths[-1:] == [mention.path]):
+            if not is_source:
+                return False
+            self._listing = Listing([mention.path])
+        piece.listing, piece.is_row = self._listing, True
+        self.places.append((NamedPlace(mention.path, piece.number, None, piece.end), None))
+        return True
+
+    def _read_unknown_path(self, piece: Piece) -> None:
+        """A header that gives lines of a file which the tree does not have."""
+        for path in () if self._named else _ANY_PATH.finditer(piece.text):
+            if _LINES_AFTER_PATH.match(piece.text, path.end()) and self._looks_like_path(path[0]):
+                piece.listing = self._listing = Listing(self._listing.paths, path[0])
 
     def _read_lines_alone(self, piece: Piece) -> None:
         """`lines: 10-20` below a path, or a row of a table that is grouped by file."""
@@ -322,7 +345,7 @@ class Layout:
             is_second = container.is_array and claim.line is not None and _LINE_KEY.fullmatch(value.key)
             if numbers and (is_second or _END_KEY.fullmatch(value.key)):
                 claim.end_line = int(numbers[1])
-            elif numbers and (_LINE_KEY.fullmatch(value.key) or (container.is_array and numbers[2])):
+            elif numbers and (_is_line_key(value) or (container.is_array and numbers[2])):
                 claim.line, claim.end_line = int(numbers[1]), _line_range(numbers)[1] or claim.end_line
             elif container.is_array and _holds_source(value):
                 continue
@@ -352,6 +375,8 @@ class Layout:
             return piece
         if self._index.has(hash(bare)):
             piece.keys[hash(bare)] = False
+        elif with_margin := self._with_margin(piece):
+            return with_margin
         elif (tag := _TAG.match(line.lstrip())) and tag[1] in self._tags and not listing.is_source:
             line = line.lstrip()[tag.end() :] or line
         if found := _NUMBER.match(line):
@@ -359,6 +384,15 @@ class Layout:
         if not piece.keys and (not found or self._index.has(hash(squeezed(html.unescape(line))))):
             self._take_body(piece, line, None, "")
         return piece
+
+    def _with_margin(self, piece: Piece) -> Piece | None:
+        """The piece as a line of the tree behind a margin such as `[12]`, `12.` or `>`, if it is one."""
+        if _NUMBER.match(piece.text) or not (margin := _MARGIN.match(piece.text)):
+            return None
+        taken, number = replace(piece, keys={}), int(margin[1]) if margin[1] else None
+        self._take_body(taken, piece.text[margin.end() :], number, "")
+        is_next = number is None or (bool(self.pieces) and self.pieces[-1].number == number - 1)
+        return taken if taken.keys or (taken.is_blank and is_next) else None
 
     def _take_body(self, piece: Piece, body: str, number: int | None, separator: str) -> None:
         """Finds which lines of the tree a piece may be, once what stands before its source is gone."""
@@ -378,6 +412,12 @@ class Layout:
         if listing.line is not None and (not self.places or self.places[-1][1] is not piece):
             piece.claimed_line, listing.length = listing.line + listing.length, listing.length + 1
         self.pieces.append(piece)
+
+
+def _is_line_key(value: Value) -> bool:
+    """`n` may be a count or a rank, unless the object is only a number and a text."""
+    is_pair = len(value.container.values) == 2 and value.key in ("n", "no", "ln", "num", "number")
+    return is_pair or bool(_LINE_KEY.fullmatch(value.key))
 
 
 def _holds_source(value: Value) -> bool:

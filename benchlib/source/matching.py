@@ -111,7 +111,8 @@ def _continues(pieces: list[Piece], index: LineIndex, file: range, at: int, shif
     numbered = piece.keys.get(index.keys[position]), following.keys.get(index.keys[position + 1])
     if numbered == (True, True):
         step = index.numbers[position + 1] - index.numbers[position]
-        return (following.number or 0) - (piece.number or 0) == step
+        is_other_file = following.is_row and following.listing.paths[-1:] != piece.listing.paths[-1:]
+        return (following.number or 0) - (piece.number or 0) == step and not is_other_file
     return numbered == (False, False)
 
 

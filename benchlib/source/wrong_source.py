@@ -46,6 +46,7 @@ def faults_in(listing: Listing, pieces: list[Piece], index: LineIndex) -> Iterat
         return
     if not named:
         path = listing.unknown_path
+        shown = shown or [piece for piece in pieces if piece.positions]
         yield from (Fault(p, path, "wrong path", p.number, None) for p in shown if path and not p.is_blank)
         return
     path = named[0]
@@ -72,7 +73,7 @@ def faults_in(listing: Listing, pieces: list[Piece], index: LineIndex) -> Iterat
     ):
         real = _real_line(index, path, listing.line)
         yield from (Fault(piece, path, "wrong numbers", listing.line, real) for piece in own)
-    yield from _lost_indentation(path, own, index)
+    yield from _lost_indentation(path, [piece for piece in own if not piece.is_row], index)
 
 
 def _is_named(path: str, listing: Listing) -> bool:
@@ -82,8 +83,8 @@ def _is_named(path: str, listing: Listing) -> bool:
 
 def _numbered_source(pieces: list[Piece], has_matches: bool) -> list[Piece]:
     """Lists in prose are numbered too, so `1: ...` is source only beside lines that matched."""
-    separators = ("\t", "|", "│", "→", *([":"] if has_matches else []))
-    numbered = [(at, piece) for at, piece in enumerate(pieces) if piece.separator in separators]
+    separators = ("\t", "|", "│", "→", *([":", ""] if has_matches else []))
+    numbered = [(at, p) for at, p in enumerate(pieces) if p.number is not None and p.separator in separators]
     streaks = groupby(numbered, key=lambda pair: (pair[1].number or 0) - pair[0])
     groups = [[piece for _, piece in streak] for _, streak in streaks]
     return [piece for group in groups if len(group) >= MIN_NUMBERED_LINES for piece in group]

@@ -113,6 +113,56 @@ def test_wrong_source_is_found_in_any_layout(index, layout, spoil, kind, deliver
     assert reading.delivered_lines == delivered
 
 
+def rows(form, chunks):
+    return "\n".join(
+        form.format(path=path, n=n, line=line)
+        for path, first, lines in chunks
+        for n, line in enumerate(lines, first)
+    )
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "{n}. {line}",
+        "[{n}] {line}",
+        "line {n}: {line}",
+        "> {line}",
+        '<l n="{n}">{line}</l>',
+        "{path}\t{n}\t{line}",
+    ],
+)
+def test_other_margins(index, form):
+    reading = read_response(f"lib/view.js:1\n{rows(form, WHOLE)}", index)
+    assert (
+        [line for span in reading.spans for line in span.lines if WHOLE[0][2][line - 1]],
+        reading.wrong,
+    ) == (
+        [n for n, line in enumerate(WHOLE[0][2], 1) if line],
+        [],
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "kinds"),
+    [
+        (layouts.grep([("lib/view.js", 6, WHOLE[0][2])]), {"wrong numbers"}),
+        (layouts.grep(WHOLE).replace("options.cache", "options.stale"), {"wrong text"}),
+        (layouts.grep([("lib/view.js", 1, [line.strip() for line in WHOLE[0][2]])]), set()),
+        ("lib/view.js\n" + rows("{n:4} {line}", [("lib/view.js", 6, WHOLE[0][2])]), {"wrong numbers"}),
+        (layouts.plain([("old/lib/view.js", *WHOLE[0][1:])]), {"wrong path"}),
+    ],
+)
+def test_wrong_source_with_no_fence(index, text, kinds):
+    wrong = sorted(read_response(text, index).wrong, key=lambda each: each.lines)
+    assert {each.kind for each in wrong[-1:]} == kinds
+
+
+def test_rows_of_one_file_do_not_run_on_into_its_copy(index):
+    text = rows("{path}:{n}:{line}", [chunk("lib/util.js", 1, 2), chunk("copy/util.js", 3, 5)])
+    assert spans(read_response(text, index)) == [("lib/util.js", 1, 2), ("copy/util.js", 3, 5)]
+
+
 def test_a_stale_line_is_shown_beside_the_real_one_and_is_no_part_of_the_section(index):
     sound = read_response(fenced(WHOLE), index)
     stale = read_response(fenced(WHOLE).replace("options.cache", "options.stale"), index)

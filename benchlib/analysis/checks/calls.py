@@ -78,11 +78,17 @@ def source_is_real(pair: ArmPair) -> Ruling | None:
     )
     example = f"{place}\n  sent: {first['sent']}\n  real: {first['real'] or '(no such line)'}"
     trials = wrong["trial"].unique(maintain_order=True).to_list()
-    if lines > _MAX_WRONG_SHARE * real:
+    # A search may trim each line by design, so that is a fault only where the baseline does not.
+    trimmed = int(wrong.filter(kind="lost indentation")["lines"].sum())
+    if lines - trimmed > _MAX_WRONG_SHARE * real:
         return Ruling("fail", reason, trials, example=example)
     if compared and compared.verdict != "pass":
         return replace(compared, reason=f"{reason} {compared.reason}", trials=trials, example=example)
-    return Ruling("pass", f"Under {percent(_MAX_WRONG_SHARE, 0)} of the source is wrong.", caveat=reason)
+    return Ruling(
+        "pass",
+        f"Under {percent(_MAX_WRONG_SHARE, 0)} of the source is wrong, indentation aside.",
+        caveat=reason,
+    )
 
 
 def no_more_fail(pair: ArmPair) -> Ruling | None:
