@@ -69,6 +69,8 @@ class Reading(Struct, omit_defaults=True):
     sections: list[Delivery] = []
     # Why the response was not read, if it was not.
     refused: str | None = None
+    # Whether most of its lines are numbered one too low, as by a server that counts from 0.
+    from_zero: bool = False
 
     @property
     def delivered_lines(self) -> int:

@@ -51,6 +51,7 @@ def read_response(
         places=[replace(place, arrival=counted(place.arrival)) for place in _places(layout, asked)],
         wrong=_wrong_source(faults),
         sections=_sections(listings, {fault.piece for fault in faults}, index),
+        from_zero=_counts_from_zero(layout.pieces, index),
     )
 
 
@@ -83,6 +84,16 @@ def _spans(pieces: list[Piece], index: LineIndex, counted: Callable[[int], int])
                 spans.append(Span(path, line, line, [arrival]))
             previous, blanks = position, []
     return spans
+
+
+def _counts_from_zero(pieces: list[Piece], index: LineIndex) -> bool:
+    matched = [piece for piece in pieces if piece.positions]
+    low = sum(
+        (piece.number if piece.is_numbered else piece.claimed_line)
+        == index.numbers[piece.positions.start] - 1
+        for piece in matched
+    )
+    return 2 * low > len(matched)
 
 
 def _places(layout: Layout, asked: list[str]) -> Iterator[NamedPlace]:

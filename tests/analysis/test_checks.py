@@ -30,6 +30,7 @@ FAULTS = (
     "layout",
     "last",
     "stubs",
+    "from-zero",
 )
 
 
@@ -68,6 +69,7 @@ def asking(study, **changes):
     ("arm", "check", "words"),
     [
         ("xxxx", "The source is real", "wrong text"),
+        ("from-zero", "The source is real", "it counts from 0"),
         ("fences", "The source is real", "empty code fences"),
         ("errors", "No more calls fail", "1 of 2 calls to errors failed, against 0 of 2 to baseline"),
         ("crash", "No more calls fail", "crashed or did not answer"),
@@ -87,6 +89,15 @@ def test_another_layout_passes_every_check(replayed):
     gate = judge(replayed, "layout")
     assert (gate.verdict, gate.caveats) == ("pass", [])
     assert [check.verdict for check in gate.checks] == ["pass"] * 9
+
+
+def test_lost_indentation_fails_only_a_build_whose_baseline_kept_it(tmp_path):
+    study = faulty_study(tmp_path, ["trimmed"])
+    study["arms"]["also"] = study["arms"]["trimmed"] | {"env": {"FAULT": "trimmed", "OTHER": "1"}}
+    write_files(tmp_path / "app", {"main.py": function("main") + "    if shared:\n        main()\n"})
+    played = study, benchlib.load(run_in_process(study, tmp_path / "run").folder)
+    assert "lost indentation" in judge(played, "trimmed").failed_checks[0].reason
+    assert judge(played, "trimmed", baseline="also").verdict == "pass"
 
 
 def test_a_baseline_that_measured_nothing_is_a_gap_and_one_response_is_shown(replayed):

@@ -15,7 +15,7 @@ from benchlib.baselines.__main__ import MAX_RESPONSE_CHARS, response
 from benchlib.execution.plan import make_plan
 from benchlib.execution.preview import preview
 from benchlib.execution.reproduce import reproduce
-from benchlib.parsers.readings import Delivery, NamedPlace, Reading
+from benchlib.parsers.readings import Delivery, NamedPlace, Reading, Span
 from benchlib.reporting.export import write_reports
 from benchlib.runners.follow_up import follow_up_reads
 from benchlib.runners.prompts import build_prompt
@@ -134,6 +134,8 @@ def test_follow_up_reads_are_capped_and_only_follow_places():
     assert reads == [("a", 10, 40), ("b", 1, 40)]
     with_source = Reading(1000, places=places, sections=[Delivery("a", 600, 500, 10, None)])
     assert not list(follow_up_reads(with_source))
+    wordy = Reading(1000, places=places, spans=[Span("a", 10, 25, [0] * 16)])
+    assert not list(follow_up_reads(wordy))
 
 
 def test_questions_that_move_together_widen_the_interval():

@@ -20,6 +20,10 @@ def changed(text, query):
         return re.sub(r"(?m)^([3-9]|\d\d+)\t.*\n", "", text)
     if FAULT == "layout":
         return re.sub(r"(?m)^(\d+)\t", r"\1 | ", text.replace("— matched", "(found)"))
+    if FAULT == "from-zero":
+        return re.sub(r"(?m)^(\d+)\t", lambda found: f"{int(found[1]) - 1} | ", text)
+    if FAULT == "trimmed":
+        return re.sub(r"(?m)^(\d+\t) +", r"\1", text)
     if FAULT == "silent" or (FAULT == "empty" and query == "main"):
         return "The project is not indexed."
     if FAULT == "crash" and query == "main" and not Path(os.environ.get("MENDED", "/absent")).exists():

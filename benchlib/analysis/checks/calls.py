@@ -31,6 +31,8 @@ _ORDINARY_LUCK = 0.5
 _MAX_WRONG_SHARE = 0.01
 # With agents and no replay, a rise this large in the share of faulty calls is too large to pass as noise.
 _SUSPICIOUS_RISE = 0.25
+# A few responses show how a build numbers its lines.
+_SAMPLED_TRIALS = 5
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,8 @@ def source_is_real(pair: ArmPair) -> Ruling | None:
     own = pair.calls_of(pair.arm)
     if not own["wrong_lines"].count():
         return None
+    if pair.are_builds and (shifted := _shifted_by_one(pair)):
+        return shifted
     wrong = pair.evidence.results.wrong_source.join(own, on=["trial", "call_id"], how="semi")
     lines, real = int(wrong["lines"].sum()), int(own["delivered_lines"].sum())
     compared = _compare(pair, _WRONG) if pair.are_builds else None
@@ -89,6 +93,26 @@ def source_is_real(pair: ArmPair) -> Ruling | None:
         f"Under {percent(_MAX_WRONG_SHARE, 0)} of the source is wrong, indentation aside.",
         caveat=reason,
     )
+
+
+def _shifted_by_one(pair: ArmPair) -> Ruling | None:
+    """A server may count lines from 0, but a build that starts to do so has moved every number."""
+
+    def from_zero(arm: str) -> set[bool]:
+        trials = pair.calls_of(arm).filter(holds=SOURCE)["trial"].unique(maintain_order=True)
+        calls = (
+            call for trial in trials[:_SAMPLED_TRIALS] for call in pair.evidence.results.timeline(trial).calls
+        )
+        return {
+            call.reading.from_zero for call in calls if call.server and call.reading and call.reading.spans
+        }
+
+    calls = pair.calls_of(pair.arm).filter(holds=SOURCE)
+    is_same_tool = set(calls["tool"]) <= set(pair.calls_of(pair.baseline)["tool"])
+    if is_same_tool and from_zero(pair.arm) == {True} and from_zero(pair.baseline) == {False}:
+        reason = f"{pair.arm} sent wrong line numbers: it counts from 0, and {pair.baseline} counts from 1."
+        return Ruling("fail", reason, calls["trial"][:1].to_list(), example=pair.example(calls))
+    return None
 
 
 def no_more_fail(pair: ArmPair) -> Ruling | None:
