@@ -161,7 +161,7 @@ class Layout:
             listing = replace(listing, paths=[named], is_source=True)
         elif header and self._looks_like_path(header.path) and ("/" in header.path or not self._named):
             listing = Listing(unknown_path=header.path, is_source=True, fence=listing.fence)
-        elif not self._named:
+        elif not self._named or self._names_its_own_files(text, starts[opening + 1 : opening + 3]):
             # Nothing says that it holds source, so its lines are read like any others.
             return opening + 1, self._fence_end(lines, opening, [])[0] + 1
         end, closed = self._fence_end(lines, opening, listing.paths)
@@ -179,6 +179,13 @@ class Layout:
             self._add(self._piece(text, starts[at], starts[at + 1] - 1, block, listing))
         self._listing, self._named = Listing(listing.paths), []
         return end, end + 1
+
+    def _names_its_own_files(self, text: Text, starts: list[int]) -> bool:
+        """Whether a fence begins with a path or with JSON, and so is not the file that was named above it."""
+        if len(starts) < 2 or self._piece(text, starts[0], starts[1] - 1, 0, self._listing).keys:
+            return False
+        line = text.text[starts[0] : starts[1]]
+        return line.lstrip().startswith(('{"', "[{")) or any(self._index.mentions(line, self._root))
 
     def _fence_end(self, lines: list[str], opening: int, paths: list[str]) -> tuple[int, bool]:
         mark = _FENCE.findall(lines[opening])[0]
@@ -378,7 +385,7 @@ class Layout:
         elif with_margin := self._with_margin(piece):
             return with_margin
         elif (tag := _TAG.match(line.lstrip())) and tag[1] in self._tags and not listing.is_source:
-            line = line.lstrip()[tag.end() :] or line
+            line = rest if (rest := line.lstrip()[tag.end() :]).strip() else line
         if found := _NUMBER.match(line):
             self._take_body(piece, line[found.end() :], int(found[1]), found[2].strip(" "))
         if not piece.keys and (not found or self._index.has(hash(squeezed(html.unescape(line))))):

@@ -158,6 +158,20 @@ def test_wrong_source_with_no_fence(index, text, kinds):
     assert {each.kind for each in wrong[-1:]} == kinds
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        f'<file path="lib/view.js">\n{VIEW}</file>\n<file path="copy/util.js">\n{UTIL}</file>'.replace(
+            "\n", "\r\n"
+        ),
+        f"Results for lib/util.js:\n```js\n// lib/view.js\n{VIEW}```\n```js\n// copy/util.js\n{UTIL}```",
+    ],
+)
+def test_a_header_in_a_tag_or_inside_a_fence_names_its_file(index, text):
+    reading = read_response(text, index)
+    assert (spans(reading), reading.wrong) == ([("lib/view.js", 1, 13), ("copy/util.js", 1, 5)], [])
+
+
 def test_rows_of_one_file_do_not_run_on_into_its_copy(index):
     text = rows("{path}:{n}:{line}", [chunk("lib/util.js", 1, 2), chunk("copy/util.js", 3, 5)])
     assert spans(read_response(text, index)) == [("lib/util.js", 1, 2), ("copy/util.js", 3, 5)]
