@@ -71,6 +71,8 @@ class Reading(Struct, omit_defaults=True):
     refused: str | None = None
     # Whether most of its lines are numbered one too low, as by a server that counts from 0.
     from_zero: bool = False
+    # Whether most passages begin above the line that is given for them, as they do with context.
+    starts_early: bool = False
 
     @property
     def delivered_lines(self) -> int:

@@ -52,6 +52,7 @@ def read_response(
         wrong=_wrong_source(faults),
         sections=_sections(listings, {fault.piece for fault in faults}, index),
         from_zero=_counts_from_zero(layout.pieces, index),
+        starts_early=_starts_early(listings, index),
     )
 
 
@@ -94,6 +95,16 @@ def _counts_from_zero(pieces: list[Piece], index: LineIndex) -> bool:
         for piece in matched
     )
     return 2 * low > len(matched)
+
+
+def _starts_early(listings: dict[Listing, list[Piece]], index: LineIndex) -> bool:
+    firsts = (next((piece for piece in pieces if piece.positions), None) for pieces in listings.values())
+    early = [
+        not piece.is_numbered and index.numbers[piece.positions.start] < (piece.listing.line or 0)
+        for piece in firsts
+        if piece
+    ]
+    return 2 * sum(early) > len(early)
 
 
 def _places(layout: Layout, asked: list[str]) -> Iterator[NamedPlace]:

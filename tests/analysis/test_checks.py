@@ -31,6 +31,7 @@ FAULTS = (
     "last",
     "stubs",
     "from-zero",
+    "late",
 )
 
 
@@ -70,6 +71,7 @@ def asking(study, **changes):
     [
         ("xxxx", "The source is real", "wrong text"),
         ("from-zero", "The source is real", "it counts from 0"),
+        ("late", "The source is real", "begins above the lines that it gives"),
         ("fences", "The source is real", "empty code fences"),
         ("errors", "No more calls fail", "1 of 2 calls to errors failed, against 0 of 2 to baseline"),
         ("crash", "No more calls fail", "crashed or did not answer"),

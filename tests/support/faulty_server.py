@@ -22,6 +22,10 @@ def changed(text, query):
         return re.sub(r"(?m)^(\d+)\t", r"\1 | ", text.replace("— matched", "(found)"))
     if FAULT == "from-zero":
         return re.sub(r"(?m)^(\d+)\t", lambda found: f"{int(found[1]) - 1} | ", text)
+    if FAULT == "late":
+        return re.sub(r"(?m)^\*\*`(.+?)`.*\n+```.*", r"\1:4", re.sub(r"(?m)^\d+\t", "", text)).replace(
+            "```", ""
+        )
     if FAULT == "trimmed":
         return re.sub(r"(?m)^(\d+\t) +", r"\1", text)
     if FAULT == "silent" or (FAULT == "empty" and query == "main"):

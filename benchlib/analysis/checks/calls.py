@@ -63,7 +63,7 @@ def source_is_real(pair: ArmPair) -> Ruling | None:
     own = pair.calls_of(pair.arm)
     if not own["wrong_lines"].count():
         return None
-    if pair.are_builds and (shifted := _shifted_by_one(pair)):
+    if pair.are_builds and (shifted := _shifted(pair)):
         return shifted
     wrong = pair.evidence.results.wrong_source.join(own, on=["trial", "call_id"], how="semi")
     lines, real = int(wrong["lines"].sum()), int(own["delivered_lines"].sum())
@@ -95,24 +95,31 @@ def source_is_real(pair: ArmPair) -> Ruling | None:
     )
 
 
-def _shifted_by_one(pair: ArmPair) -> Ruling | None:
-    """A server may count lines from 0, but a build that starts to do so has moved every number."""
+def _shifted(pair: ArmPair) -> Ruling | None:
+    """A server may count from 0 or send context. In a new build alone, either means that numbers slipped."""
+    new, old = (pair.calls_of(arm).filter(holds=SOURCE) for arm in (pair.arm, pair.baseline))
+    if not set(new["tool"]) <= set(old["tool"]):
+        return None
+    after, before = _first_readings(pair, new), _first_readings(pair, old)
+    if after and all(each.from_zero for each in after) and not any(each.from_zero for each in before):
+        fault = f"it counts from 0, and {pair.baseline} counts from 1"
+    elif (
+        after
+        and all(each.starts_early for each in after)
+        and not any(each.starts_early for each in before)
+        and new["delivered_lines"].sum() == old["delivered_lines"].sum()
+    ):
+        fault = f"its source begins above the lines that it gives, and that of {pair.baseline} does not"
+    else:
+        return None
+    reason = f"{pair.arm} sent wrong line numbers: {fault}."
+    return Ruling("fail", reason, new["trial"][:1].to_list(), example=pair.example(new))
 
-    def from_zero(arm: str) -> set[bool]:
-        trials = pair.calls_of(arm).filter(holds=SOURCE)["trial"].unique(maintain_order=True)
-        calls = (
-            call for trial in trials[:_SAMPLED_TRIALS] for call in pair.evidence.results.timeline(trial).calls
-        )
-        return {
-            call.reading.from_zero for call in calls if call.server and call.reading and call.reading.spans
-        }
 
-    calls = pair.calls_of(pair.arm).filter(holds=SOURCE)
-    is_same_tool = set(calls["tool"]) <= set(pair.calls_of(pair.baseline)["tool"])
-    if is_same_tool and from_zero(pair.arm) == {True} and from_zero(pair.baseline) == {False}:
-        reason = f"{pair.arm} sent wrong line numbers: it counts from 0, and {pair.baseline} counts from 1."
-        return Ruling("fail", reason, calls["trial"][:1].to_list(), example=pair.example(calls))
-    return None
+def _first_readings(pair: ArmPair, calls: pl.DataFrame) -> list[Reading]:
+    trials = calls["trial"].unique(maintain_order=True)[:_SAMPLED_TRIALS]
+    made = (call for trial in trials for call in pair.evidence.results.timeline(trial).calls)
+    return [call.reading for call in made if call.server and call.reading and call.reading.spans]
 
 
 def no_more_fail(pair: ArmPair) -> Ruling | None:
