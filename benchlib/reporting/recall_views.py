@@ -79,8 +79,10 @@ def verdict(ranked: pl.DataFrame, leads: pl.DataFrame) -> Rich:
         return join([opening, "."], "")
     lead = leads.filter(arm=first["arm"], other=rest[0]["arm"]).row(0, named=True)
     tied = _tied_with(first["arm"], ranked, leads)
-    strictly = ", once all pairs of arms are allowed for" if tied and (lead["low"] or 0) > 0 else ""
-    undecided = f"This sample cannot decide between it and {{arms}}{strictly}."
+    undecided = "This sample cannot decide between it and {arms}."
+    if rest[0]["arm"] in tied and (lead["low"] or 0) > 0:
+        # The interval is above 0, so the reader needs the reason.
+        undecided = f"Among so many pairs of arms, such a lead could still be chance. {undecided}"
     return phrase(
         "{opening}: {lead} against {second} (95% interval {interval}). {closing}",
         opening=opening,

@@ -19,9 +19,9 @@ def starts(monkeypatch):
     """The servers that trials start; indexing connects cold."""
     started, connect = [], Server.connect
 
-    def counting(self, *arguments, warm=True):
+    def counting(self, *arguments, warm=True, **options):
         started.extend([self] * warm)
-        return connect(self, *arguments, warm=warm)
+        return connect(self, *arguments, warm=warm, **options)
 
     monkeypatch.setattr(Server, "connect", counting)
     return started
