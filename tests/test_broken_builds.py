@@ -1,4 +1,4 @@
-"""A few of the benchmark's builds of real codegraph, on the demo's bars and its first question."""
+"""A few of the benchmark's builds of real codegraph, on the demo's bars and one of its questions."""
 
 import pytest
 
@@ -29,5 +29,5 @@ def test_broken_builds_fail_and_harmless_ones_pass(folder, build, verdict):
     require("npm")
     study = written_study()
     express = study["targets"]["express"]
-    study["targets"] = {"express": express | {"questions": express["questions"][:1]}}
+    study["targets"] = {"express": express | {"questions": express["questions"][1:2]}}
     assert judge(build, study, folder).verdict == verdict

@@ -21,6 +21,8 @@ from benchlib.study.schema import Study
 if TYPE_CHECKING:
     from benchlib.analysis.results import Results
 
+# Replayed arms run one after another, and other work on the machine moves their times by this much.
+_REPLAY_JITTER_S = 0.01
 _SPREAD = {"runs": pl.Int64, "capped": pl.Int64, "median": pl.Float64, "min": pl.Float64, "max": pl.Float64}
 COLUMNS = {
     **dict.fromkeys(("metric", "arm", "target"), pl.String),
@@ -81,7 +83,8 @@ def _rows(evidence: Evidence, metric: Metric) -> list[dict[str, Any]]:
     samples = [evidence.sample(metric, arm) for arm in evidence.compared_arms]
     samples = [sample for sample in samples if sample.pairs]
     # One scale for every arm and target, so that they can share a chart.
-    scale: Scale = "ratio" if all(sample.scale == "ratio" for sample in samples) else "difference"
+    is_ratio = all(sample.scale == "ratio" and not sample.is_replayed_sample for sample in samples)
+    scale: Scale = "ratio" if is_ratio else "difference"
     overall: list[tuple[str | None, Sample]] = [(None, sample) for sample in samples]
     by_target: list[tuple[str | None, Sample]] = [
         item for sample in samples for item in sample.by_target().items()
@@ -92,7 +95,13 @@ def _rows(evidence: Evidence, metric: Metric) -> list[dict[str, Any]]:
         corrected = holm([change.estimate.p if change.estimate else None for change in found])
         for (target, sample), change, p_holm in zip(family, found, corrected, strict=True):
             row = _row(target, sample, change, p_holm, evidence.alpha)
-            if row["finding"] == "undecided":
+            if (
+                sample.replayed
+                and metric.name == "duration_s"
+                and abs(row["average"] - row["baseline_average"]) < _REPLAY_JITTER_S
+            ):
+                row["finding"] = "undecided"
+            elif row["finding"] == "undecided":
                 row |= _more_runs(evidence, sample, change, evidence.alpha / len(family))
             rows.append(row)
     return sorted(rows, key=lambda row: evidence.arms.index(row["arm"]))

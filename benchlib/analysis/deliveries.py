@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import polars as pl
 
@@ -11,11 +12,18 @@ from benchlib.analysis.evidence import Evidence
 from benchlib.analysis.samples import LinesSent, Measured, Sample, TaskRuns
 from benchlib.study.answers import answer_files, is_answer, split_answer
 
-# Within this growth, a new layout of the same lines is no loss, though it pushes a few past a budget.
+# A new layout of the same lines is no loss if a line that it pushes past a budget comes only this much later.
 LAYOUT_ALLOWANCE = 1.25
 _OF_ANSWER_FILES = ("answers_missed", "answer_lines")
 
 Line = tuple[str, int]
+
+
+class Arrival(NamedTuple):
+    """Whether a line of an answer came within the budget, and after how many characters."""
+
+    found: bool
+    chars: int | None
 
 
 def by_answer_file(evidence: Evidence, sample: Sample) -> Sample:
@@ -61,8 +69,10 @@ def with_lines_compared(evidence: Evidence, sample: Sample) -> Sample:
     """For recall under replay: marks each task's `lines_sent`, and makes tasks with the same lines tie."""
     if sample.metric.name not in ("recall", "found") or not sample.replayed:
         return sample
-    sizes = dict(evidence.trials.select("trial", pl.col("response_chars").fill_null(0)).iter_rows())
-    compare = partial(_compare_lines, _lines_sent(evidence, servers_only=False), sizes)
+    arrivals: dict[str, list[Arrival]] = defaultdict(list)
+    for trial, *arrival in evidence.results.expected.select("trial", "found", "arrived_chars").iter_rows():
+        arrivals[trial].append(Arrival(*arrival))
+    compare = partial(_compare_lines, _lines_sent(evidence, servers_only=False), arrivals)
     tasks = []
     for task in sample.tasks:
         # Other mined questions are answered by naming places, which lines do not show.
@@ -74,7 +84,7 @@ def with_lines_compared(evidence: Evidence, sample: Sample) -> Sample:
 
 
 def _compare_lines(
-    sent: Mapping[str, list[Line]], sizes: Mapping[str, int], task: TaskRuns
+    sent: Mapping[str, list[Line]], arrivals: Mapping[str, list[Arrival]], task: TaskRuns
 ) -> LinesSent | None:
     pairs = [(old.trial, new.trial) for old in task.baseline for new in task.new]
     if not pairs:
@@ -82,10 +92,17 @@ def _compare_lines(
     if not any(sent.get(trial) for pair in pairs for trial in pair):
         return "same" if len({run.value for run in (*task.baseline, *task.new)}) == 1 else None
     if all(
-        sent.get(old) == sent.get(new) and sizes[new] <= LAYOUT_ALLOWANCE * sizes[old] for old, new in pairs
+        sent.get(old) == sent.get(new) and all(map(_is_in_time, arrivals[old], arrivals[new]))
+        for old, new in pairs
     ):
         return "same"
     return "fewer" if all(set(sent.get(new, ())) < set(sent.get(old, ())) for old, new in pairs) else "other"
+
+
+def _is_in_time(old: Arrival, new: Arrival) -> bool:
+    if new.found or not old.found:
+        return True
+    return bool(old.chars and new.chars and new.chars <= LAYOUT_ALLOWANCE * old.chars)
 
 
 def _lines_sent(evidence: Evidence, servers_only: bool) -> dict[str, list[Line]]:

@@ -51,7 +51,7 @@ def judge(bar: Bar, sample: Sample, alpha: float = ALPHA) -> Ruling:
         ruling = _every(bar, sample)
     elif bar.rule != "interval":
         ruling = _each_task(bar, sample)
-    elif sample.replayed and sample.metric.kind != "time" and any(task.mined for task in sample.pairs):
+    elif sample.is_replayed_sample:
         ruling = _replayed_questions(bar, sample, alpha)
     else:
         ruling = _interval(bar, sample, sample.change(), alpha)
@@ -243,7 +243,8 @@ def _interval(bar: Bar, sample: Sample, change: Change, alpha: float) -> Ruling:
             reason = f"{arm} {verb} worse {found} That is within the {allowed} that the bar allows."
         return target or Ruling("pass", reason, trials)
     if worsening - half > TOLERANCE:
-        return Ruling("fail", f"{arm} is worse {found} {_allowance(bar, sample)}", trials)
+        doubt = " The interval reaches past that." if worsening <= margin else ""
+        return Ruling("fail", f"{arm} is worse {found} {_allowance(bar, sample)}{doubt}", trials)
     if target and target.verdict == "fail":
         return target
     needs = shortfall(sample, change, max(margin - worsening, worsening), alpha)

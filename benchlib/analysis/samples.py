@@ -94,6 +94,11 @@ class Sample:
         repeats = (runs for task in self.tasks for runs in (task.baseline, task.new))
         return self.replayed and self.metric.kind != "time" and all(len({*values(r)}) < 2 for r in repeats)
 
+    @property
+    def is_replayed_sample(self) -> bool:
+        """Whether the questions were drawn at random, and each one's result is free of noise."""
+        return self.replayed and self.metric.kind != "time" and any(task.mined for task in self.pairs)
+
     @cached_property
     def pairs(self) -> list[TaskRuns]:
         """The tasks that both arms have a value for."""

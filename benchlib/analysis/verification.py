@@ -5,19 +5,21 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
+from msgspec.structs import replace
+
 from benchlib.analysis.retrieval import mark_lines
 from benchlib.parsers.readings import Reading, save_readings
 from benchlib.parsers.transcripts.timeline import Timeline, trial_timeline
 from benchlib.parsers.transcripts.tools import LOOKUPS
 from benchlib.setup import git
-from benchlib.setup.trees import pinned_tree
+from benchlib.setup.trees import pinned_digest, pinned_tree
 from benchlib.source.line_index import LineIndex, index_of
 from benchlib.source.reading import as_budgeted, read_response
 from benchlib.study.answers import composed
 from benchlib.study.blank_lines import BlankLines, as_bits
 from benchlib.study.errors import BenchlibError
 from benchlib.study.files import user_path
-from benchlib.study.records import TreeRecord, TrialRecord
+from benchlib.study.records import TrialRecord
 from benchlib.study.run import Run
 
 
@@ -33,7 +35,7 @@ def read_calls(timeline: Timeline, index: LineIndex) -> dict[str, Reading]:
         readings[call.id] = read_response(call.result, index, timeline.tree, call.input)
         if call.is_cut or (call.sent_chars or 0) > len(call.result):
             # The agent showed its model only a part, and the lines that it broke are not the server's fault.
-            readings[call.id].wrong = []
+            readings[call.id] = replace(readings[call.id], wrong=[])
     return readings
 
 
@@ -43,9 +45,8 @@ def store_readings(run: Run, record: TrialRecord) -> None:
     index = index_of(tree)
     readings = read_calls(trial_timeline(run, record), index)
     save_readings(run.trial_folder(record.trial), readings, durable=not record.is_replay)
-    pinned = run.find(TreeRecord, record.target)
-    if pinned and pinned.digest and not run.has(BlankLines, pinned.digest):
-        run.save(blank_lines(index, pinned.digest))
+    if not run.has(BlankLines, digest := pinned_digest(run, record.target)):
+        run.save(blank_lines(index, digest))
 
 
 def blank_lines(index: LineIndex, digest: str = "") -> BlankLines:

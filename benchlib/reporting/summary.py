@@ -169,7 +169,10 @@ def _sorted_changes(changes: pl.DataFrame, bars: Sequence[BarResult], is_gated: 
     """One arm's changes by heading. A metric goes under one heading, so that no line contradicts another."""
     found: dict[str, list[Row]] = defaultdict(list)
     # A broken build answers quickly and sends little, which must not read as a gain.
-    is_broken = any(bar.rule == BUILT_IN and bar.arm for bar in bars)
+    is_broken = any(
+        (bar.rule == BUILT_IN and bar.arm) or (bar.metric == "recall" and bar.verdict == "fail")
+        for bar in bars
+    )
     for (metric,), rows in changes.group_by("metric", maintain_order=True):
         verdicts = {bar.verdict for bar in bars if bar.metric == metric}
         if verdicts - {"pass"}:

@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from benchlib.setup import cache, git, packages
@@ -68,20 +69,27 @@ def is_working_tree(target: Target) -> bool:
     return source.kind == "folder" and not target.ref and not git.is_bare(Path(source.location))
 
 
-def pinned_tree(run: Run, target: str) -> Path:
-    """The very tree that a run used, fetched again if the cache has lost it. Read it only."""
+@lru_cache(maxsize=4)
+def pinned_digest(run: Run, target: str) -> str:
+    """Remembered, because every trial asks, and the record also holds all the mined questions."""
     record = run.find(TreeRecord, target)
     if record is None or record.digest is None:
         reason = record.error if record else "the run has no source for it"
         raise BenchlibError(f"target {target} has no tree: {reason}")
-    if not Tree(record.digest).path.is_dir():
+    return record.digest
+
+
+def pinned_tree(run: Run, target: str) -> Path:
+    """The very tree that a run used, fetched again if the cache has lost it. Read it only."""
+    tree = Tree(pinned_digest(run, target)).path
+    if not tree.is_dir() and (record := run.find(TreeRecord, target)):
         settings = run.study.targets[target]
         if record.last_commit:
             settings = settings.model_copy(update={"ref": record.commit})
         again = fetch_tree(settings, version=record.version, commit=record.commit)
         if again.digest != record.digest:
             raise BenchlibError(f"target {target}: {record.source} is no longer as it was when the run began")
-    return Tree(record.digest).path
+    return tree
 
 
 def copy_tree(tree: Path, destination: Path, purpose: str) -> None:

@@ -20,6 +20,7 @@ _NUMBER = re.compile(r"[ .>*]{0,12}L?(\d{1,9})(\t| {0,3}[|│→]|[:-]| |$)")
 _MARGIN = re.compile(r'\s{0,12}(?:[>|│](?: |$)|(?:[Ll]ine |[\[(]|<\w+ \w+=")?(\d{1,9})"?[\]).:>]:?)')
 _GREP_NUMBER = re.compile(r"[:\t-](\d{1,9})(?:[:\t-]| {0,3}[|│]| (?=\s*+\S))")
 _ANY_PATH = re.compile(r"(?<![\w./-])[\w./-]{1,200}\.\w+")
+_WORDS = re.compile(r"[\w./ -]+")
 _FENCE = re.compile(r"\s{0,12}(`{3,}+|~{3,}+)[^`]*+$")
 _ADDED_COMMENT = re.compile(r"\s(?://|#|--|/\*|<!--|;|%|←|<-)")
 _JSON_START = re.compile(r'\A\s*+(?!\[\d+\])[\[{]|\[?\{\s*+"|\["')
@@ -69,6 +70,8 @@ class Listing:
     # How many lines of it have been read.
     length: int = 0
     frame: Frame | None = None
+    # If its first piece names its file: that line's punctuation, which tells one kind of header from another.
+    header: str | None = None
 
 
 @dataclass(eq=False, slots=True)
@@ -154,7 +157,11 @@ class Layout:
         """Returns the line to go on from, and the first line that may open another fence."""
         self._read_line(text, starts[opening], starts[opening + 1] - 1, block)
         listing = replace(
-            self._listing, is_source=self._listing.line is not None, fence=self.pieces[-1], length=0
+            self._listing,
+            is_source=self._listing.line is not None,
+            fence=self.pieces[-1],
+            length=0,
+            header=None,
         )
         header = fence_header(lines, opening)
         if header and (named := self._whole_path(header.path)):
@@ -264,7 +271,8 @@ class Layout:
             place = NamedPlace(mention.path, *_line_range(found), piece.end)
             self.places.append((place, piece))
             self._named = [*self._named, mention.path][-MAX_CLAIMED_PATHS:]
-        piece.listing = self._listing = Listing(self._named, None, place.line, place.end_line)
+        header = _WORDS.sub("", piece.text)
+        piece.listing = self._listing = Listing(self._named, None, place.line, place.end_line, header=header)
 
     def _read_grep_row(self, piece: Piece, mention: PathMention, previous: Piece | None) -> bool:
         """Rows for consecutive lines of a file are one listing, so that a wrong one among them is seen."""

@@ -4,7 +4,7 @@ import re
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from functools import cache
+from functools import cache, lru_cache
 from itertools import groupby
 
 from msgspec.structs import replace
@@ -26,6 +26,13 @@ def read_response(
     text: str, index: LineIndex, root: str | None = None, arguments: Mapping[str, object] | None = None
 ) -> Reading:
     """`root` is where the server had the tree. It need not repeat a path in the call's `arguments`."""
+    asked = [found.path for value in (arguments or {}).values() for found in index.mentions(str(value), root)]
+    return _read(text, index, root, tuple(asked))
+
+
+# Replay reads a response to choose its follow-up reads, and again to store the trial.
+@lru_cache(maxsize=1)
+def _read(text: str, index: LineIndex, root: str | None, asked: tuple[str, ...]) -> Reading:
     counted = _budget_offsets(text, root)
     lines = text.count("\n") + text.count("\\n")
     for size, unit, limit in (
@@ -35,16 +42,14 @@ def read_response(
         if size > limit:
             why = f"it has {size:,} {unit}, and benchlib reads at most {limit:,}"
             return Reading(counted(len(text)), refused=why)
-    asked = [found.path for value in (arguments or {}).values() for found in index.mentions(str(value), root)]
-    layout = Layout(text.encode(errors="replace").decode(), index, root, asked)
+    layout = Layout(text.encode(errors="replace").decode(), index, root, list(asked))
     match(layout.pieces, index)
     listings: dict[Listing, list[Piece]] = defaultdict(list, {fence: [] for fence in layout.fences})
     for piece in layout.pieces:
         listings[piece.listing].append(piece)
-    faults = [fault for listing, pieces in listings.items() for fault in faults_in(listing, pieces, index)]
     # A server may name a file in a way of its own, such as by its last part alone.
     is_named = cache(lambda path: path.rpartition("/")[2] in text)
-    faults = [fault for fault in faults if not (fault.kind == "no path" and is_named(fault.path))]
+    faults = [f for f in faults_in(listings, index) if not (f.kind == "no path" and is_named(f.path))]
     return Reading(
         chars=counted(len(text)),
         spans=_spans(layout.pieces, index, counted),
@@ -107,7 +112,7 @@ def _starts_early(listings: dict[Listing, list[Piece]], index: LineIndex) -> boo
     return 2 * sum(early) > len(early)
 
 
-def _places(layout: Layout, asked: list[str]) -> Iterator[NamedPlace]:
+def _places(layout: Layout, asked: tuple[str, ...]) -> Iterator[NamedPlace]:
     """Each once. A file is listed bare only if it never has a line, and the call did not name it."""
     places = [place for place, piece in layout.places if piece is None or not piece.positions or piece.number]
     placed = {place.path for place in places if place.line is not None}

@@ -3,8 +3,8 @@
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterator
-from itertools import groupby, pairwise
+from collections.abc import Iterator, Mapping
+from itertools import groupby, pairwise, takewhile
 from typing import NamedTuple
 
 from benchlib.parsers.readings import WrongKind
@@ -14,6 +14,8 @@ from benchlib.source.matching import before_cut, number_is_right
 
 # This many lines numbered one after another are source, wherever they stand.
 MIN_NUMBERED_LINES = 3
+# Fewer lines than this, where source is due and none of them matches, may be a message.
+MIN_INVENTED_LINES = 5
 
 # What a server may put among unnumbered source: a comment, or a note that lines were left out.
 _NOTE = re.compile(
@@ -31,14 +33,37 @@ class Fault(NamedTuple):
     real: str | None
 
 
-def faults_in(listing: Listing, pieces: list[Piece], index: LineIndex) -> Iterator[Fault]:
-    """`pieces` are the listing's own, after matching."""
+def faults_in(listings: Mapping[Listing, list[Piece]], index: LineIndex) -> Iterator[Fault]:
+    """`listings` has each listing's own pieces, after matching."""
+    headers = _headers_of_source(listings)
+    for listing, pieces in listings.items():
+        yield from _faults_of_listing(listing, pieces, listing.header in headers, index)
+
+
+def _headers_of_source(listings: Mapping[Listing, list[Piece]]) -> set[str]:
+    """The kinds of header that this response mostly follows with bare source, and not with prose."""
+    starts = [piece for pieces in listings.values() for piece in pieces if piece.positions]
+    if not starts or min(starts, key=lambda piece: piece.start).listing.header is None:
+        # The layout names a file below its source, if at all.
+        return set()
+    balance = Counter[str]()
+    for listing, pieces in listings.items():
+        first = next((piece for piece in pieces[1:] if not piece.is_blank), None)
+        if first and listing.header is not None and not pieces[0].positions:
+            balance[listing.header] += 1 if first.positions else -1
+    return {header for header, count in balance.items() if count > 1}
+
+
+def _faults_of_listing(
+    listing: Listing, pieces: list[Piece], has_source_header: bool, index: LineIndex
+) -> Iterator[Fault]:
     if listing.fence and listing.fence.positions:
         # The fence is itself a line of a document that was delivered.
         return
     files = Counter(index.path_at(piece.positions.start) for piece in pieces if piece.positions)
     is_source = listing.is_source or bool(listing.fence and files)
-    shown = pieces if is_source else _numbered_source(pieces, bool(files)) or _plain_source(pieces)
+    shown = pieces if is_source else _numbered_source(pieces, bool(files))
+    shown = shown or _plain_source(pieces, has_source_header)
     named = [path for path, _ in files.most_common() if _is_named(path, listing)] or listing.paths[-1:]
     if not named and not listing.unknown_path:
         numbered = (piece for piece in shown if piece.is_numbered)
@@ -90,10 +115,13 @@ def _numbered_source(pieces: list[Piece], has_matches: bool) -> list[Piece]:
     return [piece for group in groups if len(group) >= MIN_NUMBERED_LINES for piece in group]
 
 
-def _plain_source(pieces: list[Piece]) -> list[Piece]:
+def _plain_source(pieces: list[Piece], has_source_header: bool) -> list[Piece]:
     """Unfenced source right below a place. It goes on over any lines that replace as many others."""
-    below = [piece for piece in pieces if piece.claimed_line is not None]
+    below = pieces[1:] if has_source_header else [p for p in pieces if p.claimed_line is not None]
     filled = [piece for piece in below if not piece.is_blank]
+    if has_source_header and not any(piece.positions for piece in below):
+        paragraph = list(takewhile(lambda piece: not piece.is_blank, below))
+        return paragraph if len(paragraph) >= MIN_INVENTED_LINES else []
     if not filled or not filled[0].positions:
         return []
     last = filled[0]

@@ -89,6 +89,9 @@ def preset_of(line: OneLine, arm: Arm, sources: Sequence[str]) -> Preset:
                 "same program; write {build} for the checkout's copy, as in `node {build}/dist/cli.js`"
             )
         preset.build = Recipe(program=words)
+        if any(is_file(Path(arm.checkout, name)) for name in ("pyproject.toml", "setup.py")):
+            # After `pip install -e .`, every ref would otherwise import the working tree's package.
+            preset.env.setdefault("PYTHONPATH", os.pathsep.join(["{build}/src", "{build}"]))
     elif launch := launched(words):
         preset.install = launch.install
         preset.serve = Serve(command=["{program}", *launch.arguments])

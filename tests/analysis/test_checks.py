@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 import benchlib
 from benchlib.cli.app import app
 from benchlib.execution.replays import store_replays
+from benchlib.study.bars import history_bars
 from benchlib.study.schema import Study
 from tests.support import toy_server
 from tests.support.scripted_model import Call, Reply, ScriptedModel
@@ -32,6 +33,7 @@ FAULTS = (
     "stubs",
     "from-zero",
     "late",
+    "no-paths",
 )
 
 
@@ -76,6 +78,7 @@ def asking(study, **changes):
         ("errors", "No more calls fail", "1 of 2 calls to errors failed, against 0 of 2 to baseline"),
         ("crash", "No more calls fail", "crashed or did not answer"),
         ("empty", "No more responses are empty", "1 of 2 calls to empty came back empty"),
+        ("no-paths", "No more responses lack source or paths", "2 of 2 calls to no-paths"),
         ("unlisted", "The query tools are still offered", "does not list the tool lookup"),
         ("stubs", "Answer files do not shrink to stubs", "2 against 41 of greet.py"),
         ("no-index", "The index is not empty", "is empty (0 nodes)"),
@@ -91,6 +94,22 @@ def test_another_layout_passes_every_check(replayed):
     gate = judge(replayed, "layout")
     assert (gate.verdict, gate.caveats) == ("pass", [])
     assert [check.verdict for check in gate.checks] == ["pass"] * 9
+
+
+def test_recall_on_history_does_not_hide_a_broken_build(tmp_path):
+    names = [f"handler_{letter}" for letter in "abcdefgh"]
+    study = faulty_study(tmp_path, ["places", "long-tail", "buried"]) | {"bars": history_bars()}
+    commit_all(write_files(tmp_path / "old", {f"{name}.py": function(name) for name in names}))
+    for name in names:
+        changed = {f"{name}.py": function(name).replace("shared + 3\n", "shared - 3\n")}
+        commit_all(write_files(tmp_path / "old", changed), f"Subtract in the third step of {name}")
+    study["targets"] = {"old": {"source": str(tmp_path / "old"), "questions": "history"}}
+    played = study, benchlib.load(run_in_process(study, tmp_path / "run").folder)
+    recall = history_bars()[0]
+    read_for_it = judge(played, "places", recall)
+    assert (read_for_it.bars[0].verdict, read_for_it.verdict) == ("pass", "fail")
+    # The same lines in a response of nearly the same size, but past the budget.
+    assert "0% against 100%" in judge(played, "buried", recall, baseline="long-tail").bars[0].reason
 
 
 def test_lost_indentation_fails_only_a_build_whose_baseline_kept_it(tmp_path):

@@ -99,8 +99,8 @@ def remote_url():
 
     @server.tool()
     def find(words: str, limit: int) -> str:
-        files = ["greet.py", "main.py"][:limit]
-        return "".join(f"**`{name}`**\n\n```python\n1\t{words}\n```\n\n" for name in files)
+        names = ["greet", "main"][:limit]
+        return "".join(f"**`{name}.py`**\n\n```python\n1\tdef {name}():\n```\n\n" for name in names)
 
     inner = server.streamable_http_app()
 

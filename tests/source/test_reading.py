@@ -172,6 +172,22 @@ def test_a_header_in_a_tag_or_inside_a_fence_names_its_file(index, text):
     assert (spans(reading), reading.wrong) == ([("lib/view.js", 1, 13), ("copy/util.js", 1, 5)], [])
 
 
+def test_bare_headers_are_claims_where_source_mostly_follows_them(index):
+    def under(*paths):
+        return "\n".join(f"{path}\n{text}" for path, text in zip(paths, (VIEW, UTIL, VIEW), strict=True))
+
+    sound = under("lib/view.js", "lib/util.js", "lib/view.js")
+    made_up = "".join(f"const invented{n} = {n};\n" for n in range(6))
+    assert faults(read_response(sound, index)) == set()
+    assert faults(read_response(under("package.json", "lib/util.js", "package.json"), index)) == {
+        "wrong path"
+    }
+    assert faults(read_response(f"{sound}\npackage.json\n{made_up}", index)) == {"wrong text"}
+    assert faults(read_response(f"{sound}\nOn `package.json`:\n{made_up}", index)) == set()
+    footers = "".join(f"{FILES[path]}-- {path}\n" for path in ("lib/view.js", "lib/util.js") * 2)
+    assert faults(read_response(footers, index)) == set()
+
+
 def test_rows_of_one_file_do_not_run_on_into_its_copy(index):
     text = rows("{path}:{n}:{line}", [chunk("lib/util.js", 1, 2), chunk("copy/util.js", 3, 5)])
     assert spans(read_response(text, index)) == [("lib/util.js", 1, 2), ("copy/util.js", 3, 5)]

@@ -128,6 +128,12 @@ def test_a_command_that_ignores_the_checkout_is_refused(tmp_path):
         preset("acme serve", checkout=".")
 
 
+def test_a_ref_imports_its_own_package_and_not_an_editable_install(tmp_path):
+    assert preset("node server.js", checkout=".").env == {}
+    (tmp_path / "pyproject.toml").touch()
+    assert preset("node server.js", checkout=".").env == {"PYTHONPATH": "{build}/src:{build}"}
+
+
 def test_a_call_in_one_line_keeps_its_types():
     arguments = {"q": "two words", "limit": 5, "id": "5", "all": True, "paths": ["{tree}"], "text": "{query}"}
     line = call_line(ToolCall(tool="find", arguments=arguments))

@@ -26,6 +26,12 @@ def changed(text, query):
         return re.sub(r"(?m)^\*\*`(.+?)`.*\n+```.*", r"\1:4", re.sub(r"(?m)^\d+\t", "", text)).replace(
             "```", ""
         )
+    if FAULT == "no-paths":
+        return re.sub(r"(?m)^(\d+\t|\*\*`.*|```.*)", "", text)
+    if FAULT == "places":
+        return "\n".join(f"{path}:1" for path in re.findall(r"\*\*`(.+?)`", text))
+    if FAULT in ("long-tail", "buried"):
+        return "Debugging...\n" * 1300 * (FAULT == "buried") + text + "Take care.\n" * 8000
     if FAULT == "trimmed":
         return re.sub(r"(?m)^(\d+\t) +", r"\1", text)
     if FAULT == "silent" or (FAULT == "empty" and query == "main"):

@@ -18,6 +18,7 @@ _OF_EACH_ARM: dict[str, Callable[[ArmPair], Ruling | None]] = {
     "The source is real": calls.source_is_real,
     "No more calls fail": calls.no_more_fail,
     "No more responses are empty": calls.no_more_are_empty,
+    "No more responses lack source or paths": calls.no_more_are_partial,
     "Answer files do not shrink to stubs": stubs.answers_are_no_stubs,
     "There is something to compare": gaps.something_was_found,
 }

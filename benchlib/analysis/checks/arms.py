@@ -60,11 +60,15 @@ class ArmPair:
             .then(PLACES)
             .otherwise(pl.when(pl.col("result_chars") > 0).then(TEXT).otherwise(BLANK))
         )
+        was_followed_up = pl.col("trial").is_in(results.calls.filter(kind="read")["trial"].to_list())
+        is_partial = (was_followed_up | ((holds == SOURCE) & (pl.col("places") == 0))).fill_null(False)
         return (
             results.calls.filter(pl.col("kind") == "server", pl.col("is_error").is_not_null())
             .join(trials, on="trial", maintain_order="left")
             .join(with_source, on=["trial", "call_id"], how="left", maintain_order="left")
-            .with_columns(tool=pl.col("tool").str.replace(r"^mcp__.+?__", ""), holds=holds)
+            .with_columns(
+                tool=pl.col("tool").str.replace(r"^mcp__.+?__", ""), holds=holds, is_partial=is_partial
+            )
         )
 
     def calls_of(self, arm: str) -> pl.DataFrame:

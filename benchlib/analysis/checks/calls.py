@@ -47,6 +47,7 @@ class _Fault:
 _FAILED = _Fault("is_error", "failed", decisive=1)
 _WRONG = _Fault("is_wrong", "returned wrong source", decisive=1)
 _EMPTY = _Fault("is_empty", "came back empty", decisive=4)
+_PARTIAL = _Fault("is_partial", "gave places with next to no source, or source with no path", decisive=4)
 
 
 class _Paired(NamedTuple):
@@ -132,6 +133,13 @@ def no_more_fail(pair: ArmPair) -> Ruling | None:
 
 def no_more_are_empty(pair: ArmPair) -> Ruling | None:
     return _compare(pair, _EMPTY) if pair.are_builds else None
+
+
+def no_more_are_partial(pair: ArmPair) -> Ruling | None:
+    """Recall hides both faults: benchlib reads the places itself, and recognises source without its path."""
+    if pair.are_builds and pair.evidence.replayed and pair.calls_of(pair.arm)["is_partial"].any():
+        return _compare(pair, _PARTIAL)
+    return None
 
 
 def _crashes(pair: ArmPair) -> pl.DataFrame:
