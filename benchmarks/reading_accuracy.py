@@ -12,10 +12,11 @@ import sys
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from itertools import chain
 
 from benchlib.parsers.transcripts.timeline import trial_timeline
 from benchlib.setup.trees import pinned_tree
-from benchlib.source.line_index import index_of, squeezed
+from benchlib.source.line_index import LineIndex, index_of, squeezed
 from benchlib.source.reading import read_response
 from benchlib.study.run import Run
 
@@ -38,6 +39,8 @@ NUMBERED = ("codegraph", "bm25", "ranked-grep", "query-blind")
 
 def numbered_claims(text: str) -> Iterator[Claim]:
     """codegraph's layouts, and the baselines'."""
+    for place in re.finditer(r"\*\*Location:\*\* (.+):(\d+)\n\*\*Signature:\*\* `((?s:.*?))`$", text, re.M):
+        yield from ((place[1], n, line) for n, line in enumerate(place[3].split("\n"), int(place[2])))
     path = None
     for line in text.split("\n"):
         if header := re.match(
@@ -69,6 +72,21 @@ def json_claims(value: object, server: str, path: str | None = None) -> Iterator
         yield from json_claims(part, server, path)
 
 
+def summary_claims(text: str, index: LineIndex) -> Iterator[Claim]:
+    """code-index-mcp's summary of a file has docstrings and exports with no line, so the file is searched."""
+    summary = json.loads(text) if text.startswith('{"file_path"') else {}
+    if (path := summary.get("file_path")) not in index.positions:
+        return
+    symbols = [each for kind in ("functions", "classes", "methods") for each in summary[kind]]
+    lines = [squeezed(line) for line in index.text(path).lines]
+    source = "\n".join(lines)
+    for part in filter(None, [*summary["exports"], *(each["docstring"] for each in (summary, *symbols))]):
+        if (start := source.find("\n".join(map(squeezed, part.split("\n"))))) >= 0:
+            yield from (
+                (path, n, line) for n, line in enumerate(part.split("\n"), source.count("\n", 0, start) + 1)
+            )
+
+
 def main() -> None:
     totals: dict[str, Counter[str]] = defaultdict(Counter)
     for run in map(Run.open, sys.argv[1:]):
@@ -83,6 +101,7 @@ def main() -> None:
                 reading = read_response(text, index, timeline.tree, call.input)
                 total["microseconds"] += round((time.process_time() - started) * 1e6)
                 claims = json_claims(text, preset.name) if preset.name in JSON_KEYS else numbered_claims(text)
+                claims = chain(claims, summary_claims(text, index))
 
                 def real(path: str, line: int) -> str:
                     return squeezed("".join(index.text(path).lines[line - 1 : line]))  # noqa: B023

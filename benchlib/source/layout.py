@@ -271,6 +271,9 @@ class Layout:
             place = NamedPlace(mention.path, *_line_range(found), piece.end)
             self.places.append((place, piece))
             self._named = [*self._named, mention.path][-MAX_CLAIMED_PATHS:]
+        if mentions[0].path not in self._named:
+            # A header may go on to list many files that use its own.
+            self._named[0] = mentions[0].path
         header = _WORDS.sub("", piece.text)
         piece.listing = self._listing = Listing(self._named, None, place.line, place.end_line, header=header)
 

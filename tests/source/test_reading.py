@@ -188,6 +188,11 @@ def test_bare_headers_are_claims_where_source_mostly_follows_them(index):
     assert faults(read_response(footers, index)) == set()
 
 
+def test_a_header_that_lists_many_other_files_still_names_its_own(index):
+    header = "**lib/view.js** · used by: " + ", ".join(["lib/util.js", "copy/util.js"] * 6)
+    assert read_response(f"{header}\n\n" + rows("{n}\t{line}", WHOLE), index).wrong == []
+
+
 def test_rows_of_one_file_do_not_run_on_into_its_copy(index):
     text = rows("{path}:{n}:{line}", [chunk("lib/util.js", 1, 2), chunk("copy/util.js", 3, 5)])
     assert spans(read_response(text, index)) == [("lib/util.js", 1, 2), ("copy/util.js", 3, 5)]
