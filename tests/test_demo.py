@@ -2,9 +2,13 @@
 
 import re
 
+import pytest
+
 import benchlib
 from tests.support.real import require
 from tests.support.studies import benchlib_command
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_demo_reports_what_each_build_sends(tmp_path):

@@ -12,6 +12,8 @@ from benchlib.study.resources import SHIPPED
 from tests.support.studies import prepared_run, toy_study
 from tests.test_format_1 import RUNS
 
+pytestmark = pytest.mark.slow
+
 NOTEBOOKS = sorted(path.stem for path in (SHIPPED / "notebooks").glob("*.ipynb"))
 # The run that each is given, and something that it must show of it.
 SHOWS = {

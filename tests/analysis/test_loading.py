@@ -351,6 +351,7 @@ ODD = st.sampled_from(
 
 
 @given(st.permutations(WHOLE), st.data())
+@pytest.mark.slow
 def test_any_damage_gives_frames_or_a_clear_error(tmp_path_factory, records, data):
     records = json.loads(json.dumps(records))
     places = list(places_in(records))

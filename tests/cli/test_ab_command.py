@@ -14,6 +14,7 @@ from tests.support.gate_tables import arms, results_of
 from tests.support.studies import benchlib_command, commit_all, git, toy_study, write_files
 
 
+@pytest.mark.slow
 def test_a_working_tree_is_compared_with_a_ref_given_only_a_preset(tmp_path):
     toy_study(tmp_path)
     source = Path(toy_server.__file__).read_text()

@@ -5,6 +5,8 @@ import pytest
 
 from tests.support.studies import benchlib_command
 
+pytestmark = pytest.mark.slow
+
 HEAVY = {
     "polars",
     "pandas",

@@ -22,6 +22,7 @@ def script(request):
     return turns(Reply(calls=[EXPLORE]), "The subagent has finished.")(request)
 
 
+@pytest.mark.slow
 def test_ask_prints_the_verdict_and_leaves_its_files(tmp_path):
     require("tmux")
     source = write_files(tmp_path / "source", FILES)
@@ -78,6 +79,7 @@ def test_a_sweep_has_medians_and_ranges(tmp_path, monkeypatch):
         (["Why?", "--runner", "api", "--explore"], "--explore needs Claude Code"),
     ],
 )
+@pytest.mark.slow
 def test_bad_input_is_refused(tmp_path, arguments, words):
     done = benchlib_command("ask", tmp_path, *arguments)
     assert (done.returncode, words in done.stderr) == (2, True), done.stderr

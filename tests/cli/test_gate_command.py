@@ -31,6 +31,7 @@ def test_a_published_comparison_fails_on_its_hard_bar(shared):
     assert printed["bars"][0]["trials"] == ["express/new/2"]
 
 
+@pytest.mark.slow
 def test_exit_codes(tmp_path):
     assert [gate(*table_and_study(tmp_path, [0, last])).exit_code for last in (0, 1, "")] == [0, 1, 3]
     done = benchlib_command("gate", tmp_path / "table.csv")

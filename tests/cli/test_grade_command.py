@@ -14,6 +14,8 @@ from tests.support.graded_runs import GOOD, WEAK, answered_run, verdict
 from tests.support.scripted_model import ScriptedModel
 from tests.support.studies import benchlib_command
 
+pytestmark = pytest.mark.slow
+
 BAR = {"name": "No worse", "metric": "score", "rule": "median"}
 
 

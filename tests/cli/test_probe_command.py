@@ -10,6 +10,8 @@ from tests.support.history import shop_history
 from tests.support.shop import FILES, TOY_PROBES
 from tests.support.studies import benchlib_command, write_files
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_repository_and_a_server_give_the_report(tmp_path):
     program = f'program = ["{{python}}", "{toy_server.__file__}"]\nenv = {{ TOY_MAX_FILES = "1" }}\n'
@@ -34,7 +36,6 @@ def test_a_repository_and_a_server_give_the_report(tmp_path):
     assert command in public and sample not in public and str(tmp_path) not in public
 
 
-@pytest.mark.slow
 def test_a_repository_with_history_is_ranked_on_it_first(tmp_path):
     program = f'program = ["{{python}}", "{toy_server.__file__}"]\n'
     write_files(tmp_path, {"toy.toml": program + toy_server.PRESET + TOY_PROBES})

@@ -22,6 +22,8 @@ from tests.support.graph_server import PRESET
 from tests.support.scripted_model import Call, Reply, ScriptedModel
 from tests.support.studies import write_files
 
+pytestmark = pytest.mark.slow
+
 WITH_JUDGE = ("--grader", "judge", "--max-cost", "50")
 
 

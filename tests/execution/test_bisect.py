@@ -80,6 +80,7 @@ def test_a_branch_is_searched_from_where_it_left_the_good_one(history):
     assert [each.revision for each in commits_between(str(folder), "main", "topic")] == [commits[1], own]
 
 
+@pytest.mark.slow
 def test_the_first_bad_commit_is_found_past_one_that_does_not_build(history, tmp_path):
     folder, commits = history
     study = toy_study(tmp_path, ["greet"], bars=[BAR])

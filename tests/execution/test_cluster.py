@@ -20,6 +20,8 @@ from tests.support.scripted_model import ScriptedModel
 from tests.support.studies import commit_all, run_in_process
 from tests.support.upsets import paid_study, standing, three_requests
 
+pytestmark = pytest.mark.slow
+
 UNTIMED = {
     "calls": ["trial", "seq", "tool", "kind", "is_error", "result_chars"],
     "messages": ["trial", "seq", "output_tokens"],

@@ -30,6 +30,7 @@ def theirs(tmp_path):
     return folder
 
 
+@pytest.mark.slow
 def test_an_import_is_a_run_that_stands_alone(theirs, tmp_path):
     done = benchlib_command(
         "import", theirs, "--layout", LAYOUT, "--baseline", "without", "--out", tmp_path / "run"

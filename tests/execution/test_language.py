@@ -23,6 +23,8 @@ from tests.support.claude_code import claude_program
 from tests.support.scripted_model import Call, Reply, ScriptedModel
 from tests.support.studies import EXPRESS, write_files
 
+pytestmark = pytest.mark.slow
+
 EXPLORE = Call("mcp__codegraph__codegraph_explore", {"query": "main"})
 SEARCHES = [Call("Grep", {"pattern": "import"}), Call("Glob", {"pattern": "**/*"})]
 START, END = "<!-- BENCH_START -->", "<!-- BENCH_END -->"

@@ -20,6 +20,7 @@ def study(tmp_path):
     return study
 
 
+@pytest.mark.slow
 def test_more_repeats_targets_and_bars_are_welcome(study, tmp_path):
     stored = stored_files(tmp_path / "run")
     study["targets"]["again"] = study["targets"]["app"]
@@ -70,6 +71,7 @@ def test_with_no_out_only_an_interrupted_run_is_taken_up_and_no_source_is_writte
     assert not default_folder(plan).resolve().is_relative_to(tmp_path / "app")
 
 
+@pytest.mark.slow
 def test_a_lock_file_repeats_an_earlier_commit(tmp_path):
     study = toy_study(tmp_path)
     first = commit_all(tmp_path / "app")

@@ -47,6 +47,7 @@ def explained(run, store=True):
     return results, [(each.arm, each.path, each.responses["query"].first(), each.cause) for each in found]
 
 
+@pytest.mark.slow
 def test_a_real_regression_is_traced_to_its_query_file_and_build(tmp_path):
     require("npm")
     versions = {"baseline": "1.4.1", "new": "1.6.1"}
@@ -107,6 +108,7 @@ def test_replays_keep_off_an_index_in_use_and_their_copy_is_released(tmp_path):
     assert not copy.exists()
 
 
+@pytest.mark.slow
 def test_a_replay_that_fails_or_disagrees_blames_nobody(tmp_path):
     run = played(toy_study(tmp_path, ["greet"]), reader(["greet"], "main.py"), tmp_path)
     (prepare(run, "app", "baseline").tree / ".toy").write_text("damaged")

@@ -26,6 +26,8 @@ from tests.support.scripted_model import KEY, Reply, ScriptedModel
 from tests.support.studies import prepared_run, run_in_process, toy_study, write_study
 from tests.support.upsets import USAGE, asked, paid_study, run_with_kills, standing, start, three_requests
 
+pytestmark = pytest.mark.slow
+
 REQUEST_USD = load_prices().cost("sonnet", Usage.from_api(USAGE))
 
 
@@ -58,7 +60,6 @@ def test_kills_change_nothing(tmp_path, model):
     assert not any(KEY.encode() in path.read_bytes() for path in out.rglob("*") if path.is_file())
 
 
-@pytest.mark.slow
 def test_workers_get_the_open_files_that_they_need(tmp_path, model):
     study = write_study(tmp_path, paid_study(tmp_path, targets=2, queries=["greet"], repeats=1, workers=2))
     # Two kernels are to this limit as thirteen are to macOS's 256.

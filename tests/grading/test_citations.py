@@ -243,6 +243,7 @@ def test_only_cited_files_are_parsed_and_each_once(tmp_path):
     assert checker.tree.parses == {f"m{number}.py": 1 for number in [*range(12), 99]}
 
 
+@pytest.mark.slow
 def test_12_answers_parse_few_of_50_000_files(tmp_path):
     (tmp_path / "pkg0").mkdir()
     for number in range(500):
@@ -271,6 +272,7 @@ WHOLE = "\n\n".join(style.format(symbol="make_shape", path="src/shapes.py", line
 
 @settings(max_examples=150, derandomize=True, deadline=None)
 @given(st.integers(0, len(WHOLE)), st.integers(0, len(WHOLE)), st.text('`"{}[]|:/\\.0\n\0é ', max_size=6))
+@pytest.mark.slow
 def test_a_damaged_answer_gives_a_frame(checker, start, end, noise):
     frame = checker.check(WHOLE[:start] + noise + WHOLE[end:])
     assert set(frame["verdict"]) <= {"confirmed", "wrong", "unchecked"}

@@ -26,6 +26,8 @@ from tests.support.graded_runs import (
 )
 from tests.support.scripted_model import Reply, ScriptedModel
 
+pytestmark = pytest.mark.slow
+
 ASSESSMENT = {"reason": "r", "correctness": 1, "completeness": 0.5, "specificity": 0}
 VALID = json.dumps({"applies": True, "answers": {"1": ASSESSMENT}})
 

@@ -151,6 +151,7 @@ def test_a_double_click_grades_only_the_answer_that_was_seen(run, monkeypatch):
     assert [record.grader for record in run.all(GradeRecord)].count("person") == 2
 
 
+@pytest.mark.slow
 def test_the_notebook_runs_by_itself_and_saves_nothing(run):
     with Kernel() as kernel:
         notebook = kernel.execute(resources.find("notebooks/review.ipynb"), {"run": str(run.folder)})

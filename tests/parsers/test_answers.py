@@ -130,6 +130,7 @@ PIECES = [
 @given(
     st.lists(st.sampled_from(PIECES) | st.text(max_size=8)).map("".join), st.integers(1, 12), st.booleans()
 )
+@pytest.mark.slow
 def test_any_text_gives_answers_or_problems(text, count, is_rated):
     found = answers_in(text, IDS[:count], is_rated)
     answered = [answer.question for answer in found.answers]

@@ -8,6 +8,7 @@ import json
 from contextlib import suppress
 
 import polars as pl
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -79,6 +80,7 @@ def test_a_cell(cell, mark):
 
 
 @given(st.sampled_from([MCP.encode(), EXPLORER.encode("utf-16")]).flatmap(damaged))
+@pytest.mark.slow
 def test_a_scorecards_file(tmp_path_factory, content):
     path = tmp_path_factory.getbasetemp() / "go-mcp.md"
     path.write_bytes(content)

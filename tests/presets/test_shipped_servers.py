@@ -32,6 +32,7 @@ from tests.support.studies import ETAG_QUERY, EXPRESS, prepared_run, run_in_proc
         ("tree-sitter-analyzer", "imports", True),
     ],
 )
+@pytest.mark.slow
 def test_it_indexes_and_answers_for_real(tmp_path, server, not_offered, has_edges):
     require("npm" if server == "codegraph" else "rg")
     # Asked twice on one connection, which shows that the first round leaves nothing behind.
@@ -90,6 +91,7 @@ def test_an_empty_index_and_an_untested_version_get_warnings():
     assert not list(index_warnings(preset, "1.6.1", empty.model_copy(update={"nodes": 4})))
 
 
+@pytest.mark.slow
 def test_warming_codegraph_changes_no_response(tmp_path, shared):
     require("npm")
     target = {"source": EXPRESS, "questions": [{"id": "q", "text": ETAG_QUERY}]}

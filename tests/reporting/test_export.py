@@ -19,6 +19,8 @@ from tests.support.scripted_model import Call, Reply, ScriptedModel, turns
 from tests.support.studies import benchlib_command, run_in_process, write_files
 from tests.support.toy_server import toy_arm
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = (
     "</pre></details><script>window.ran = 1</script>"
     '<img src="http://127.0.0.1:9/x.png" onerror="window.ran = 1"> ![x](http://127.0.0.1:9/y.png) | a'

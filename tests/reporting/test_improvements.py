@@ -12,6 +12,8 @@ from tests.support.graph_server import graph_arm
 from tests.support.scripted_model import ScriptedModel
 from tests.support.studies import benchlib_command, write_files
 
+pytestmark = pytest.mark.slow
+
 ASKED = {"python": ["gap", "edge", "label", "skipped", "ignored"], "starlark": ["gap", "query"]}
 
 

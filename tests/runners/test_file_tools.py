@@ -142,6 +142,7 @@ def small_tree(tree, tmp_path_factory):
         },
     )
 )
+@pytest.mark.slow
 def test_both_engines_give_the_same_results(small_tree, arguments):
     by_ripgrep, built_in = caller(small_tree, "ripgrep"), caller(small_tree, "built-in search")
     assert built_in("Grep", **arguments) == by_ripgrep("Grep", **arguments)

@@ -63,6 +63,7 @@ def test_questions_share_a_server_only_where_the_probe_allows(tmp_path, starts, 
 @pytest.mark.parametrize(
     ("word", "cause"), [("die", "out of luck"), ("hang", "did not answer lookup in 3 s")]
 )
+@pytest.mark.slow
 def test_a_dead_or_hung_server_costs_one_trial(tmp_path, word, cause):
     arm = with_probes(toy_arm(tmp_path), "call_timeout_s = 3\n" + TOY_PROBES)
     trials = play(tmp_path, arm, [definition_of(word), definition_of("add_tax")]).trials

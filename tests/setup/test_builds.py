@@ -11,6 +11,8 @@ from benchlib.study.schema import Target
 from tests.support import toy_server
 from tests.support.studies import commit_all, git, prepared_run, run_in_process, toy_study, write_files
 
+pytestmark = pytest.mark.slow
+
 PRESET = """
 query = { tool = "lookup" }
 

@@ -80,6 +80,7 @@ def write_tar(path, files):
     return path
 
 
+@pytest.mark.slow
 def test_pypi_is_pips_own_index_is_checked_by_hash_and_runs_no_code(tmp_path, monkeypatch):
     index = tmp_path / "simple" / "probe-pkg"
     index.mkdir(parents=True)

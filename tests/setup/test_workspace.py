@@ -53,6 +53,7 @@ def test_keys_reach_no_server_and_secrets_no_file(tmp_path, monkeypatch):
         run_in_process(study, tmp_path / "other")
 
 
+@pytest.mark.slow
 def test_a_server_that_dies_or_hangs_costs_one_trial_and_leaves_no_process(tmp_path):
     study = toy_study(tmp_path, queries=["die", "hang", "greet"])
     del study["arms"]["baseline"]
