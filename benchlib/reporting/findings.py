@@ -214,7 +214,10 @@ def _lost_questions(results: Results) -> list[Rich]:
             before=numbers.percent(loss.before, 0),
             after=numbers.percent(loss.after, 0),
             lines=join(
-                [*map(code, loss.lines[:_RANGES_SHOWN]), *(["..."] if loss.lines[_RANGES_SHOWN:] else [])]
+                [
+                    *map(code, loss.lines[:_RANGES_SHOWN]),
+                    *(["and more"] if loss.lines[_RANGES_SHOWN:] else []),
+                ]
             ),
             command=code(shlex.join(["benchlib", "replay", str(folder), loss.trial])),
         )
