@@ -227,7 +227,7 @@ def _conclusion(tables: LanguageTables) -> Rich:
         }.get(found["finding"], "These runs cannot tell whose answers are better.")
     tokens = tables.changes("tokens", compared["target"].to_list())
     used = tokens_used(tokens["change"] if tokens and tokens["scale"] == "ratio" else None)
-    doubt = ", which is within the noise" if tokens and tokens["finding"] == "undecided" else ""
+    doubt = ", though that could be chance" if tokens and tokens["finding"] == "undecided" else ""
     return say(
         "**The agent with the server used {used}{doubt}. {quality}**", used=used, doubt=doubt, quality=quality
     )

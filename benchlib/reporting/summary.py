@@ -65,7 +65,7 @@ class Summary:
         """For a page, on which a table gives the reasons of the bars that pass."""
         checked = [
             phrase(
-                "{verdict} {title}" if bar.verdict == "pass" else "{verdict} {title}. {reason}",
+                "{verdict} {title}" if bar.verdict == "pass" else "{verdict} “{title}”: {reason}",
                 verdict=_verdict(bar.verdict),
                 title=bar.title,
                 reason=reason_of(bar),

@@ -92,7 +92,7 @@ def test_public_pages_name_misses_and_hold_no_message_source_or_path(finished):
     assert re.search(
         r"`shop/refund.py:5`.*benchlib replay RUN python/\w+/places", texts["languages/python.md"]
     )
-    assert "delivers nothing of 1 question that BM25 answers in full" in texts["servers/places.md"]
+    assert "wholly misses 1 question that BM25 answers in full" in texts["servers/places.md"]
     assert "Double the refund rate" in (finished / "run/reports/languages/python.md").read_text()
     tables = str(pl.read_parquet(page.parent / "questions.parquet").rows())
     everything = " ".join([*texts.values(), tables, (page.parent / "scores.csv").read_text()])

@@ -22,7 +22,7 @@ def test_a_warm_up_counts_only_in_the_spending(tmp_path):
     write_log(tmp_path / "logs/agent-a.jsonl", [reply("m", session="s2", isSidechain=True, agentId="a")])
     text = markdown(tmp_path / "logs", tmp_path / "out", public=True)
     assert "codegraph was called in 1 session" in text and "The logs do not say which others had it" in text
-    assert "Median calls: 1 in all" in text
+    assert "Median calls in a session: 1 (" in text
     assert "210 tokens" in text and "1 session that never got a reply" in text
 
 
