@@ -17,7 +17,9 @@ def probe_command(
         list[str],
         Option(metavar="S", help=f"{options.SERVER_HELP} Repeat it to compare servers."),
     ],
-    count: Annotated[int, Option(metavar="N", min=1, help="How many questions to draw of each sort.")] = 100,
+    count: Annotated[
+        int, Option(metavar="N", min=1, help="Ask N questions from history, and N structural ones.")
+    ] = 100,
     seed: Annotated[int, Option(metavar="N", help="Another seed draws other questions.")] = 0,
     out: options.Out = None,
     dry_run: options.DryRun = False,

@@ -151,7 +151,7 @@ def complete_preset(run: Run, target: str, arm: str, say: Say, *, must_choose: b
             f"Likely cause: {tried.likely_cause()}"
         )
     preset.query, preset.probe = call, preset.probe or _probes(call, index.tools, tried.reading)
-    say(f"Trial question {call_line(tried.call)} ({tried.summary()})")
+    say(f"The trial question was answered: {call_line(tried.call)} ({tried.summary()})")
 
 
 def trial_names(tree: Path) -> list[str]:

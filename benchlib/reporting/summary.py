@@ -1,6 +1,5 @@
 """The first screen of an A/B, which the terminal, the report and a pull request all show."""
 
-import html
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -16,6 +15,7 @@ from benchlib.analysis.metrics import metric_named
 from benchlib.reporting.text import (
     Rich,
     Tone,
+    as_text,
     badge,
     bullets,
     callout,
@@ -90,7 +90,7 @@ class Summary:
 
     def __repr__(self) -> str:
         """For a terminal."""
-        lines = [_as_text(self.decision), ""]
+        lines = [as_text(self.decision), ""]
         if self.checked:
             lines.append("Checked:")
         for bar in self.checked:
@@ -98,8 +98,8 @@ class Summary:
             lines += [f"  {bar.verdict.upper()}: {bar.title}", indent(why, " " * 6)]
         lines += [f"  PASS: {each}" for each in self._passed()]
         for heading, sentences in self._filled():
-            lines.append(("\n  " if sentences[1:] else " ").join([f"{heading}:", *map(_as_text, sentences)]))
-        return "\n".join([*lines, *(f"Note: {_as_text(text)}" for text in self.notes)]).rstrip()
+            lines.append(("\n  " if sentences[1:] else " ").join([f"{heading}:", *map(as_text, sentences)]))
+        return "\n".join([*lines, *(f"Note: {as_text(text)}" for text in self.notes)]).rstrip()
 
     def _passed(self) -> list[str]:
         checks = numbers.plural(self.passed_checks, "built-in check")
@@ -277,7 +277,3 @@ def _trend(found: Mapping[str, Sequence[Row]], new: str, old: str) -> str | None
 
 def _verdict(word: str) -> Rich:
     return Rich(f"{word.upper()}:", badge(word).html)
-
-
-def _as_text(rich: Rich) -> str:
-    return html.unescape(re.sub("<[^>]*>", "", re.sub("</?code>", "`", rich.html)))

@@ -49,6 +49,11 @@ class Rich:
         return self.markdown
 
 
+def as_text(rich: Rich) -> str:
+    """For a terminal, with code in backticks."""
+    return html.unescape(re.sub("<[^>]*>", "", re.sub("</?code>", "`", rich.html)))
+
+
 def printable(text: str) -> str:
     return _UNPRINTABLE.sub("\ufffd", text)
 

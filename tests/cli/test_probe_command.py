@@ -50,6 +50,7 @@ def test_a_repository_with_history_is_ranked_on_it_first(tmp_path):
     assert set(recalls.filter(target="repo")["arm"]) == {"toy", "grep-and-read"}
     assert re.search(r"repo-history +bm25 +4/4 +100%", done.stdout)
     assert re.search(r"repo +grep-and-read +4/4 +100%", done.stdout)
+    assert "delivers 100% of the changed lines" in done.stdout and "cannot decide" in done.stdout
     report = (tmp_path / "run/reports/report.md").read_text()
     assert report.index("of the changed lines") < report.index("found the most of the known answers")
     assert "This sample cannot decide" in report and "Named (4 questions)" in report

@@ -6,13 +6,15 @@ from rich.console import Console
 from rich.table import Table
 
 from benchlib.analysis.gate import gate
-from benchlib.analysis.recall import answered_by_all
+from benchlib.analysis.history import history_scores
+from benchlib.analysis.recall import answered_by_all, clustered_mean, paired_leads
 from benchlib.analysis.results import Results
 from benchlib.analysis.slots import slots
 from benchlib.reporting.findings import summarise
 from benchlib.reporting.labels import label
 from benchlib.reporting.numbers import format_of
-from benchlib.reporting.text import printable
+from benchlib.reporting.recall_views import verdict
+from benchlib.reporting.text import as_text, printable
 from benchlib.study.answers import HISTORY
 from benchlib.study.probing import NOT_OFFERED
 
@@ -43,7 +45,7 @@ def print_summary(results: Results) -> None:
         # A probe's baselines differ between its questions from history and its structural ones.
         from_history = pl.col("target").is_in(set(results.questions.filter(kind=HISTORY)["target"]))
         columns, averaged = _PROBE_COLUMNS, averaged & answered_by_all(from_history)
-        planned = planned.filter(pl.col("reason").ne_missing(NOT_OFFERED).any().over("target", "arm"))
+        planned = planned.filter(pl.col("reason").ne_missing(NOT_OFFERED))
         caption = "Means over the questions that every arm answered"
         if results.study and results.study.kind == "retrieval":
             caption += ", in supported and unsupported languages alike"
@@ -54,6 +56,8 @@ def print_summary(results: Results) -> None:
         *(pl.col(name).filter("averaged").mean() for name in columns if name in planned.columns),
     )
     console.print(_table(means, [*keys, "trials"], columns, f"{caption}; the report has intervals."))
+    if results.study and results.study.kind == "probe":
+        _print_ranking(console, results)
     if results.study and results.study.kind == "retrieval" and not results.study.bars:
         # Its arms are different servers, so the checks for a broken build say nothing.
         return
@@ -62,6 +66,15 @@ def print_summary(results: Results) -> None:
         console.print(f"\n{printable(repr(summarise(results, judged)))}\n", soft_wrap=True)
     elif judged.all or judged.caveats:
         console.print(f"\n{judged!r}\n", soft_wrap=True)
+
+
+def _print_ranking(console: Console, results: Results) -> None:
+    scores = history_scores(results).drop_nulls("recall")
+    arms = pl.col("arm").n_unique()
+    if (common := scores.filter(arms.over("target", "question") == arms)).height:
+        ranked = clustered_mean(common, "recall", "arm").sort("recall", descending=True, maintain_order=True)
+        sentence = as_text(verdict(ranked, paired_leads(common)))
+        console.print(f"\nOn the questions from history, {printable(sentence)}\n", soft_wrap=True)
 
 
 def _table(frame: pl.DataFrame, labels: list[str], columns: list[str], caption: str | None) -> Table:
