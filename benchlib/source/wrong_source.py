@@ -98,7 +98,9 @@ def _faults_of_listing(
     ):
         real = _real_line(index, path, listing.line)
         yield from (Fault(piece, path, "wrong numbers", listing.line, real) for piece in own)
-    yield from _lost_indentation(path, [piece for piece in own if not piece.is_row], index)
+    # An outline of signatures need not keep their indentation.
+    if not (listing.frame and listing.frame.render == "stub"):
+        yield from _lost_indentation(path, [piece for piece in own if not piece.is_row], index)
 
 
 def _is_named(path: str, listing: Listing) -> bool:

@@ -193,6 +193,12 @@ def test_a_header_that_lists_many_other_files_still_names_its_own(index):
     assert read_response(f"{header}\n\n" + rows("{n}\t{line}", WHOLE), index).wrong == []
 
 
+def test_an_outline_may_drop_indentation(index):
+    lines = rows("{n}\t{line}", [("lib/view.js", 1, [line.strip() for line in WHOLE[0][2]])])
+    for note, kinds in ((" — view", {"lost indentation"}), (" — view · skeleton", set())):
+        assert faults(read_response(f"**`lib/view.js`**{note}\n\n```js\n{lines}\n```\n", index)) == kinds
+
+
 def test_rows_of_one_file_do_not_run_on_into_its_copy(index):
     text = rows("{path}:{n}:{line}", [chunk("lib/util.js", 1, 2), chunk("copy/util.js", 3, 5)])
     assert spans(read_response(text, index)) == [("lib/util.js", 1, 2), ("copy/util.js", 3, 5)]
