@@ -87,6 +87,17 @@ def summary_claims(text: str, index: LineIndex) -> Iterator[Claim]:
             )
 
 
+def reference_claims(text: str) -> Iterator[Claim]:
+    """serena lists references by file and kind, each with the lines around it, numbered from 0."""
+    if '"content_around_reference"' not in text:
+        return
+    for path, kinds in json.loads(text).items():
+        for reference in chain.from_iterable(kinds.values()):
+            around = reference["content_around_reference"]
+            for number, code in re.findall(r"^(?:\.\.\.|  >) *(\d+):(.*)", around, re.M):
+                yield path, int(number) + 1, code
+
+
 def main() -> None:
     totals: dict[str, Counter[str]] = defaultdict(Counter)
     for run in map(Run.open, sys.argv[1:]):
@@ -101,7 +112,7 @@ def main() -> None:
                 reading = read_response(text, index, timeline.tree, call.input)
                 total["microseconds"] += round((time.process_time() - started) * 1e6)
                 claims = json_claims(text, preset.name) if preset.name in JSON_KEYS else numbered_claims(text)
-                claims = chain(claims, summary_claims(text, index))
+                claims = chain(claims, summary_claims(text, index), reference_claims(text))
 
                 def real(path: str, line: int) -> str:
                     return squeezed("".join(index.text(path).lines[line - 1 : line]))  # noqa: B023
