@@ -289,18 +289,18 @@ def test_a_name_matches_however_its_accents_are_stored(index, form):
 @pytest.mark.parametrize(
     ("text", "places"),
     [
-        ("- `lookup` (lib/view.js:3) calls /work/app/lib/util.js#L1-L5", [(3, None), (1, 5)]),
+        ("- `lookup` (lib/view.js:3) calls /srv/app/lib/util.js#L1-L5", [(3, None), (1, 5)]),
         ("File: lib/view.js\nLines: 3-7", [(3, 7)]),
         ("lib/view.js:\n  lookup Function 3-7\n  render Function 9-13", [(3, 7), (9, 13)]),
-        ('[{"line_end": 7, "line_start": 3, "file_path": "/work/app/lib/view.js"}]', [(3, 7)]),
+        ('[{"line_end": 7, "line_start": 3, "file_path": "/srv/app/lib/view.js"}]', [(3, 7)]),
         ('{"lib/view.js": [{"name": "lookup", "location": {"start_line": 3}}]}', [(3, None)]),
         ('{"file": "lib/view.js", "lines": [3, 7]}', [(3, 7)]),
         ('{"files": ["lib/view.js"], "cut": "sho', [(None, None)]),
-        ("old/lib/view.js:3, lib/view.js.map and /work/app/old/lib/view.js", []),
+        ("old/lib/view.js:3, lib/view.js.map and /srv/app/old/lib/view.js", []),
     ],
 )
 def test_places(index, text, places):
-    reading = read_response(text, index, "/work/app")
+    reading = read_response(text, index, "/srv/app")
     assert [(place.line, place.end_line) for place in reading.places] == places
 
 
