@@ -1,104 +1,34 @@
 """A response in any layout, split into pieces that may be lines of source, with what is claimed of each."""
 
-import html
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import accumulate, count, pairwise
-from pathlib import PurePosixPath
 
 from benchlib.parsers.envelope import TRUNCATION, end_of_code, fence_header, render_hint
 from benchlib.parsers.readings import NamedPlace
-from benchlib.source.json_text import Container, Document, Text, Value, decoded, read_json
+from benchlib.source.claims import (
+    END_ALONE,
+    LINES_AFTER_PATH,
+    LINES_ALONE,
+    holds_source,
+    json_claims,
+    line_range,
+    looks_like_path,
+    whole_path,
+)
+from benchlib.source.json_text import Document, Text, decoded, read_json
 from benchlib.source.line_index import LineIndex, PathMention, squeezed
+from benchlib.source.pieces import GREP_NUMBER, Frame, Listing, Piece, PieceReader
 
 MAX_JSON_DEPTH = 3
 # How many of the files named just before some source it may belong to.
 MAX_CLAIMED_PATHS = 8
 
-_NUMBER = re.compile(r"[ .>*]{0,12}L?(\d{1,9})(\t| {0,3}[|│→]|[:-]| |$)")
-# Lists, quotations and tags begin like this too, so it counts only before a line of the tree.
-_MARGIN = re.compile(r'\s{0,12}(?:[>|│](?: |$)|(?:[Ll]ine |[\[(]|<\w+ \w+=")?(\d{1,9})"?[\]).:>]:?)')
-_GREP_NUMBER = re.compile(r"[:\t-](\d{1,9})(?:[:\t-]| {0,3}[|│]| (?=\s*+\S))")
 _ANY_PATH = re.compile(r"(?<![\w./-])[\w./-]{1,200}\.\w+")
 _WORDS = re.compile(r"[\w./ -]+")
 _FENCE = re.compile(r"\s{0,12}(`{3,}+|~{3,}+)[^`]*+$")
-_ADDED_COMMENT = re.compile(r"\s(?://|#|--|/\*|<!--|;|%|←|<-)")
 _JSON_START = re.compile(r'\A\s*+(?!\[\d+\])[\[{]|\[?\{\s*+"|\["')
 _JSON_STRING = re.compile(r'\s*+"((?:[^"\\\n]++|\\.)*+)"\s*+')
-_CLOSING_TAG = re.compile(r"</([\w-]{1,40})>")
-_TAG = re.compile(r"</?([\w-]{1,40})(?:\s[^<>]{0,500})?>(?:<!\[CDATA\[)?")
-_RANGE = r"L?(\d{1,9})(?: ?[-–] ?L?(\d{1,9})|\W{1,3}(?:end_?line|line_?end|end)\W{1,3}(\d{1,9}))?"
-_LINE_WORD = r"(?:(?:start|begin|first)[_ ]?(?:line)?|line[_ ]?(?:start|number|num|no|range)|lines?|range)"
-_LINES_AFTER_PATH = re.compile(
-    rf"(?:[`*]{{0,3}}[:#]|\W{{1,6}}{_LINE_WORD}\W{{1,4}}|\W{{1,5}}(?=L\d|\d+ ?[-–] ?\d)){_RANGE}",
-    re.IGNORECASE,
-)
-_LINES_ALONE = re.compile(
-    rf"^\W{{0,12}}{_LINE_WORD}\W{{1,4}}{_RANGE}|(?<!\S)(\d{{1,9}})-(\d{{1,9}})(?!\S)", re.IGNORECASE
-)
-_END_ALONE = re.compile(r"\W{0,12}(?:end[_ ]?line|line[_ ]?end)\W{1,4}(\d{1,9})", re.IGNORECASE)
-_LINE_KEY, _END_KEY = re.compile(_LINE_WORD, re.IGNORECASE), re.compile(r"(?i)(end|last)_?(line)?|line_?end")
-_PATH_KEY = re.compile(r"(?i)(file|rel|relative)?_?path|file(_?name)?")
-_CODE_KEY = re.compile(r"(?i)(source|code)?_?(code|snippet)")
-_TEXT_KEY = re.compile(r"(?i)(\w+_)?(content|text|body|chunk)|source")
-
-
-@dataclass(frozen=True)
-class Frame:
-    """A file's header and the fence below it, whose whole size counts as the file's."""
-
-    chars: int
-    code_chars: int
-    render: str | None
-
-
-@dataclass(eq=False)
-class Listing:
-    """A stretch of a response, and where it is said to come from."""
-
-    # The files named just before it or beside it, the nearest last.
-    paths: list[str] = field(default_factory=list)
-    # A path that it is given and that is not in the tree.
-    unknown_path: str | None = None
-    line: int | None = None
-    end_line: int | None = None
-    # Whether all of it is presented as that file's source.
-    is_source: bool = False
-    # The piece that opens its fence, if it is a fence that directly follows the naming of a file.
-    fence: "Piece | None" = None
-    is_cut_short: bool = False
-    # How many lines of it have been read.
-    length: int = 0
-    frame: Frame | None = None
-    # If its first piece names its file: that line's punctuation, which tells one kind of header from another.
-    header: str | None = None
-
-
-@dataclass(eq=False, slots=True)
-class Piece:
-    """One line of a response, or of a string inside it."""
-
-    text: str
-    # Offsets in the response.
-    start: int
-    end: int
-    # Source runs on only within one block: the response's own text, or one JSON string or list of strings.
-    block: int
-    listing: Listing
-    # Without any line number, path or tag in front.
-    body: str
-    number: int | None = None
-    separator: str = ""
-    # The hashes of the lines of the tree that it may be, each with whether it then has a number.
-    keys: dict[int, bool] = field(default_factory=dict)
-    is_blank: bool = False
-    # Whether it has its own path in front, as grep writes it.
-    is_row: bool = False
-    # Its line, counted on from the listing's first.
-    claimed_line: int | None = None
-    # Set by matching: the positions of the lines that it delivers, and whether `number` is a line number.
-    positions: range = range(0)
-    is_numbered: bool = False
 
 
 class Layout:
@@ -113,7 +43,7 @@ class Layout:
         self._listing = Listing(asked_about[-MAX_CLAIMED_PATHS:])
         # The files named since the last source.
         self._named: list[str] = []
-        self._tags: set[str] = set()
+        self._reader = PieceReader(index, root, self.pieces)
         response = Text(text, lambda offset: offset)
         if quoted := _JSON_STRING.fullmatch(text):
             response = decoded(response, *quoted.span(1))
@@ -123,7 +53,7 @@ class Layout:
         # Not splitlines(): form feeds and U+2028 occur inside lines of source.
         lines = text.text.split("\n")
         starts = [0, *accumulate(len(line) + 1 for line in lines)]
-        self._tags.update(_CLOSING_TAG.findall(text.text))
+        self._reader.learn_tags(text)
         at = json_tried = fence_end = 0
         while at < len(lines):
             start, end = starts[at], starts[at + 1] - 1
@@ -131,7 +61,7 @@ class Layout:
                 at, fence_end = self._read_fence(text, lines, starts, at, block)
                 continue
             opener = _JSON_START.search(lines[at]) if start >= json_tried and depth < MAX_JSON_DEPTH else None
-            if opener and not self._has_source(text, start, end):
+            if opener and not self._reader.has_source(text, start, end, self._listing):
                 document = read_json(text, start + opener.start())
                 json_tried = document.end
                 if self._is_layout(text, start, lines[at], document):
@@ -164,9 +94,9 @@ class Layout:
             header=None,
         )
         header = fence_header(lines, opening)
-        if header and (named := self._whole_path(header.path)):
+        if header and (named := whole_path(header.path, self._index, self._root)):
             listing = replace(listing, paths=[named], is_source=True)
-        elif header and self._looks_like_path(header.path) and ("/" in header.path or not self._named):
+        elif header and looks_like_path(header.path, self._index) and ("/" in header.path or not self._named):
             listing = Listing(unknown_path=header.path, is_source=True, fence=listing.fence)
         elif not self._named or self._names_its_own_files(text, starts[opening + 1 : opening + 3]):
             # Nothing says that it holds source, so its lines are read like any others.
@@ -183,13 +113,13 @@ class Layout:
             )
         self.fences.append(listing)
         for at in range(opening + 1, end):
-            self._add(self._piece(text, starts[at], starts[at + 1] - 1, block, listing))
+            self._add(self._reader.piece(text, starts[at], starts[at + 1] - 1, block, listing))
         self._listing, self._named = Listing(listing.paths), []
         return end, end + 1
 
     def _names_its_own_files(self, text: Text, starts: list[int]) -> bool:
         """Whether a fence begins with a path or with JSON, and so is not the file that was named above it."""
-        if len(starts) < 2 or self._piece(text, starts[0], starts[1] - 1, 0, self._listing).keys:
+        if len(starts) < 2 or self._reader.piece(text, starts[0], starts[1] - 1, 0, self._listing).keys:
             return False
         line = text.text[starts[0] : starts[1]]
         return line.lstrip().startswith(('{"', "[{")) or any(self._index.mentions(line, self._root))
@@ -206,42 +136,11 @@ class Layout:
 
     def _read_line(self, text: Text, start: int, end: int, block: int) -> None:
         """A line outside any fence: source, a header, or prose."""
-        for first, last in self._between_tags(text, start, end):
-            piece = self._piece(text, first, last, block, self._listing)
+        for first, last in self._reader.between_tags(text, start, end, self._listing):
+            piece = self._reader.piece(text, first, last, block, self._listing)
             if not piece.is_blank:
                 self._read_claims(piece)
             self._add(piece)
-
-    def _between_tags(self, text: Text, start: int, end: int) -> list[tuple[int, int]]:
-        """A line that is not in the tree, cut before each XML tag."""
-        tags = _TAG.finditer(text.text, start + 1, end) if self._tags else ()
-        cuts = [tag.start() for tag in tags if tag[1] in self._tags]
-        if cuts and self._is_source(text, start, end, exactly=True):
-            cuts = []
-        return list(pairwise([start, *cuts, end]))
-
-    def _has_source(self, text: Text, start: int, end: int) -> bool:
-        """Whether a line with a bracket in it is source. One with little else may open any JSON."""
-        parts = self._between_tags(text, start, end)
-        if text.text[start:end].lstrip().startswith(("[", "{")):
-            # Tags inside a JSON string are not the response's own.
-            parts = parts[:1]
-        is_source = any(last - first > 12 and self._is_source(text, first, last) for first, last in parts)
-        return is_source or bool(_NUMBER.match(text.text, start, end))
-
-    def _is_source(self, text: Text, start: int, end: int, exactly: bool = False) -> bool:
-        """Unless `exactly`, the line may have a comment added."""
-        piece = self._piece(text, start, end, 0, self._listing)
-        if not piece.keys:
-            self._take_grep_row(piece, next(self._index.mentions(piece.text, self._root), None))
-        is_exact = any(hash(squeezed(form)) in piece.keys for form in (piece.text, piece.body))
-        return is_exact if exactly else bool(piece.keys)
-
-    def _take_grep_row(self, piece: Piece, mention: PathMention | None) -> bool:
-        """Whether the piece is `path:12:source`."""
-        if row := mention and _GREP_NUMBER.match(piece.text, mention.end):
-            self._take_body(piece, piece.text[row.end() :], int(row[1]), ":")
-        return bool(row and (piece.keys or piece.is_blank))
 
     def _read_claims(self, piece: Piece) -> None:
         """Notes the places that a line names, and takes the last of them for the source that follows."""
@@ -267,8 +166,8 @@ class Layout:
         if self._read_grep_row(piece, mentions[0], previous):
             return
         for mention in mentions:
-            found = _LINES_AFTER_PATH.match(piece.text, mention.end)
-            place = NamedPlace(mention.path, *_line_range(found), piece.end)
+            found = LINES_AFTER_PATH.match(piece.text, mention.end)
+            place = NamedPlace(mention.path, *line_range(found), piece.end)
             self.places.append((place, piece))
             self._named = [*self._named, mention.path][-MAX_CLAIMED_PATHS:]
         if mentions[0].path not in self._named:
@@ -279,8 +178,8 @@ class Layout:
 
     def _read_grep_row(self, piece: Piece, mention: PathMention, previous: Piece | None) -> bool:
         """Rows for consecutive lines of a file are one listing, so that a wrong one among them is seen."""
-        is_source = self._take_grep_row(piece, mention)
-        row = _GREP_NUMBER.match(piece.text, mention.end)
+        is_source = self._reader.take_grep_row(piece, mention)
+        row = GREP_NUMBER.match(piece.text, mention.end)
         follows = row and previous and previous.number == int(row[1]) - 1 and not piece.body[:1].isdigit()
         if not (follows and self._listing.paths[-1:] == [mention.path]):
             if not is_source:
@@ -293,7 +192,7 @@ class Layout:
     def _read_unknown_path(self, piece: Piece) -> None:
         """A header that gives lines of a file which the tree does not have."""
         for path in () if self._named else _ANY_PATH.finditer(piece.text):
-            if _LINES_AFTER_PATH.match(piece.text, path.end()) and self._looks_like_path(path[0]):
+            if LINES_AFTER_PATH.match(piece.text, path.end()) and looks_like_path(path[0], self._index):
                 piece.listing = self._listing = Listing(self._listing.paths, path[0])
 
     def _read_lines_alone(self, piece: Piece) -> None:
@@ -301,15 +200,19 @@ class Layout:
         listing = self._listing
         if not listing.paths:
             return
-        if found := _LINES_ALONE.search(piece.text):
-            line, end_line = _line_range(found)
+        if found := LINES_ALONE.search(piece.text):
+            line, end_line = line_range(found)
             self.places.append((NamedPlace(listing.paths[-1], line, end_line, piece.end), piece))
             piece.listing = self._listing = Listing(listing.paths, None, line, end_line)
-        elif (found := _END_ALONE.match(piece.text)) and listing.line and self.places:
+        elif (found := END_ALONE.match(piece.text)) and listing.line and self.places:
             listing.end_line = self.places[-1][0].end_line = int(found[1])
 
     def _read_json(self, document: Document, depth: int) -> None:
-        outer, claims = self._listing, self._json_claims(document)
+        outer, claims = self._listing, json_claims(document, self._index, self._root)
+        for container, claim in claims.items():
+            if claim.paths and claim.line is not None and container.values:
+                end = container.values[-1].text.raw(len(container.values[-1].text.text))
+                self.places.append((NamedPlace(claim.paths[-1], claim.line, claim.end_line, end), None))
         block, previous = 0, None
         for value in document.values:
             if not value.is_string:
@@ -317,136 +220,21 @@ class Layout:
             if not (value.container.is_array and value.container is previous):
                 block = next(self._blocks)
                 claim = claims[value.container]
-                is_source = _holds_source(value) and bool(claim.paths or claim.unknown_path)
+                is_source = holds_source(value) and bool(claim.paths or claim.unknown_path)
                 self._listing = replace(claim, paths=claim.paths or outer.paths, is_source=is_source)
                 self._named = []
             previous = value.container
             if self._listing.is_source and not _FENCE.match(value.text.text.partition("\n")[0]):
                 starts = [0, *accumulate(len(line) + 1 for line in value.text.text.split("\n"))]
                 for start, after in pairwise(starts):
-                    self._add(self._piece(value.text, start, after - 1, block, self._listing))
+                    self._add(self._reader.piece(value.text, start, after - 1, block, self._listing))
             else:
                 self._listing.is_source = False
                 self._read_text(value.text, depth, block)
         self._listing, self._named = Listing(outer.paths), []
-
-    def _json_claims(self, document: Document) -> dict[Container, Listing]:
-        """The file and lines of each object: its own, those of a part such as `location`, or its parent's."""
-        claims = {container: self._own_claim(container) for container in document.containers}
-        for container in reversed(document.containers):
-            own, parent = claims[container], container.parent
-            if parent and not parent.is_array and (not container.is_array or not own.paths):
-                shared = claims[parent]
-                if own.line is not None and shared.line is None and not (own.paths and shared.paths):
-                    shared.paths = own.paths or shared.paths
-                    shared.line, shared.end_line = own.line, own.end_line
-                elif _END_KEY.fullmatch(container.key) and shared.end_line is None:
-                    shared.end_line = own.line
-        for container, claim in claims.items():
-            if container.parent and not (claim.paths or claim.unknown_path):
-                inherited = claims[container.parent]
-                claim.paths, claim.unknown_path = inherited.paths, inherited.unknown_path
-                if container.is_array and not container.parent.is_array and claim.line is None:
-                    claim.line, claim.end_line = inherited.line, inherited.end_line
-            if claim.paths and claim.line is not None and container.values:
-                end = container.values[-1].text.raw(len(container.values[-1].text.text))
-                self.places.append((NamedPlace(claim.paths[-1], claim.line, claim.end_line, end), None))
-        return claims
-
-    def _own_claim(self, container: Container) -> Listing:
-        claim = Listing()
-        if container.parent and not container.parent.is_array and (path := self._whole_path(container.key)):
-            claim.paths = [path]
-        for value in container.values:
-            text = value.text.text
-            numbers = re.fullmatch(_RANGE, text)
-            is_second = container.is_array and claim.line is not None and _LINE_KEY.fullmatch(value.key)
-            if numbers and (is_second or _END_KEY.fullmatch(value.key)):
-                claim.end_line = int(numbers[1])
-            elif numbers and (_is_line_key(value) or (container.is_array and numbers[2])):
-                claim.line, claim.end_line = int(numbers[1]), _line_range(numbers)[1] or claim.end_line
-            elif container.is_array and _holds_source(value):
-                continue
-            elif path := self._whole_path(text.partition("::")[0]):
-                is_first = _PATH_KEY.fullmatch(value.key) or not claim.paths
-                claim.paths = [*claim.paths[-2:], path] if is_first else [path, *claim.paths[-2:]]
-            elif _PATH_KEY.fullmatch(value.key) and self._looks_like_path(text):
-                claim.unknown_path = text
-        return claim
-
-    def _whole_path(self, text: str) -> str | None:
-        """The file, if the text is its path and at most some lines after that."""
-        for mention in self._index.mentions(text, self._root) if len(text) < 1000 else ():
-            is_first = not text[: mention.start] or text[mention.start - 1] in "/\\"
-            if is_first and re.fullmatch(rf"([:#]{_RANGE})?", text[mention.end :]):
-                return mention.path
-        return None
-
-    def _looks_like_path(self, text: str) -> bool:
-        return PurePosixPath(text).suffix in self._index.extensions and "\n" not in text
-
-    def _piece(self, text: Text, start: int, end: int, block: int, listing: Listing) -> Piece:
-        line = text.text[start:end]
-        piece = Piece(line, text.raw(start), text.raw(end), block, listing, line)
-        if not (bare := squeezed(line).lstrip("\ufeff")):
-            piece.is_blank = True
-            return piece
-        if self._index.has(hash(bare)):
-            piece.keys[hash(bare)] = False
-        elif with_margin := self._with_margin(piece):
-            return with_margin
-        elif (tag := _TAG.match(line.lstrip())) and tag[1] in self._tags and not listing.is_source:
-            line = rest if (rest := line.lstrip()[tag.end() :]).strip() else line
-        if found := _NUMBER.match(line):
-            self._take_body(piece, line[found.end() :], int(found[1]), found[2].strip(" "))
-        if not piece.keys and (not found or self._index.has(hash(squeezed(html.unescape(line))))):
-            self._take_body(piece, line, None, "")
-        return piece
-
-    def _with_margin(self, piece: Piece) -> Piece | None:
-        """The piece as a line of the tree behind a margin such as `[12]`, `12.` or `>`, if it is one."""
-        if _NUMBER.match(piece.text) or not (margin := _MARGIN.match(piece.text)):
-            return None
-        taken, number = replace(piece, keys={}), int(margin[1]) if margin[1] else None
-        self._take_body(taken, piece.text[margin.end() :], number, "")
-        is_next = number is None or (bool(self.pieces) and self.pieces[-1].number == number - 1)
-        return taken if taken.keys or (taken.is_blank and is_next) else None
-
-    def _take_body(self, piece: Piece, body: str, number: int | None, separator: str) -> None:
-        """Finds which lines of the tree a piece may be, once what stands before its source is gone."""
-        piece.body, piece.number, piece.separator = body, number, separator
-        if not body.strip():
-            follows = number is not None and bool(self.pieces) and self.pieces[-1].number == number - 1
-            piece.is_blank = follows or separator == "\t" or not piece.keys
-            return
-        piece.is_blank = False
-        forms = [body.lstrip("\ufeff"), body.removesuffix("]]>"), html.unescape(body)]
-        forms += [body[: comment.start()] for comment in _ADDED_COMMENT.finditer(body[:1000])][:-5:-1]
-        if key := next(filter(self._index.has, map(hash, map(squeezed, dict.fromkeys(forms)))), None):
-            piece.keys.setdefault(key, number is not None)
 
     def _add(self, piece: Piece) -> None:
         listing = piece.listing
         if listing.line is not None and (not self.places or self.places[-1][1] is not piece):
             piece.claimed_line, listing.length = listing.line + listing.length, listing.length + 1
         self.pieces.append(piece)
-
-
-def _is_line_key(value: Value) -> bool:
-    """`n` may be a count or a rank, unless the object is only a number and a text."""
-    is_pair = len(value.container.values) == 2 and value.key in ("n", "no", "ln", "num", "number")
-    return is_pair or bool(_LINE_KEY.fullmatch(value.key))
-
-
-def _holds_source(value: Value) -> bool:
-    """These keys also hold a message, an error's code or the start of a graph's edge, but on one line."""
-    text, key = value.text.text.strip(), value.key
-    if "\n" in text:
-        return bool(_CODE_KEY.fullmatch(key) or _TEXT_KEY.fullmatch(key))
-    is_name = re.fullmatch(r"[\w ./-]*|\S*::\S*[^;\s]", text)
-    return bool(_CODE_KEY.fullmatch(key)) and not is_name
-
-
-def _line_range(found: re.Match[str] | None) -> tuple[int | None, int | None]:
-    numbers = [int(group) for group in found.groups() if group] if found else []
-    return (numbers[0] if numbers else None), (numbers[1] if numbers[1:] else None)

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple
 
-from benchlib.source.layout import Piece
 from benchlib.source.line_index import LineIndex, squeezed, within
+from benchlib.source.pieces import Piece
 
 # A line that is commoner than this starts a run only in a file named beside it. It keeps the work linear.
 MAX_CANDIDATES = 30

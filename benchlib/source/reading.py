@@ -11,9 +11,10 @@ from msgspec.structs import replace
 
 from benchlib.parsers.readings import Delivery, NamedPlace, Reading, Span, WrongSource
 from benchlib.setup.environment import scrub
-from benchlib.source.layout import Frame, Layout, Listing, Piece
+from benchlib.source.layout import Layout
 from benchlib.source.line_index import LineIndex
 from benchlib.source.matching import match
+from benchlib.source.pieces import Frame, Listing, Piece
 from benchlib.source.wrong_source import Fault, faults_in
 
 MAX_RESPONSE_CHARS, MAX_RESPONSE_LINES = 4_000_000, 200_000

@@ -8,9 +8,9 @@ from itertools import groupby, pairwise, takewhile
 from typing import NamedTuple
 
 from benchlib.parsers.readings import WrongKind
-from benchlib.source.layout import Listing, Piece
 from benchlib.source.line_index import LineIndex, squeezed
 from benchlib.source.matching import before_cut, number_is_right
+from benchlib.source.pieces import Listing, Piece
 
 # This many lines numbered one after another are source, wherever they stand.
 MIN_NUMBERED_LINES = 3
