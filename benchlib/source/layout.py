@@ -31,6 +31,11 @@ _JSON_START = re.compile(r'\A\s*+(?!\[\d+\])[\[{]|\[?\{\s*+"|\["')
 _JSON_STRING = re.compile(r'\s*+"((?:[^"\\\n]++|\\.)*+)"\s*+')
 
 
+def _line_starts(lines: list[str]) -> list[int]:
+    """The offset of each line, and of the one that would follow the last."""
+    return [0, *accumulate(len(line) + 1 for line in lines)]
+
+
 class Layout:
     """The `pieces` of a response, the `places` that it names and the listings of its `fences`."""
 
@@ -52,7 +57,7 @@ class Layout:
     def _read_text(self, text: Text, depth: int, block: int) -> None:
         # Not splitlines(): form feeds and U+2028 occur inside lines of source.
         lines = text.text.split("\n")
-        starts = [0, *accumulate(len(line) + 1 for line in lines)]
+        starts = _line_starts(lines)
         self._reader.learn_tags(text)
         at = json_tried = fence_end = 0
         while at < len(lines):
@@ -144,8 +149,7 @@ class Layout:
 
     def _read_claims(self, piece: Piece) -> None:
         """Notes the places that a line names, and takes the last of them for the source that follows."""
-        previous = self.pieces[-1] if self.pieces else None
-        is_next_line = piece.number is not None and previous and previous.number == piece.number - 1
+        is_next_line = self._reader.is_next_number(piece.number)
         is_in_named_file = any(
             self._index.has(key, path) for key in piece.keys for path in piece.listing.paths
         )
@@ -163,7 +167,7 @@ class Layout:
             elif piece.number or len(piece.text) > 8:
                 self._named = []
             return
-        if self._read_grep_row(piece, mentions[0], previous):
+        if self._read_grep_row(piece, mentions[0]):
             return
         for mention in mentions:
             found = LINES_AFTER_PATH.match(piece.text, mention.end)
@@ -176,11 +180,11 @@ class Layout:
         header = _WORDS.sub("", piece.text)
         piece.listing = self._listing = Listing(self._named, None, place.line, place.end_line, header=header)
 
-    def _read_grep_row(self, piece: Piece, mention: PathMention, previous: Piece | None) -> bool:
+    def _read_grep_row(self, piece: Piece, mention: PathMention) -> bool:
         """Rows for consecutive lines of a file are one listing, so that a wrong one among them is seen."""
         is_source = self._reader.take_grep_row(piece, mention)
         row = GREP_NUMBER.match(piece.text, mention.end)
-        follows = row and previous and previous.number == int(row[1]) - 1 and not piece.body[:1].isdigit()
+        follows = row and self._reader.is_next_number(int(row[1])) and not piece.body[:1].isdigit()
         if not (follows and self._listing.paths[-1:] == [mention.path]):
             if not is_source:
                 return False
@@ -225,8 +229,7 @@ class Layout:
                 self._named = []
             previous = value.container
             if self._listing.is_source and not _FENCE.match(value.text.text.partition("\n")[0]):
-                starts = [0, *accumulate(len(line) + 1 for line in value.text.text.split("\n"))]
-                for start, after in pairwise(starts):
+                for start, after in pairwise(_line_starts(value.text.text.split("\n"))):
                     self._add(self._reader.piece(value.text, start, after - 1, block, self._listing))
             else:
                 self._listing.is_source = False

@@ -128,6 +128,10 @@ class PieceReader:
             self._take_body(piece, piece.text[row.end() :], int(row[1]), ":")
         return bool(row and (piece.keys or piece.is_blank))
 
+    def is_next_number(self, number: int | None) -> bool:
+        """Whether a line number comes right after that of the last piece."""
+        return number is not None and bool(self._kept) and self._kept[-1].number == number - 1
+
     def _is_source(self, text: Text, start: int, end: int, listing: Listing, exactly: bool = False) -> bool:
         """Unless `exactly`, the line may have a comment added."""
         piece = self.piece(text, start, end, 0, listing)
@@ -142,15 +146,14 @@ class PieceReader:
             return None
         taken, number = replace(piece, keys={}), int(margin[1]) if margin[1] else None
         self._take_body(taken, piece.text[margin.end() :], number, "")
-        is_next = number is None or (bool(self._kept) and self._kept[-1].number == number - 1)
+        is_next = number is None or self.is_next_number(number)
         return taken if taken.keys or (taken.is_blank and is_next) else None
 
     def _take_body(self, piece: Piece, body: str, number: int | None, separator: str) -> None:
         """Finds which lines of the tree a piece may be, once what stands before its source is gone."""
         piece.body, piece.number, piece.separator = body, number, separator
         if not body.strip():
-            follows = number is not None and bool(self._kept) and self._kept[-1].number == number - 1
-            piece.is_blank = follows or separator == "\t" or not piece.keys
+            piece.is_blank = self.is_next_number(number) or separator == "\t" or not piece.keys
             return
         piece.is_blank = False
         forms = [body.lstrip("\ufeff"), body.removesuffix("]]>"), html.unescape(body)]
