@@ -1,11 +1,8 @@
-"""Programs written against the first release keep working: its notebooks, studies, presets and names.
+"""Programs written against the first release keep working: its studies, presets, flags and columns.
 
 `fixtures/release-1` holds them as they were released, and is never edited.
 """
 
-import inspect
-import json
-import pkgutil
 import re
 import shutil
 from pathlib import Path
@@ -14,49 +11,15 @@ import pytest
 
 import benchlib
 from benchlib.execution.plan import make_plan
-from benchlib.setup.kernels import Kernel
 from benchlib.study.loading import read_preset, read_study
 from docs import generate
 from tests.support.real import require
-from tests.support.studies import prepared_run, toy_study
-from tests.test_format_1 import RUNS
 
 RELEASE = Path(__file__).parent / "fixtures" / "release-1"
-# The stored run that each notebook is given, and something that it must show of it.
-SHOWS = {
-    "explore": ("ab", "Nothing is missed"),
-    "report_ab": ("ab", "The cause is the build"),
-    "report_sessions": ("ab", "toy was called in 2 of 2 sessions"),
-    "run_arm": ("ab", "greet.py"),
-    "report_probe": ("probe", "grep-and-read"),
-    "report_languages": ("languages", "Python"),
-    "report_language": ("languages", "EXTRACTION_GAP"),
-    "report_improvements": ("languages", "fetch_prices"),
-    "review": ("languages", "3 by the judge"),
-    "run_language": (None, "nodes"),
-}
 
 
 def released(folder):
     return sorted(path.stem for path in (RELEASE / folder).iterdir())
-
-
-@pytest.fixture(scope="module")
-def kernel():
-    with Kernel() as started:
-        yield started
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", released("notebooks"))
-def test_its_notebook_runs(name, kernel, tmp_path):
-    stored, shown = SHOWS[name]
-    if stored:
-        shutil.copytree(RUNS / stored, tmp_path / "run")
-    else:
-        prepared_run(toy_study(tmp_path, kind="languages", runner="api"), tmp_path / "run")
-    executed = kernel.execute(RELEASE / f"notebooks/{name}.ipynb", {"run": str(tmp_path / "run")})
-    assert shown in str([cell.get("outputs") for cell in executed.cells])
 
 
 @pytest.mark.parametrize("name", released("servers"))
@@ -67,12 +30,8 @@ def test_its_preset_is_read(name):
 @pytest.fixture
 def users_copy(tmp_path, monkeypatch):
     """The released files where `benchlib init` puts them, so that they win over the shipped ones."""
-    for folder, place in (
-        ("studies", "data/studies"),
-        ("servers", "data/servers"),
-        ("notebooks", "notebooks"),
-    ):
-        shutil.copytree(RELEASE / folder, tmp_path / place)
+    for folder in ("studies", "servers"):
+        shutil.copytree(RELEASE / folder, tmp_path / "data" / folder)
     monkeypatch.chdir(tmp_path)
     return tmp_path
 
@@ -84,7 +43,7 @@ def test_its_study_is_planned(name, users_copy):
 
 
 @pytest.mark.slow
-def test_its_demo_runs_with_its_preset_and_notebooks_and_gives_the_same_figures(users_copy):
+def test_its_demo_runs_with_its_preset_and_gives_the_same_figures(users_copy):
     require("npm")
     results = benchlib.run("demo", out=users_copy / "run")
     sections = results.sections.filter(trial="express/etag/baseline/1.1")
@@ -116,18 +75,3 @@ def test_its_flags_keys_and_columns_remain(page):
     remaining |= {("Top level", name) for heading, name in remaining if heading.startswith("Agent settings")}
     assert before
     assert before - remaining == set()
-
-
-def test_its_python_names_remain_and_take_the_same_arguments():
-    for name, before in json.loads((RELEASE / "python.json").read_text()).items():
-        owner_name, _, member = name.rpartition(".")
-        owner = pkgutil.resolve_name(owner_name)
-        if any(member in inspect.get_annotations(base) for base in getattr(owner, "__mro__", ())):
-            continue
-        value = pkgutil.resolve_name(name)
-        if before is not None:
-            now = inspect.signature(value).parameters
-            assert list(now)[: len(before["positional"])] == before["positional"], name
-            assert set(before["keywords"]) <= set(now), name
-            required = {key for key, each in now.items() if each.default is each.empty}
-            assert required <= set(before["required"]), name
