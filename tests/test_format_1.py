@@ -1,26 +1,32 @@
 """Runs that the first release stored. Every later one must open them, with these very figures."""
 
+import json
 from pathlib import Path
 
 import pytest
 
 import benchlib
+from benchlib.analysis.comparison import changes, metrics_to_compare
 
 RUNS = Path(__file__).parent / "fixtures" / "format-1"
+# What 511527d made of each run: every frame as its columns and then its rows. Never regenerate them.
+RELEASED_FIGURES = RUNS.with_name("format-1-figures")
 
 
-@pytest.mark.parametrize(
-    ("name", "rows"),
-    [
-        ("ab", {"trials": 2, "messages": 6, "calls": 4, "sections": 3, "answers": 2, "grades": 1}),
-        ("probe", {"trials": 4, "calls": 4, "questions": 2, "expected": 4, "indexes": 1}),
-        ("languages", {"trials": 3, "answers": 3, "grades": 6, "failures": 1, "indexes": 1}),
-    ],
-)
-def test_it_opens_whole(name, rows):
+@pytest.mark.parametrize("name", ["ab", "probe", "languages"])
+def test_it_opens_whole_with_the_released_frames_changes_and_verdicts(name):
+    released = json.loads((RELEASED_FIGURES / f"{name}.json").read_text())
     results = benchlib.load(RUNS / name)
-    assert {frame: results.frames[frame].height for frame in rows} == rows
-    assert results.problems.is_empty()
+
+    judged = benchlib.gate(results)
+    assert judged.verdict == released.pop("verdict")
+    verdicts = {each.name: each.verdict for each in (*judged.bars, *judged.checks)}
+    assert verdicts.items() >= released.pop("verdicts").items()
+
+    frames = results.frames | {"changes": changes(results, *metrics_to_compare(results))}
+    for frame, (columns, *rows) in released.items():
+        found = [[row[column] for column in columns] for row in json.loads(frames[frame].write_json())]
+        assert found == [pytest.approx(row) for row in rows], frame
 
 
 def test_an_ab_run_keeps_its_figures_its_verdict_and_a_persons_grade():
