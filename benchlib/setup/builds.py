@@ -18,7 +18,7 @@ from benchlib.setup.nearby_code import nearby_code_digest
 from benchlib.setup.processes import require_program
 from benchlib.setup.trees import Tree, copy_tree, fetch_checkout, is_working_tree
 from benchlib.study.errors import BenchlibError
-from benchlib.study.presets import BASELINES, Preset, Recipe
+from benchlib.study.presets import BASELINES, COPY_OF, Preset, Recipe
 from benchlib.study.records import BuildRecord
 from benchlib.study.run import Run
 from benchlib.study.schema import Arm, Target
@@ -148,7 +148,8 @@ def _contents(recipe: Recipe) -> tuple[list[list[str]], list[str]]:
 
 
 def _content_or_word(word: str) -> str:
-    if word.startswith("/") and Path(word).is_file():
-        with Path(word).open("rb") as file:
+    path = Path(word.rpartition(COPY_OF)[2])
+    if path.is_absolute() and path.is_file():
+        with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
     return word

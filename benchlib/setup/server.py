@@ -5,11 +5,13 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from benchlib.setup.builds import Build
 from benchlib.setup.commands import Finished, last_lines, run_command
+from benchlib.setup.copies import copy_named_paths
 from benchlib.setup.environment import child_environment, fill
 from benchlib.setup.launch import Launch
 from benchlib.study.errors import BenchlibError
@@ -50,12 +52,21 @@ class Server:
         named = {name: str(path) for name, path in paths.items()}
         return {**self._kept(), **self.build.values, **named, "short": str(self.short), "target": self.target}
 
+    def make_folders(self) -> None:
+        for name in ("home", "data"):
+            (self.state / name).mkdir(parents=True)
+        serve, index = self.preset.serve, self.preset.index
+        commands = [self.build.program, serve.command, [serve.cwd], self.preset.env.values(), *index.commands]
+        copy_named_paths(chain(*commands), self.state / "data")
+        # An old commit may lack the folder.
+        self.launch().cwd.mkdir(parents=True, exist_ok=True)
+
     def launch(self, extra_env: Mapping[str, str] | None = None) -> Launch:
         serve, values = self.preset.serve, self.values
         return Launch(
             command=[] if serve.url else self.build.command(serve.command, values),
             env=self._environment() | dict(extra_env or {}),
-            cwd=self.tree,
+            cwd=self.tree / fill(serve.cwd, values),
             url=fill(serve.url, values) if serve.url else None,
             headers={name: fill(value, values) for name, value in serve.headers.items()},
         )

@@ -107,9 +107,8 @@ def release(run: Run, target: str) -> None:
 
 
 def _index(run: Run, server: Server, arm: str) -> IndexRecord:
-    for name in ("home", "data"):
-        (server.state / name).mkdir(parents=True)
     try:
+        server.make_folders()
         record = build_index(server, arm)
     except RunStopped:
         raise

@@ -13,6 +13,8 @@ from benchlib.study.settings import Command, Commands, Settings, Strings
 # The presets that come with benchlib to be measured against: keyword search, and a control.
 BASELINES = ("bm25", "ranked-grep", "query-blind")
 VARIABLE = re.compile(r"\$\{(\w+)\}")
+# Before an absolute path, it names the server's own copy of that file or folder.
+COPY_OF = "{data}/copy-of"
 _SECRET_NAME = re.compile(
     r"authorization|cookie|((^|[-_])(token|secret|password)|(api|access|private)[-_]?key)$", re.IGNORECASE
 )
@@ -125,7 +127,9 @@ class Serve(Settings):
     """How the server is reached: a command that speaks MCP on standard input and output, or a URL."""
 
     command: Command = ["{program}"]
-    """Run in the tree."""
+    """Run in `cwd`."""
+    cwd: str = "{tree}"
+    """Where the server starts."""
     url: Location | None = None
     """A streamable HTTP endpoint, in place of a command."""
     headers: Variables = {}
