@@ -127,7 +127,7 @@ def gate_command(
 
     from benchlib.analysis.gate import gate, under_study
     from benchlib.analysis.loading.load import load
-    from benchlib.reporting.findings import summarise
+    from benchlib.reporting.findings import terminal_summary
     from benchlib.reporting.gate_files import junit_xml, markdown_summary, write_output
     from benchlib.reporting.text import printable
     from benchlib.study.errors import BenchlibError
@@ -144,7 +144,7 @@ def gate_command(
         write_output(junit, junit_xml(judged, name))
     if markdown:
         write_output(markdown, markdown_summary(judged, name, results))
-    print(json.dumps(judged.to_dict(), indent=2) if as_json else printable(str(summarise(results, judged))))
+    print(json.dumps(judged.to_dict(), indent=2) if as_json else terminal_summary(results, judged))
     raise typer.Exit(judged.exit_code)
 
 

@@ -113,18 +113,15 @@ def _bar_words(bar: Mapping[str, Any]) -> str:
 
 def _amount(chars: float) -> Rich:
     text = f"{chars:,.0f}"
-    return Rich(text, f'<span class="sent"><b>{text}</b></span>')
+    return plain(text)
 
 
 def _file_cell(
     sent: Mapping[str, Any] | None, before: Mapping[str, Any] | None, total: float, largest: float
 ) -> Rich:
     if sent is None:
-        word = badge("dropped") if before else plain(None)
-        return Rich(word.markdown, f'<span class="sent"><span>{word.html}</span></span>')
+        return badge("dropped") if before else plain(None)
     clipped = before and before["render"] == "whole" and sent["render"] in ("clusters", "stub")
     how = join(filter(None, (sent["render"], badge("clipped") if clipped else None)), " ")
     chars, share = f"{sent['chars']:,.0f}", numbers.percent(sent["chars"] / total if total else None)
-    bar = f'<i><i style="width:{sent["chars"] / (largest or 1):.0%}"></i></i>'
-    shown = f"<span>{chars}</span> <small>({plain(share).html})</small> {bar} <small>{how.html}</small>"
-    return Rich(f"{chars} ({share}) {how.markdown}".strip(), f'<span class="sent">{shown}</span>')
+    return phrase("{chars} ({share}) {how}", chars=chars, share=share, how=how)

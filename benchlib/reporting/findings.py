@@ -24,18 +24,19 @@ from benchlib.reporting.summary import (
     CHANGED,
     LOST_MOST,
     NOT_MEASURED,
+    NOTE,
     Build,
-    Summary,
     listed,
-    reason_of,
     summary_of,
 )
 from benchlib.reporting.tables import table
 from benchlib.reporting.text import (
     Rich,
+    as_text,
     badge,
     bullets,
     code,
+    code_block,
     details,
     join,
     note,
@@ -56,7 +57,7 @@ _QUESTION_CHARS = 80
 _RANGES_SHOWN = 4
 
 
-def summarise(results: Results, gate: Gate | None, compared: pl.DataFrame | None = None) -> Summary:
+def summarise(results: Results, gate: Gate | None, compared: pl.DataFrame | None = None) -> Rich:
     """The first screen of an A/B. `compared` comes from `changes`; by default, of the usual metrics."""
     evidence = Evidence(results)
     compared = changes(results, *metrics_to_compare(results)) if compared is None else compared
@@ -64,29 +65,33 @@ def summarise(results: Results, gate: Gate | None, compared: pl.DataFrame | None
     # An error is quick and short, and would pass for a gain.
     refused = pl.col("arm").is_in(set(evidence.refused.values())) & (pl.col("finding") == "better")
     shown = compared.filter(~refused.any().over("arm", "metric"))
-    summary = summary_of(gate, shown, pairs, _builds(results.run))
-    # Where answers name lines, the questions that lost most say more than a list of files.
-    summary.sections[CHANGED] += [] if results.trials["recall"].count() else _losses(results)
-    summary.sections[LOST_MOST] += _lost_questions(results)
-    summary.sections[NOT_MEASURED] += map(plain, _unmeasured(evidence, compared))
-    summary.notes[:0] = filter(None, [refusals(evidence.refused), *gaps(attendance(results, evidence.arms))])
+    notes = [refusals(evidence.refused), *gaps(attendance(results, evidence.arms))]
     if filtered := results.filtered_out.height:
         total = filtered + results.trials.height
-        summary.notes.insert(0, plain(f"This notebook leaves out {filtered:,} of the {total:,} trials."))
-    return summary
+        notes.insert(0, plain(f"This notebook leaves out {filtered:,} of the {total:,} trials."))
+    remarks = {
+        # Where answers name lines, the questions that lost most say more than a list of files.
+        CHANGED: [] if results.trials["recall"].count() else _losses(results),
+        LOST_MOST: _lost_questions(results),
+        NOT_MEASURED: [plain(sentence) for sentence in _unmeasured(evidence, compared)],
+        NOTE: [sentence for sentence in notes if sentence],
+    }
+    return summary_of(gate, shown, pairs, _builds(results.run), remarks)
 
 
-def headline(gate: Gate | None, changes: pl.DataFrame, baseline: str, *remarks: Rich | None) -> Rich:
-    """The summary as the first release's notebooks ask for it, without the results."""
-    summary = summary_of(gate, changes, dict(changes.select("arm", "baseline").iter_rows()), {})
-    if changes["metric"].is_in(_COSTS).any() and not changes["metric"].is_in(["score", "recall"]).any():
-        summary.sections[NOT_MEASURED].append(plain(f"Answer quality. {_UNGRADED}"))
-    return stack(summary.as_rich(), *remarks)
+def examples(gate: Gate | None) -> Rich:
+    """For each failed check, a part of a response that shows the fault. It may quote source."""
+    blocks = (
+        stack(say("An example for **{name}**:", name=check.name), code_block(check.example))
+        for check in (gate.failed_checks if gate else [])
+        if check.example
+    )
+    return stack(*blocks)
 
 
-def losses(results: Results, baseline: str) -> Rich:
-    """The files that the baseline sends whole, and another build does not."""
-    return stack(*(say("{sentence}", sentence=sentence) for sentence in _losses(results)))
+def terminal_summary(results: Results, gate: Gate) -> str:
+    decision, _, rest = as_text(stack(summarise(results, gate), examples(gate))).partition("\n")
+    return f"{decision}\n\n{rest}".rstrip()
 
 
 def refusals(refused: Mapping[str, str]) -> Rich | None:
@@ -102,7 +107,7 @@ def bars_table(gate: Gate) -> Rich:
         {
             "Verdict": badge(bar.verdict),
             "Bar": phrase("**{name}** (hard)" if bar.hard else "**{name}**", name=bar.name),
-            "Why": reason_of(bar),
+            "Why": bar.reason,
         }
         for bar in gate.all
     ]

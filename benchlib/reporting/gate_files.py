@@ -7,9 +7,7 @@ from benchlib.analysis.gate import Gate
 from benchlib.analysis.results import Results
 from benchlib.reporting.fallbacks import lost_files
 from benchlib.reporting.findings import summarise
-from benchlib.reporting.tables import table
 from benchlib.reporting.text import (
-    badge,
     details,
     printable,
     say,
@@ -53,11 +51,9 @@ def junit_xml(gate: Gate, name: str) -> str:
 
 def markdown_summary(gate: Gate, name: str, results: Results) -> str:
     """It names files and queries, and quotes no source."""
-    rows = [{"Bar": bar.title, "Verdict": badge(bar.verdict), "Why": bar.reason} for bar in gate.all]
     summary = stack(
         say("### {name}: {verdict}", name=name, verdict=gate.verdict),
-        summarise(results, gate).as_rich(),
-        details("Each bar's reason", table(rows)),
+        summarise(results, gate),
         details("Files that are no longer delivered whole", lost_files(results, _LOST_FILES_SHOWN)),
     )
     return summary.markdown + "\n"

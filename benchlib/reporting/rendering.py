@@ -13,10 +13,10 @@ from nbconvert import TemplateExporter
 from nbformat import NotebookNode
 
 from benchlib.reporting.chart_style import NARROW_SVG, with_dark_scheme
+from benchlib.reporting.markdown import TABLE_WIDTHS, markdown_to_html
 from benchlib.reporting.pages import TEMPLATES
 from benchlib.reporting.privacy import Scrub
-from benchlib.reporting.tables import TABLE_WIDTHS
-from benchlib.reporting.text import code_block, escape_html, escape_markdown, markdown_to_html
+from benchlib.reporting.text import code_block, escape_html, escape_markdown
 
 _IMAGE_ENDINGS = {"image/svg+xml": "svg", "image/png": "png", "image/jpeg": "jpg"}
 _HEADING = re.compile(r"<h([123])>(.*?)</h\1>", re.DOTALL)

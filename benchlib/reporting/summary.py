@@ -2,9 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from textwrap import indent
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -15,28 +13,26 @@ from benchlib.analysis.metrics import metric_named
 from benchlib.reporting.text import (
     Rich,
     Tone,
-    as_text,
     badge,
     bullets,
     callout,
     details,
-    escape_html,
-    escape_markdown,
     note,
     phrase,
     plain,
     say,
     stack,
     trial_link,
+    two_lines,
 )
 
 Row = Mapping[str, Any]
 
 BETTER, WORSE, UNCHECKED, ALLOWED = "Better", "Worse", "Worse, and not checked", "Worse, but within its bar"
 CHANGED, SAME, UNDECIDED = "Also changed", "The same", "No clear change"
-NOT_MEASURED = "Not measured"
+NOT_MEASURED, NOTE = "Not measured", "Note"
 LOST_MOST = "The questions that lost most"
-_HEADINGS = (WORSE, BETTER, UNCHECKED, ALLOWED, CHANGED, SAME, UNDECIDED, NOT_MEASURED, LOST_MOST)
+_HEADINGS = (WORSE, BETTER, UNCHECKED, ALLOWED, CHANGED, SAME, UNDECIDED, NOT_MEASURED, LOST_MOST, NOTE)
 _TONES: dict[str, Tone] = {"pass": "good", "fail": "bad", "inconclusive": "unsure"}
 _MAX_NAMED = 4
 _MAX_LINES = 6
@@ -50,69 +46,17 @@ class Build(NamedTuple):
     version: str
 
 
-@dataclass(frozen=True, repr=False)
-class Summary:
-    """A decision, what was checked, and under each heading its sentences."""
-
-    decision: Rich
-    tone: Tone = "plain"
-    checked: Sequence[BarResult] = ()
-    sections: dict[str, list[Rich]] = field(default_factory=lambda: defaultdict(list))
-    notes: list[Rich] = field(default_factory=list)
-    passed_checks: int = 0
-
-    def as_rich(self) -> Rich:
-        """For a page, on which a table gives the reasons of the bars that pass."""
-        checked = [
-            phrase(
-                "{verdict} {title}" if bar.verdict == "pass" else "{verdict} “{title}”: {reason}",
-                verdict=_verdict(bar.verdict),
-                title=bar.title,
-                reason=reason_of(bar),
-            )
-            for bar in self.checked
-        ]
-        checked += [
-            phrase("{verdict} {what}", verdict=_verdict("pass"), what=each) for each in self._passed()
-        ]
-        blocks = [stack(say("**Checked:**"), bullets(checked))] if checked else []
-        for heading, lines in self._filled():
-            if heading == LOST_MOST and self.tone != "bad":
-                blocks.append(details(heading, bullets(lines)))
-                continue
-            template = "**{heading}:**" if lines[1:] else "**{heading}:** {line}"
-            blocks += [say(template, heading=heading, line=lines[0]), bullets(lines if lines[1:] else [])]
-        notes = (note("{text}", text=text) for text in self.notes)
-        return callout(say("{text}", text=self.decision), *blocks, *notes, tone=self.tone)
-
-    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
-        return self.as_rich()._repr_mimebundle_()
-
-    def __repr__(self) -> str:
-        """For a terminal."""
-        lines = [as_text(self.decision), ""]
-        if self.checked:
-            lines.append("Checked:")
-        for bar in self.checked:
-            why = f"{bar.reason}\n{bar.example or ''}".strip()
-            lines += [f"  {bar.verdict.upper()}: {bar.title}", indent(why, " " * 6)]
-        lines += [f"  PASS: {each}" for each in self._passed()]
-        for heading, sentences in self._filled():
-            lines.append(("\n  " if sentences[1:] else " ").join([f"{heading}:", *map(as_text, sentences)]))
-        return "\n".join([*lines, *(f"Note: {as_text(text)}" for text in self.notes)]).rstrip()
-
-    def _passed(self) -> list[str]:
-        checks = numbers.plural(self.passed_checks, "built-in check")
-        return [f"{checks} for a broken build or measurement"] if self.passed_checks else []
-
-    def _filled(self) -> list[tuple[str, list[Rich]]]:
-        return [(heading, self.sections[heading]) for heading in _HEADINGS if self.sections.get(heading)]
-
-
 def summary_of(
-    gate: Gate | None, changes: pl.DataFrame, pairs: Mapping[str, str], builds: Mapping[str, Build]
-) -> Summary:
-    """`pairs` gives each compared arm's baseline, and `builds` what is known of each arm's server."""
+    gate: Gate | None,
+    changes: pl.DataFrame,
+    pairs: Mapping[str, str],
+    builds: Mapping[str, Build],
+    remarks: Mapping[str, Sequence[Rich]] | None = None,
+) -> Rich:
+    """`pairs` gives each compared arm's baseline, and `builds` what is known of each arm's server.
+
+    `remarks` are further sentences, by their heading.
+    """
     checked = sorted(gate.all if gate else [], key=lambda bar: (bar.verdict == "pass", bar.verdict != "fail"))
     sections: dict[str, list[Rich]] = defaultdict(list)
     decisions, undecided = [], []
@@ -138,24 +82,51 @@ def summary_of(
     if undecided:
         arms, baselines = (listed(list(dict.fromkeys(names)), "or") for names in zip(*undecided, strict=True))
         decisions.append(f"These runs do not decide whether {arms} is better or worse than {baselines}.")
-    notes = [plain(caveat) for caveat in gate.caveats] if gate else []
+    for heading, sentences in (remarks or {}).items():
+        sections[heading] += sentences
+    sections[NOTE] += map(plain, gate.caveats if gate else [])
     if gate and checked:
         template = "**{decision}** {reason}" if decisions else "**{reason}**"
-        decision = phrase(template, decision=" ".join(decisions), reason=gate.reason)
-        passed = sum(check.verdict == "pass" for check in gate.checks)
-        return Summary(decision, _TONES[gate.verdict], checked, sections, notes, passed)
-    decision = phrase(
-        "**{text}**", text=" ".join(decisions) or "There is only one arm, so nothing is compared."
-    )
-    return Summary(decision, "plain", (), sections, [*notes, *([plain(gate.reason)] if gate else [])])
+        opening = [say(template, decision=" ".join(decisions), reason=gate.reason), _checked(gate, checked)]
+        return callout(*opening, *_blocks(sections, gate.verdict == "fail"), tone=_TONES[gate.verdict])
+    sections[NOTE] += [plain(gate.reason)] if gate else []
+    decision = say("**{text}**", text=" ".join(decisions) or "There is only one arm, so nothing is compared.")
+    return callout(decision, *_blocks(sections, has_failed=False))
 
 
-def reason_of(bar: BarResult) -> Rich:
+def _checked(gate: Gate, bars: Sequence[BarResult]) -> Rich:
+    lines = [two_lines(_verdict(bar.verdict, bar.title), _reason(bar)) for bar in bars]
+    if passed := sum(check.verdict == "pass" for check in gate.checks):
+        checks = numbers.plural(passed, "built-in check")
+        lines.append(_verdict("pass", f"{checks} for a broken build or measurement"))
+    return stack(say("**Checked:**"), bullets(lines))
+
+
+def _verdict(word: str, title: str) -> Rich:
+    return say("{verdict}: {title}", verdict=badge(word.upper()), title=title)
+
+
+def _reason(bar: BarResult) -> Rich:
     """A bar's reason, in which the name of a trial opens its timeline."""
-    named = sorted((trial for trial in bar.trials if trial in bar.reason), key=len, reverse=True)
-    parts = re.split(f"({'|'.join(map(re.escape, named))})", bar.reason) if named else [bar.reason]
-    linked = "".join(trial_link(part, part).html if part in named else escape_html(part) for part in parts)
-    return Rich(escape_markdown(bar.reason), linked)
+    reason = plain(bar.reason).source
+    links = {
+        plain(trial).source: trial_link(trial, trial).source for trial in bar.trials if trial in bar.reason
+    }
+    names = "|".join(map(re.escape, sorted(links, key=len, reverse=True)))
+    return Rich(re.sub(names, lambda found: links[found[0]], reason) if links else reason)
+
+
+def _blocks(sections: Mapping[str, Sequence[Rich]], has_failed: bool) -> Iterator[Rich]:
+    for heading in filter(sections.get, _HEADINGS):
+        lines = sections[heading]
+        if heading == NOTE:
+            yield from (note("Note: {line}", line=line) for line in lines)
+        elif heading == LOST_MOST and not has_failed:
+            yield details(f"{heading}:", bullets(lines))
+        elif lines[1:]:
+            yield stack(say("**{heading}:**", heading=heading), bullets(lines))
+        else:
+            yield say("**{heading}:** {line}", heading=heading, line=lines[0])
 
 
 def listed(names: Sequence[str], last: str = "and") -> str:
@@ -184,7 +155,7 @@ def _sorted_changes(changes: pl.DataFrame, bars: Sequence[BarResult], is_gated: 
         if finding == "undecided" and targets.height > 1 and targets["finding"].n_unique() == 1:
             # Two or three targets say little about other repositories, even if each of them is decided.
             finding = targets["finding"][0]
-            overall["where"] = f" on each of the {targets.height} targets"
+            overall["where"] = f" on each of the {targets.height} targets (undecided beyond them)"
         if finding != "worse":
             # A loss on one target must not hide in the average.
             losses = targets.filter(finding="worse").to_dicts()
@@ -273,7 +244,3 @@ def _trend(found: Mapping[str, Sequence[Row]], new: str, old: str) -> str | None
     if worse:
         return f"{new} is worse than {old} on {losses}."
     return None if UNDECIDED in found else f"{new} is neither better nor worse than {old}."
-
-
-def _verdict(word: str) -> Rich:
-    return Rich(f"{word.upper()}:", badge(word).html)

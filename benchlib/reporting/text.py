@@ -1,18 +1,16 @@
-"""Report text, in HTML and markdown at once. A plain `str` is always data, and is shown as typed."""
+"""Report text, as markdown. A plain `str` is always data, and is shown as typed."""
 
 import hashlib
 import html
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache
 from string import Formatter
 from typing import Literal
 from urllib.parse import quote
 
-from markdown_it import MarkdownIt
-
-from benchlib.reporting.numbers import MISSING, is_missing
+from benchlib.analysis.numbers import MISSING, is_missing
+from benchlib.reporting.markdown import markdown_to_html
 
 Tone = Literal["good", "bad", "unsure", "plain"]
 
@@ -26,17 +24,29 @@ _UNPRINTABLE = re.compile(
     "[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\ud800-\udfff\u202a-\u202e\u2066-\u2069\ufffe\uffff]"
 )
 # An underscore inside a word means nothing to markdown, so names such as read_file stay searchable.
-_MARKUP = re.compile(r"[\\`*\[\]<>&|~$]|(?<![^\W_])_|_(?![^\W_])|^[#=]|^[-+](?![\d.])|(?<!\w)#")
+_MARKUP = re.compile(r"[\\`*\[\]<>&~$]|(?<![^\W_])_|_(?![^\W_])|^[#=]|^[-+](?![\d.])|(?<!\w)#")
 _LIST_NUMBER = re.compile(r"^(\d+)([.)])(?= |$)")
 _MENTION = re.compile(r"(?<!\w)@(?=\w)")
+# Tags that only a page needs lie between these marks, which no value can hold.
+_PAGE_START, _PAGE_END = "\x02", "\x03"
 
 
 @dataclass(frozen=True)
 class Rich:
-    """Finished markup. As a cell's value, or in `display`, it shows in JupyterLab and in reports."""
+    """Finished markdown. As a cell's value, or in `display`, it shows in JupyterLab and in reports."""
 
-    markdown: str
-    html: str
+    source: str = ""
+    # Unread; language_text.py passes it.
+    unused: str = ""
+
+    @property
+    def markdown(self) -> str:
+        return re.sub(f"{_PAGE_START}[^{_PAGE_END}]*{_PAGE_END}", "", self.source)
+
+    @property
+    def html(self) -> str:
+        unmarked = re.sub(f"[{_PAGE_START}{_PAGE_END}]|(?<=@)\u200b", "", self.source)
+        return markdown_to_html(unmarked).strip()
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
         # The classes keep JupyterLab from reading two dollar amounts as mathematics.
@@ -45,13 +55,18 @@ class Rich:
             "text/markdown": self.markdown,
         }
 
+    def __bool__(self) -> bool:
+        return bool(self.source)
+
     def __repr__(self) -> str:
         return self.markdown
 
 
 def as_text(rich: Rich) -> str:
-    """For a terminal, with code in backticks."""
-    return html.unescape(re.sub("<[^>]*>", "", re.sub("</?code>", "`", rich.html)))
+    """For a terminal: list items and small print are indented, and code is in backticks."""
+    text = re.sub("</?code>", "`", re.sub("<pre><code[^>]*>|</code></pre>", "", rich.html))
+    text = re.sub("<[^>]*>", "", text.replace("<li>", "  ").replace("<br>", "\n      "))
+    return html.unescape("\n".join(line for line in text.split("\n") if line.strip()))
 
 
 def printable(text: str) -> str:
@@ -72,13 +87,7 @@ def plain(value: object) -> Rich:
     """Any value as escaped text. A `Rich` is returned unchanged."""
     if isinstance(value, Rich):
         return value
-    text = MISSING if is_missing(value) else str(value)
-    return Rich(escape_markdown(text), escape_html(text))
-
-
-def markdown_to_html(markdown: str, allow_html: bool = False) -> str:
-    rendered: str = _parser(allow_html).render(markdown)
-    return re.sub(r'(<a href="[^":#]+)\.md(?=["#])', r"\1.html", rendered)
+    return Rich(escape_markdown(MISSING if is_missing(value) else str(value)))
 
 
 def say(template: str, /, **values: object) -> Rich:
@@ -86,12 +95,17 @@ def say(template: str, /, **values: object) -> Rich:
 
     Never build the template from data with an f-string.
     """
-    return _fill(template, values, whole_blocks=True)
+    source = ""
+    for literal, name, spec, _ in Formatter().parse(template):
+        source += literal
+        if name is not None:
+            value = Formatter().get_field(name, (), values)[0]
+            source += plain(format(value, spec) if spec and not is_missing(value) else value).source
+    return Rich(source)
 
 
-def phrase(template: str, /, **values: object) -> Rich:
-    """Like `say`, for a part of a sentence or a table's cell."""
-    return _fill(template, values, whole_blocks=False)
+# For a part of a sentence or a table's cell.
+phrase = say
 
 
 def code(text: object) -> Rich:
@@ -101,7 +115,7 @@ def code(text: object) -> Rich:
     line = printable(" ".join(str(text).splitlines()))
     ticks = "`" * (_longest_ticks(line) + 1)
     padding = " " if "`" in line else ""
-    return Rich(f"{ticks}{padding}{line}{padding}{ticks}", f"<code>{escape_html(line)}</code>")
+    return Rich(f"{ticks}{padding}{line}{padding}{ticks}")
 
 
 def code_block(text: str, language: str = "") -> Rich:
@@ -109,14 +123,12 @@ def code_block(text: str, language: str = "") -> Rich:
     body = printable(text).rstrip("\n")
     fence = "`" * max(3, _longest_ticks(body) + 1)
     name = re.sub(r"[^\w+-]", "", language)
-    return Rich(f"{fence}{name}\n{body}\n{fence}", f"<pre><code>{escape_html(body)}</code></pre>")
+    return Rich(f"{fence}{name}\n{body}\n{fence}")
 
 
 def link(text: object, page: str) -> Rich:
     """A link to another page of the report, such as `go.md`; in HTML it leads to `go.html`."""
-    label, address = plain(text), quote(page, safe="/#")
-    in_html = re.sub(r"\.md(?=#|$)", ".html", address)
-    return Rich(f"[{label.markdown}]({address})", f'<a href="{in_html}">{label.html}</a>')
+    return Rich(f"[{plain(text).source}]({quote(page, safe='/#')})")
 
 
 def trial_anchor(trial: str) -> str:
@@ -126,7 +138,7 @@ def trial_anchor(trial: str) -> str:
 def trial_link(trial: str, text: object = None) -> Rich:
     """Opens the trial's timeline in an HTML report; elsewhere it is just the text."""
     label = code(trial) if text is None else plain(text)
-    return Rich(label.markdown, f'<a class="trial" href="#{trial_anchor(trial)}">{label.html}</a>')
+    return _on_page(f'<a class="trial" href="#{trial_anchor(trial)}">', label, "</a>")
 
 
 def badge(word: str | None, tone: Tone | None = None) -> Rich:
@@ -134,8 +146,8 @@ def badge(word: str | None, tone: Tone | None = None) -> Rich:
     if word is None:
         return plain(None)
     label, tone = plain(word), tone or _TONES.get(word.lower(), "plain")
-    markdown = f"**{label.markdown}**" if tone == "bad" else label.markdown
-    return Rich(markdown, f'<span class="badge {tone}">{label.html}</span>')
+    label = say("**{label}**", label=label) if tone == "bad" else label
+    return _on_page(f'<span class="badge {tone}">', label, "</span>")
 
 
 def join(parts: Iterable[object], separator: str = ", ", last: str | None = None) -> Rich:
@@ -143,76 +155,45 @@ def join(parts: Iterable[object], separator: str = ", ", last: str | None = None
     items = [plain(part) for part in parts]
     if last and len(items) > 1:
         return join([join(items[:-1], separator), items[-1]], last)
-    return Rich(separator.join(item.markdown for item in items), separator.join(item.html for item in items))
+    return Rich(separator.join(item.source for item in items))
 
 
 def two_lines(first: object, second: object | None) -> Rich:
-    """A table's cell with a line of small print under it."""
-    top, under = plain(first), plain(second)
-    if second is None:
-        return top
-    return Rich(
-        f"{top.markdown}<br><sub>{under.markdown}</sub>", f"{top.html}<br><small>{under.html}</small>"
-    )
+    """A table's cell, or a list's item, with a line of small print under it."""
+    return plain(first) if second is None else say("{top}<br><sub>{under}</sub>", top=first, under=second)
 
 
 def bullets(items: Iterable[object]) -> Rich:
-    lines = [plain(item) for item in items]
-    if not lines:
-        return stack()
-    listed = "".join(f"<li>{line.html}</li>" for line in lines)
-    return Rich("\n".join(f"- {line.markdown}" for line in lines), f"<ul>{listed}</ul>")
+    return Rich("\n".join(f"- {plain(item).source}" for item in items))
 
 
 def stack(*blocks: Rich | None) -> Rich:
     """Blocks one under another. Empty blocks and None are skipped."""
-    shown = [block for block in blocks if block and block.html]
-    return Rich("\n\n".join(block.markdown for block in shown), "\n".join(block.html for block in shown))
+    return Rich("\n\n".join(block.source for block in blocks if block))
 
 
 def note(template: str, /, **values: object) -> Rich:
     """Like `say`, in small print: a caption or a caveat."""
-    text = say(template, **values)
-    return Rich(text.markdown, f'<div class="note">{text.html}</div>')
+    return _on_page('<div class="note">\n\n', say(template, **values), "\n\n</div>")
 
 
 def callout(*blocks: Rich | None, tone: Tone = "plain") -> Rich:
     """The report's answer, set apart."""
-    body = stack(*blocks)
-    quoted = "\n".join(f"> {line}".rstrip() for line in body.markdown.split("\n"))
-    return Rich(quoted, f'<div class="callout {tone}">{body.html}</div>')
+    quoted = "\n".join(f"> {line}".rstrip() for line in stack(*blocks).source.split("\n"))
+    return _on_page(f'<div class="callout {tone}">\n\n', Rich(quoted), "\n\n</div>")
 
 
 def details(summary: object, *blocks: Rich | None) -> Rich:
     """Folded away until the reader opens it."""
-    body, title = stack(*blocks), " ".join(plain(summary).html.split())
-    if not body.html:
-        return body
-    opening = f"<details><summary>{title}</summary>"
-    return Rich(f"{opening}\n\n{body.markdown}\n\n</details>", f"{opening}{body.html}</details>")
+    # Markdown is not read within a summary.
+    body, title = stack(*blocks), " ".join(re.sub("</?p>", "", plain(summary).html).split())
+    return Rich(f"<details><summary>{title}</summary>\n\n{body.source}\n\n</details>") if body else body
 
 
-def _fill(template: str, values: dict[str, object], whole_blocks: bool) -> Rich:
-    """Values go in after the template is rendered, so that no value is ever read as markup."""
-    skeleton, filled = "", list[Rich]()
-    for literal, name, spec, _ in Formatter().parse(template):
-        skeleton += literal
-        if name is not None:
-            value = Formatter().get_field(name, (), values)[0]
-            skeleton += f"\ue000{len(filled)}\ue001"
-            filled.append(plain(format(value, spec) if spec and not is_missing(value) else value))
-    rendered = markdown_to_html(skeleton).strip() if whole_blocks else _parser(False).renderInline(skeleton)
-    slot = re.compile("\ue000(\\d+)\ue001")
-    return Rich(
-        slot.sub(lambda found: filled[int(found[1])].markdown, skeleton),
-        slot.sub(lambda found: filled[int(found[1])].html, rendered),
-    )
+def _on_page(opening: str, body: Rich, closing: str) -> Rich:
+    """`body` within tags that the markdown file does without."""
+    return Rich(f"{_PAGE_START}{opening}{_PAGE_END}{body.source}{_PAGE_START}{closing}{_PAGE_END}")
 
 
 def _longest_ticks(text: str) -> int:
     return max(map(len, re.findall("`+", text)), default=0)
-
-
-@cache
-def _parser(allow_html: bool) -> MarkdownIt:
-    return MarkdownIt("commonmark", {"html": allow_html}).enable(["table", "strikethrough"])

@@ -5,13 +5,14 @@ from collections.abc import Mapping
 from typing import Any
 
 import polars as pl
+from IPython.display import HTML
 
+from benchlib.analysis import numbers
 from benchlib.analysis.results import Results
 from benchlib.parsers.transcripts.events import MAIN, Call, Message
 from benchlib.parsers.transcripts.timeline import Timeline
-from benchlib.reporting import numbers
 from benchlib.reporting.pages import TEMPLATES
-from benchlib.reporting.text import Rich, badge, code, escape_html, trial_anchor
+from benchlib.reporting.text import badge, escape_html, trial_anchor
 from benchlib.study.errors import BenchlibError, suggest
 
 # Longer texts are cut, and the timeline points to the transcript for the rest.
@@ -19,7 +20,7 @@ MAX_RESULT_CHARS = 3_000
 MAX_TEXT_CHARS = 100_000
 
 
-def timeline(results: Results, trial: str) -> Rich:
+def timeline(results: Results, trial: str) -> HTML:
     """One trial, opened, for a notebook."""
     rows = results.trials.filter(pl.col("trial") == trial)
     if rows.is_empty():
@@ -28,7 +29,8 @@ def timeline(results: Results, trial: str) -> Rich:
         )
     shown = timeline_html(results, rows.row(0, named=True), opened=True)
     style = (TEMPLATES / "timeline.css").read_text(encoding="utf-8")
-    return Rich(code(trial).markdown, f"<style>{style}</style>{shown or 'This trial has no transcript.'}")
+    body = f'<div class="tex2jax_ignore mathjax_ignore">{shown or "This trial has no transcript."}</div>'
+    return HTML(f"<style>{style}</style>{body}")  # type: ignore[no-untyped-call]
 
 
 def timeline_html(results: Results, trial: Mapping[str, Any], opened: bool = False) -> str:
@@ -36,7 +38,7 @@ def timeline_html(results: Results, trial: Mapping[str, Any], opened: bool = Fal
     if results.run is None and trial["trial"] not in results.files:
         return ""
     events = results.timeline(trial["trial"])
-    status = "" if trial["status"] == "ok" else badge(trial["status"]).html
+    status = "" if trial["status"] == "ok" else _badge(trial["status"])
     parts = [
         _labelled("Why it did not finish normally", trial["reason"]),
         _labelled("Prompt" if results.run else "First prompt", events.prompt),
@@ -97,7 +99,7 @@ class _Steps:
 
     def _call(self, call: Call) -> str:
         tool = call.tool.removeprefix(f"mcp__{call.server}__")
-        failed = badge("error").html + " " if call.is_error else ""
+        failed = _badge("error") + " " if call.is_error else ""
         size = "no result" if call.result_chars is None else f"{call.result_chars:,} chars"
         body = _labelled(f"Input of {call.tool}", json.dumps(call.input, indent=1, ensure_ascii=False))
         body += _labelled("Result", call.result, MAX_RESULT_CHARS)
@@ -132,6 +134,10 @@ def _facts(trial: Mapping[str, Any]) -> str:
     if trial["duration_s"] is not None:
         facts.append(numbers.seconds(trial["duration_s"]))
     return " · ".join(facts)
+
+
+def _badge(word: str) -> str:
+    return badge(word).html.removeprefix("<p>").removesuffix("</p>")
 
 
 def _said(message: Message) -> str:

@@ -52,7 +52,7 @@ def test_junit_and_the_summary_keep_names_as_text(tmp_path):
     suite = ElementTree.parse(tmp_path / "ci/gate.xml").find("testsuite")
     assert [case[0].tag for case in suite] == ["failure", "skipped", "error"]
     assert (suite[0].get("name"), suite.get("tests"), suite.get("failures")) == (BAR["name"], "3", "1")
-    assert "| No \\<reads\\> \\| @\u200ball | **fail** |" in (tmp_path / "ci/gate.md").read_text()
+    assert "**FAIL**: No \\<reads\\> | @\u200ball" in (tmp_path / "ci/gate.md").read_text()
 
 
 def test_junit_is_not_green_when_nothing_was_measured(tmp_path):

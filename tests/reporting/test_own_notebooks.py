@@ -94,10 +94,9 @@ def test_the_notebooks_arithmetic_agrees_with_what_the_gate_command_judges(store
     assert_frame_equal(names["trials"], benchlib.load(RUNS / stored).trials)
 
 
-def test_another_study_moves_the_baseline_everywhere_in_the_released_notebook_too(run, tmp_path):
+def test_another_study_moves_the_baseline_everywhere(run, tmp_path):
     study = write_study(tmp_path, {"arms": {"baseline": {}, "new": {}}, "baseline": "new"})
-    released = RUNS.parent / "release-1/notebooks/report_ab.ipynb"
-    markdown = write_reports(run.folder, False, tmp_path, study, released).with_suffix(".md").read_text()
+    markdown = write_reports(run.folder, False, tmp_path, study).with_suffix(".md").read_text()
     assert "| new<br><sub>the baseline</sub> |" in markdown
     assert "| baseline<br>" not in markdown
     assert "baseline is better than new on answer files missed" in markdown

@@ -15,7 +15,10 @@ RUN = Path("/data/_team & co/run")
 def test_a_local_path_is_hidden_in_every_spelling(path):
     scrub = scrubber(RUN, None)
     shown = plain(f"see {path} now")
-    assert {scrub(shown.html), scrub(shown.markdown)} == {"see (local path) now"}
+    assert (scrub(shown.html), scrub(shown.markdown)) == (
+        "<p>see (local path) now</p>",
+        "see (local path) now",
+    )
 
 
 def test_a_path_right_after_a_tag_is_hidden():

@@ -6,8 +6,9 @@ import pytest
 
 import benchlib
 from benchlib.analysis.comparison import changes, metrics_to_compare
-from benchlib.reporting.findings import changes_table, headline, summarise
+from benchlib.reporting.findings import changes_table, summarise
 from benchlib.reporting.summary import Build, summary_of
+from benchlib.reporting.text import as_text
 from tests.support.gate_tables import CRASHED, arms, results_of, study_of
 
 FAST_AND_SLOW = arms([0.079, 0.080, 0.078], [0.236, 0.240, 0.238])
@@ -20,7 +21,7 @@ def results_with(values_by_metric, study=None, **columns):
 
 
 def text_of(results):
-    return repr(summarise(results, benchlib.gate(results) if results.study else None))
+    return as_text(summarise(results, benchlib.gate(results) if results.study else None))
 
 
 def test_it_names_the_builds_and_says_what_was_checked_and_what_was_not():
@@ -29,7 +30,7 @@ def test_it_names_the_builds_and_says_what_was_checked_and_what_was_not():
     results = results_with(values, study, runner="replay")
     builds = {"baseline": Build("codegraph", "1.4.1"), "new": Build("codegraph", "1.6.1")}
     summary = summary_of(benchlib.gate(results), changes(results, *values), {"new": "baseline"}, builds)
-    for shown in (repr(summary), summary.as_rich().markdown, summary.as_rich().html):
+    for shown in (as_text(summary), summary.markdown, summary.html):
         assert "codegraph 1.6.1 (new) may replace 1.4.1 (baseline)." in shown
         checked, better, worse = map(shown.index, ("Checked:", "Better:", "Worse, and not checked:"))
         assert "Relevant" in shown[checked:better]
@@ -63,7 +64,7 @@ def test_a_change_on_every_target_is_not_also_called_undecided():
     }
     results = results_with({"duration_s": times}, runner="replay")
     assert changes(results, "duration_s")["finding"].to_list() == ["undecided", "worse", "worse"]
-    assert "Time on each of the 2 targets: 3.2 times as long" in text_of(results)
+    assert "Time on each of the 2 targets (undecided beyond them): 3.2 times as long" in text_of(results)
     assert "No clear change" not in text_of(results)
 
 
@@ -96,8 +97,6 @@ def test_cheaper_says_whether_the_answers_were_graded(scores, said):
     text = text_of(results)
     assert text.startswith("new is better than baseline on cost.")
     assert said in text if said else "Not measured" not in text
-    released = headline(None, changes(results, "cost_usd", "score"), "baseline").markdown
-    assert ("not graded" in released) == (said == "The answers are not graded")
 
 
 def test_noise_decides_nothing_and_lost_trials_are_said():

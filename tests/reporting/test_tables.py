@@ -13,8 +13,10 @@ def test_numbers_take_the_unit_of_their_column_and_align_right():
     ]
 
 
-def test_rows_past_the_limit_are_counted():
-    assert table(pl.DataFrame({"n": range(12)}), limit=2).markdown.endswith("10 more rows not shown.")
+def test_rows_past_the_limit_can_be_opened():
+    shown, _, folded = table(pl.DataFrame({"n": range(12)}), limit=2).html.partition("<details>")
+    assert (shown.count("<td"), folded.count("<td")) == (2, 10)
+    assert folded.startswith("<summary>10 more rows</summary>")
 
 
 def test_no_rows_show_nothing():

@@ -62,7 +62,7 @@ def test_markdown_notifies_nobody():
 
 
 def test_a_lone_surrogate_can_be_written():
-    assert text.plain("a\ud800").html.encode() == "a\ufffd".encode()
+    assert text.plain("a\ud800").html.encode() == "<p>a\ufffd</p>".encode()
 
 
 def test_a_template_is_markup_and_formats_its_values():
@@ -73,4 +73,23 @@ def test_a_template_is_markup_and_formats_its_values():
 def test_a_link_leads_to_the_page_of_its_own_format():
     link = text.link("C#", "c sharp.md")
     assert link.markdown == "[C#](c%20sharp.md)"
-    assert link.html == '<a href="c%20sharp.html">C#</a>'
+    assert link.html == '<p><a href="c%20sharp.html">C#</a></p>'
+
+
+@settings(derandomize=True, max_examples=100, deadline=None)
+@given(HOSTILE.filter(str.strip))
+def test_a_value_reads_as_typed_in_a_table_within_other_blocks(value):
+    cells = table([{"a": text.trial_link("t", value), "b": text.code(value)}])
+    shown = Read(text.callout(text.details(value, cells), text.note("{value}", value=value)).html)
+    assert shown.text.split() == [*value.split(), "a", "b", *value.split() * 3]
+
+
+def test_a_block_in_the_wrong_place_lets_no_tag_through():
+    misplaced = text.say("see {block}", block=text.code_block("\n<script>1</script> <a href='x'>"))
+    assert set(Read(misplaced.html).tags) <= {"p", "pre", "code"}
+
+
+def test_what_only_a_page_needs_is_not_in_the_markdown():
+    said = text.callout(text.note("{a} {b}", a=text.badge("fail"), b=text.trial_link("t", "@me")))
+    assert said.markdown == "> **fail** @\u200bme"
+    assert text.as_text(said) == "fail @me"

@@ -27,7 +27,7 @@ def test_a_subagents_calls_are_nested_under_the_call_that_started_it(tmp_path):
     ]
     (tmp_path / "log.jsonl").write_text("\n".join(map(json.dumps, lines)) + "\n")
     results = benchlib.load(tmp_path / "log.jsonl")
-    shown = timeline(results, results.trials["trial"][0]).html
+    shown = timeline(results, results.trials["trial"][0]).data
 
     in_order = [
         "<b>Agent",
@@ -45,7 +45,7 @@ def test_a_subagents_calls_are_nested_under_the_call_that_started_it(tmp_path):
 def test_every_prompt_is_shown_where_it_was_typed(tmp_path):
     records = [ask("One?"), reply("m1", "First."), ask("Two?"), reply("m2", use("c", "Read")), result_of("c")]
     records += [ask("<task-notification>done"), ask("Three?"), reply("m3", "Last."), ask("Unanswered?")]
-    shown = timeline(benchlib.load(write_log(tmp_path / "s1.jsonl", records)), "s1").html
+    shown = timeline(benchlib.load(write_log(tmp_path / "s1.jsonl", records)), "s1").data
     in_order = ["One?", "First.", "Two?", "<b>Read", "Three?", "Last.", "Unanswered?"]
     assert sorted(in_order, key=shown.index) == in_order
     assert "task-notification" not in shown
@@ -58,6 +58,6 @@ def test_a_sessions_prompt_is_the_one_that_was_answered_and_a_lower_bound_says_s
     ]
     records = [*cleared, ask("Why?"), reply("m", "long " * 500, tokens=(10, 1)), ask("Thanks.")]
     results = benchlib.load(write_log(tmp_path / "s1.jsonl", records))
-    shown = timeline(results, "s1").html
+    shown = timeline(results, "s1").data
     assert "First prompt</div><pre>Why?</pre>" in shown
     assert "at least 11 tokens · at least " in shown

@@ -5,14 +5,14 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from benchlib.analysis.gate import gate
+from benchlib.analysis.gate import Gate, gate
 from benchlib.analysis.history import history_scores
+from benchlib.analysis.metrics import format_of
 from benchlib.analysis.recall import answered_by_all, clustered_mean, paired_leads
 from benchlib.analysis.results import Results
 from benchlib.analysis.slots import slots
-from benchlib.reporting.findings import summarise
+from benchlib.reporting.findings import terminal_summary
 from benchlib.reporting.labels import label
-from benchlib.reporting.numbers import format_of
 from benchlib.reporting.recall_views import verdict
 from benchlib.reporting.text import as_text, printable
 from benchlib.study.answers import HISTORY
@@ -32,7 +32,7 @@ _INDEX_COLUMNS = ["files", "loc", "index_ms", "nodes", "edges"]
 _MAX_TARGETS = 12
 
 
-def print_summary(results: Results) -> None:
+def print_summary(results: Results, judged: Gate | None = None) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = 140
@@ -61,9 +61,9 @@ def print_summary(results: Results) -> None:
     if results.study and results.study.kind == "retrieval" and not results.study.bars:
         # Its arms are different servers, so the checks for a broken build say nothing.
         return
-    judged = gate(results)
+    judged = judged or gate(results)
     if results.study and results.study.traits.report == "report_ab":
-        console.print(f"\n{printable(repr(summarise(results, judged)))}\n", soft_wrap=True)
+        console.print(f"\n{terminal_summary(results, judged)}\n", soft_wrap=True)
     elif judged.all or judged.caveats:
         console.print(f"\n{judged!r}\n", soft_wrap=True)
 
