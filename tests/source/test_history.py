@@ -149,7 +149,51 @@ def test_a_folder_without_history_gets_structural_questions(tmp_path, kept, reas
         ("Update parser.go", None),
         ("Minor cleanup", None),
         ("Bump the version", None),
+        ("修复连接池超时#12", "修复连接池超时"),
+        ("关闭空闲连接\n\n" + "连接" * 300, "关闭空闲连接\n\n" + "连接" * 200),
+        ("修复get_json的问题", "修复 get_json 的问题"),
     ],
 )
 def test_a_message_as_a_query(message, query):
     assert query_of(message, "Test Author") == query
+
+
+@pytest.mark.parametrize(
+    "subject",
+    [
+        "Release the lock when a worker exits",
+        "Merge adjacent ranges before sorting",
+        "Revert to polling when inotify is full",
+        "Bump the retry counter after a timeout",
+        "Strip whitespace from header names",
+        "修复用户登录时的空指针异常",
+        "ログイン時にセッションが切れる不具合を修正",
+        "แก้ไขการเชื่อมต่อฐานข้อมูล",
+    ],
+)
+def test_a_change_to_what_the_program_does_is_a_query(subject):
+    assert query_of(subject, "Test Author") == subject
+
+
+@pytest.mark.parametrize(
+    "subject",
+    [
+        *(
+            "Release 2.1",
+            "Release widgets 2.1.0",
+            "Merge branch 'idle-sockets'",
+            'Revert "Close idle sockets"',
+        ),
+        *("Bump left-pad from 1.2 to 1.3", "Fix whitespace in the router", "style: wrap long router lines"),
+        *(
+            "修复一些问题",
+            "更新代码",
+            "修复登录页面的错别字",
+            "发布新版本 v1.2",
+            "バグを修正しました",
+            "修正登录页面typo",
+        ),
+    ],
+)
+def test_housekeeping_is_no_query(subject):
+    assert query_of(subject, "Test Author") is None
