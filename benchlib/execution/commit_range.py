@@ -1,5 +1,6 @@
 """Fixing the commits of a target with `questions = "history"`, and mining them."""
 
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -51,7 +52,7 @@ def mine_history(target: Target, seed: int) -> Mined:
 
 def _from_url(url: str, last: str, target: Target, seed: int) -> Mined | None:
     with cache.staging("history", url) as store:
-        git.create_store(store)
+        git.create_store(store, url, last)
         for depth in _DEPTHS:
             last = git.fetch(store, url, last, depth)
             is_whole = not git.is_shallow(store)
@@ -69,10 +70,15 @@ def _from_url(url: str, last: str, target: Target, seed: int) -> Mined | None:
 
 
 def _from_folder(folder: str, last: str, target: Target, seed: int) -> Mined | None:
-    store, prefix = git.locate(Path(folder))
-    if git.is_shallow(store) and not (target.pin and git.has_range(store, target.pin, last)):
-        raise NoHistory(f"{folder} is a shallow clone (`git fetch --unshallow` gets its history)")
-    return _mine(store, last, prefix, target, seed)
+    if target.pin:
+        # The store has the repository's commits, but not its names for them.
+        with suppress(BenchlibError):
+            target = target.model_copy(update={"pin": git.resolve(folder, target.pin)})
+    with cache.staging("history", folder) as store:
+        prefix = git.borrow(Path(folder), store)
+        if git.is_shallow(store) and not (target.pin and git.has_range(store, target.pin, last)):
+            raise NoHistory(f"{folder} is a shallow clone (`git fetch --unshallow` gets its history)")
+        return _mine(store, last, prefix, target, seed)
 
 
 def _mine(store: Path, last: str, prefix: str, target: Target, seed: int) -> Mined | None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from benchlib.setup.builds import tool_values
 from benchlib.setup.commands import run_command
 from benchlib.setup.environment import expand, fill, user_environment
-from benchlib.setup.git import git, is_bare
+from benchlib.setup.git import git, inspect, is_bare
 from benchlib.study.errors import BenchlibError
 from benchlib.study.presets import Preset
 
@@ -62,7 +62,7 @@ def commits_between(checkout: str, good: str, bad: str | None) -> list[Candidate
                 commits,
                 "--",
             )
-            lines = git(*asked, what=what, cwd=folder).split("\n")
+            lines = inspect(folder, *asked, what=what).split("\n")
             return [Candidate(line[:10], *line.split(" ", 1)) for line in lines if line]
 
         newest = bad or "HEAD"

@@ -53,14 +53,14 @@ def fetch_tree(target: Target, *, version: str | None = None, commit: str | None
 
 
 def fetch_checkout(checkout: Target, commit: str | None = None) -> Tree:
-    """A server's source. A ref comes with its submodules, as a working tree does, so that the two compare."""
+    """A server's source. A ref comes filtered and with its submodules, as a working tree does."""
     if is_working_tree(checkout) or parse_source(checkout.source or "").kind in ("npm", "pypi"):
         return fetch_tree(checkout)
     location = checkout.source or ""
     pin = commit or git.resolve(location, checkout.ref) or checkout.ref or "HEAD"
     with cache.staging("checkout", location, pin) as staging:
         cache.require_space(staging, 0, f"fetching {location}")
-        files, commit = git.export(location, pin, staging, submodules=True)
+        files, commit = git.export(location, pin, staging, as_checkout=True)
         return Tree(_store(_subfolder(files, None, location), staging), commit=commit)
 
 

@@ -23,6 +23,7 @@ class ChangedFile(NamedTuple):
     # git's letter: M for modified, A for added, D for deleted.
     status: str
     old_blob: str
+    new_blob: str
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ def read_commits(repository: Path, ids: Sequence[str]) -> Iterator[Commit]:
     for record in re.split(r"\x01(?=[0-9a-f]{40,64}\0)", listing)[1:]:
         commit, parent, author, address, message, *rest = record.split("\0")
         files = [
-            ChangedFile(path, modes.split()[4], modes.split()[2])
+            ChangedFile(path, modes.split()[4], *modes.split()[2:4])
             for modes, path in zip(rest[::2], rest[1::2], strict=False)
         ]
         yield Commit(commit, parent, author, address, message, files)

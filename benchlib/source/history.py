@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import groupby, islice
 from pathlib import Path, PurePosixPath
 
-from benchlib.setup.git import read
+from benchlib.setup.git import prefetch, read
 from benchlib.source.commits import (
     ChangedFile,
     Commit,
@@ -128,6 +128,10 @@ class History:
             commits = (
                 {commit.id: commit for commit in read_commits(self.repository, unread)} if unread else {}
             )
+            small = (commit for commit in commits.values() if len(commit.files) <= 4 * MAX_FILES)
+            code = [file for commit in small for file in commit.files if language_of(file.path)]
+            blobs = (blob for file in code if file.status == "M" for blob in (file.old_blob, file.new_blob))
+            prefetch(self.repository, blobs)
             for each in batch:
                 if each not in self._changes:
                     self._changes[each] = self._change(commits[each]) if each in commits else None
@@ -171,7 +175,7 @@ class History:
     def _answer(self, change: _Change, pin: str, blobs: dict[str, str]) -> list[str]:
         """The changed lines as they are numbered in the pin. Empty if the pin is too different."""
         answer, total, kept = [], 0, 0
-        for (path, _, old_blob), hunks in change.hunks.items():
+        for (path, _, old_blob, _), hunks in change.hunks.items():
             lines = sorted({line for hunk in hunks for line in _key_lines(hunk)})
             total += len(lines)
             if path not in blobs:
