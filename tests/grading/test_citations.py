@@ -315,6 +315,24 @@ def test_what_real_answers_write_is_no_false_alarm(checker, text):
     assert set(verdicts(checker, text)) in ({"confirmed"}, {"unchecked"}, {"confirmed", "unchecked"})
 
 
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "## {}\n\n- `src/circles.py`: round shapes",
+        "{}:\nsrc/circles.py",
+        "{}:\n```\nsrc/circles.py\n```",
+        "## {}\n| File | Purpose |\n|---|---|\n| src/circles.py | round shapes |",
+        '{{"{}": ["src/circles.py"]}}',
+    ],
+)
+def test_a_listed_file_is_wrong_only_if_the_list_is_said_to_be_of_what_exists(checker, layout):
+    for heading in ("Files to write", "Deliverables", "Zu schreibende Dateien", "需要编写的文件"):
+        assert set(verdicts(checker, layout.format(heading))) == {"unchecked"}
+        assert "wrong" in verdicts(checker, layout.format(heading).replace(".py", ".py:40"))
+    for heading in ("Relevant files", "Where it is defined"):
+        assert set(verdicts(checker, layout.format(heading))) == {"wrong"}
+
+
 def test_a_name_with_its_own_line_is_checked_there(checker):
     rows = checker.citations("Shape src/shapes.py:2 (grow_by:3, make_shape:300)")
     assert [(row.symbol, row.line, row.verdict) for row in rows[1:]] == [

@@ -5,6 +5,7 @@ import re
 import textwrap
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 from benchlib.grading.citations.claims import (
     HEDGES,
@@ -16,6 +17,7 @@ from benchlib.grading.citations.claims import (
     place_in,
     prose_claims,
     speaks_of_additions,
+    speaks_of_findings,
     symbol_in,
     without_joining_slashes,
     without_links,
@@ -47,11 +49,19 @@ def claims_of(answer: str) -> list[Claim]:
     return list(claims.values())
 
 
+class _Level(NamedTuple):
+    """A heading, paragraph or list item, as it bears on the lines under it."""
+
+    depth: int
+    adds: bool
+    finds: bool
+
+
 class _Reader:
     def __init__(self) -> None:
         self._last_path: str | None = None
-        # The headings, paragraph and list items above this line: how deep each is, and whether it proposes.
-        self._outline: list[tuple[int, bool]] = []
+        # This line, and the headings, paragraph and list items above it.
+        self._outline: list[_Level] = []
 
     def markdown(self, text: str) -> Iterator[Claim]:
         lines, done = text.split("\n"), 0
@@ -59,7 +69,9 @@ class _Reader:
             prose, end = lines[done : fence.opening], fence.closing or len(lines)
             yield from self._mixed("\n".join(prose))
             lead = next((earlier for earlier in reversed(prose) if earlier.strip()), "")
-            yield from self._in_outline(self._block(fence.label, lines[fence.opening + 1 : end], lead))
+            block = lines[fence.opening + 1 : end]
+            is_listed = bool(lead) and not _JSON_START.match("\n".join(block)) and self._is_open(lead)
+            yield from self._in_outline(self._block(fence.label, block, lead), is_listed)
             done = end + 1
         yield from self._mixed("\n".join(lines[done:]))
 
@@ -110,23 +122,30 @@ class _Reader:
             elif header and "|" in line:
                 cells = _cells(line)
                 fields = list(zip(header + [""] * len(cells), cells, strict=False))
-                yield from self._in_outline(self._record(fields, [], None))
+                is_listed = self._is_open(" ".join(header))
+                yield from self._in_outline(self._record(fields, [], None), is_listed)
             else:
                 header = []
-                yield from self._in_outline(self._prose(line, None))
+                is_item = _is_item(line.strip())
+                is_listed = is_item and len(self._outline) > 1 and self._is_open(line)
+                yield from self._in_outline(self._prose(line, None), is_listed)
 
     def _enter(self, line: str) -> None:
         text = line.lstrip()
         if not text:
             return
-        depth = len(line) - len(text) + bool(_LIST_ITEM.match(text))
+        depth = len(line) - len(text) + _is_item(text)
         if text.startswith("#"):
             depth = len(text) - len(text.lstrip("#")) - 10
-        self._outline = [entry for entry in self._outline if entry[0] < depth][:MAX_NESTING]
-        self._outline.append((depth, speaks_of_additions(line)))
+        self._outline = [entry for entry in self._outline if entry.depth < depth][:MAX_NESTING]
+        self._outline.append(_Level(depth, speaks_of_additions(line), speaks_of_findings(line)))
 
-    def _in_outline(self, claims: Iterator[Claim]) -> Iterator[Claim]:
-        proposes = any(proposes for _, proposes in self._outline)
+    def _is_open(self, title: str) -> bool:
+        """Whether a list may be of files to write. A plan can have any heading, so only findings are not."""
+        return not (speaks_of_findings(title) or any(level.finds for level in self._outline))
+
+    def _in_outline(self, claims: Iterator[Claim], is_listed: bool = False) -> Iterator[Claim]:
+        proposes = is_listed or any(level.adds for level in self._outline)
         return (replace(claim, among_proposals=True) if proposes else claim for claim in claims)
 
     def _prose(self, line: str, path: str | None) -> Iterator[Claim]:
@@ -188,6 +207,8 @@ class _Reader:
         ]
         hedged = bool(HEDGES.search(_words(" ".join(titles))))
         adds = any(map(speaks_of_additions, [*keys, *(text for _, text in others)]))
+        # An item of a JSON array has an empty key.
+        adds = adds or ("" in keys[1:] and self._is_open(" ".join(keys)))
         for claim in _paired(places, subjects):
             yield replace(claim, hedged=claim.hedged or hedged, among_proposals=adds)
 
@@ -214,6 +235,10 @@ def _paired(places: list[Claim], subjects: list[Claim]) -> Iterator[Claim]:
         text = f"{subject.text} {places[0].text}"
         yield replace(places[0], text=text, symbol=subject.symbol, code=subject.code, firm=firm)
     yield from places[1:] if subjects else places
+
+
+def _is_item(text: str) -> bool:
+    return bool(_LIST_ITEM.match(text) or place_in(text[:PIECE_CHARS]))
 
 
 def _cells(row: str) -> list[str]:

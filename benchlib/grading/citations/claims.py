@@ -25,15 +25,15 @@ class Claim:
     imagined: bool = False
     """The answer denies this or gives it as an example, so even a numbered line need not exist."""
     among_proposals: bool = False
-    """It stands in a line, list or section about things to add."""
+    """It stands in a section about things to add, or in a list that is not said to be of what exists."""
     own_line: bool = False
     """It was written `name:32`, which could also be a setting and its value."""
 
 
-_SEGMENT = r"(?:[\w@+$.~…-]|\[{1,2}[\w.]+\]{1,2}|\(\w+\)(?=/)){1,255}+"
+_SEGMENT = r"(?>(?:[\w@+$.~…-]|\[{1,2}[\w.]+\]{1,2}|\(\w+\)(?=/)){1,255})"
 # Not within a word, a glob or Kotlin's `Shape::class.java`.
 _PATH_START = r"(?<![\w@+$.~…/\\}-])(?<!\w>)(?<![/_]\*)(?<!/\*\*)(?<!::)"
-_PATH = rf"{_PATH_START}(?:[A-Z]:)?[/\\]?{_SEGMENT}(?:[/\\]{_SEGMENT}){{0,40}}+"
+_PATH = rf"{_PATH_START}(?:[A-Z]:)?[/\\]?{_SEGMENT}(?>(?:[/\\]{_SEGMENT}){{0,40}})"
 _RANGE = r"(?P<line>\d{1,9})(?!\w|\.\d)(?: ?[-–] ?L?(?P<end>\d{1,9})(?!\w))?"
 _LINE_WORD = r"(?:(?i:lines?):? ~?|L)"
 _LINE_AFTER_PATH = re.compile(rf"(?:`?[:#]~?L?|[`*]*,? \(?(?:(?:at|on) )?{_LINE_WORD}){_RANGE}")
@@ -43,14 +43,14 @@ _FURTHER_LINE = re.compile(rf"(?:, ?|,? and ){_RANGE}(?=[,;.`)*\"]| and | *$)")
 _AND_PLACE = re.compile(r"[`*)]* ?(?:[,;/+→]|->|,? and|,? or) ?[`*]*")
 # The slashes in "a.py:3/b.py:9", "a.py:3/9" and "a.py/b.py". A package may be named `highlight.js`.
 _JOINING_SLASH = re.compile(r"(?<=\w)(\.\w+:[\d/-]*\d)/(?=\w)|(?<=\w)(\.(?!js)\w+)/(?=[\w-]+\2\b)")
-_FOLDER = re.compile(r"(?<![\w./:~$}>-])(?:[\w.@-]{2,}+/)++(?=[`*\s,;:)]|\.(?!\S)|$)")
+_FOLDER = re.compile(r"(?<![\w./:~$}>-])(?>(?:[\w.@-]{2,}+/)+)(?=[`*\s,;:)]|\.(?!\S)|$)")
 _LINE_BEFORE_PATH = re.compile(rf"\b{_LINE_WORD}{_RANGE}(?:\)? (?:of|in)|,) [`*]*$")
 _LONE_LINE = re.compile(
     rf"(?:\b(?P<word>{_LINE_WORD})|(?<=[ `(]):|(?P<attached>(?<=[^\W\d]|[?!]):)|(?<=\bat )|(?<= \()){_RANGE}"
 )
 
 _NAME = r"[@$]?[^\W\d][\w$]*+"
-_QUALIFIED = rf"{_NAME}(?:(?:\.|::|#|->){_NAME})*+[?!]?"
+_QUALIFIED = rf"{_NAME}(?>(?:(?:\.|::|#|->){_NAME})*)[?!]?"
 _DECORATION = r"(?:<[^<>]*>)?(?:\([^`]*\))?"
 _SYMBOL = re.compile(
     rf"(?:(?:def|class|func|fn|function|struct) )?(?:\(\*?\w+\)\.|[*&.#])?({_QUALIFIED}){_DECORATION}"
@@ -86,6 +86,12 @@ HEDGES = re.compile(
 _IMAGINED = re.compile(r"(?i)\b(?:not|would|could|hypothetical|example|new)\b|n't")
 _ADDITIONS = re.compile(
     r"(?i)(?<![a-z])(?:add(?:ing|ed)?|creat(?:e|ing)|new|optional(?:ly)?|copy|if|propos\w+)(?![a-z])"
+)
+_FINDINGS = re.compile(
+    r"(?i)(?<![a-z])(?:exist\w*|current\w*|found|find(?:ing)?s|relevant|related|involved|key|evidence|sources"
+    r"|(?:defin|declar|locat|referenc|implement|handl|import|call|us|affect|inspect|examin|check)ed"
+    r"|(?:definition|location|reference|caller|callee|usage|result|answer)s?|calls|defines|lives?|read"
+    r"|(?:is|are) (?:in|at))(?![a-z])"
 )
 _DENIAL = re.compile(
     r"(?i)[`*)]* (?:[(—–-] ?new\b|(?:does|do|did|is|was|could) ?(?:not|n't) (?:exist|found|be found))"
@@ -139,8 +145,16 @@ def folders_in(text: str) -> list[Claim]:
     ]
 
 
+def _without_code(text: str) -> str:
+    return re.sub(r"`[^`]*`|[\w-]*[./][\w./-]*\w", "", text[:1000])
+
+
+def speaks_of_findings(text: str) -> bool:
+    return bool(_FINDINGS.search(_without_code(text)))
+
+
 def speaks_of_additions(text: str) -> bool:
-    return bool(_ADDITIONS.search(re.sub(r"`[^`]*`|[\w-]*[./][\w./-]*\w", "", text[:1000])))
+    return bool(_ADDITIONS.search(_without_code(text)))
 
 
 def without_joining_slashes(text: str) -> str:
