@@ -33,8 +33,9 @@ pins: | $(UV)
 	$(UV) pip compile --quiet --universal --python-version 3.11 --upgrade --no-header --no-annotate \
 		--group dev --all-extras pyproject.toml --output-file constraints.txt
 
+# A .venv whose set-up never finished is made again, so that another PYTHON can be tried.
 $(READY): pyproject.toml constraints.txt | $(UV)
-	test -x $(BIN)/python || $(UV) venv --quiet --python $(PYTHON) .venv
+	test -f $@ || $(UV) venv --quiet --clear --python $(PYTHON) .venv
 	$(UV) pip install --quiet --python $(BIN)/python --constraint constraints.txt --group dev --editable .
 	touch $@
 

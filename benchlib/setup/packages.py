@@ -104,8 +104,8 @@ def unpack(archive: Path, destination: Path) -> Path:
         else:
             with tarfile.open(archive) as tarred:
                 _check_entries(archive, [(entry.name, entry.size) for entry in tarred])
-                tarred.extractall(destination, filter=_inside_only)
-    except (tarfile.TarError, zipfile.BadZipFile, EOFError) as error:
+                _extract_files(tarred, destination)
+    except (tarfile.TarError, zipfile.BadZipFile, EOFError, FileExistsError, IsADirectoryError) as error:
         raise BenchlibError(f"{archive.name} could not be unpacked: {error}") from error
     entries = list(destination.iterdir())
     return entries[0] if len(entries) == 1 and entries[0].is_dir() else destination
@@ -124,6 +124,15 @@ def _check_entries(archive: Path, entries: list[tuple[str, int]]) -> None:
     require_space(archive.parent, size, f"unpacking {archive.name}")
 
 
-def _inside_only(entry: tarfile.TarInfo, destination: str) -> tarfile.TarInfo | None:
-    """Links are left out: they are how an archive reaches outside, and a copy of a file adds no source."""
-    return tarfile.data_filter(entry, destination) if entry.isfile() or entry.isdir() else None
+def _extract_files(tarred: tarfile.TarFile, destination: Path) -> None:
+    """Links are left out: they are how an archive reaches outside, and a copy of a file adds no source.
+
+    tarfile's own filter for this needs Python 3.11.4, which Debian 12 lacks.
+    """
+    for entry in tarred:
+        if entry.isfile() and (content := tarred.extractfile(entry)):
+            path = destination / entry.name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("wb") as file:
+                shutil.copyfileobj(content, file)
+            path.chmod(0o755 if entry.mode & 0o100 else 0o644)

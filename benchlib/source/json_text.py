@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 _TOKEN = re.compile(
-    r'\s*+(?:"(?P<string>(?:[^"\\\n]++|\\.)*+)(?:"|\\?$)(?P<colon>\s*+:)?'
+    r'\s*+(?:"(?P<string>(?>(?:[^"\\\n]++|\\.)*))(?:"|\\?$)(?P<colon>\s*+:)?'
     r"|(?P<number>-?\d[\d.eE+-]*+)|(?P<open>[\[{])|(?P<close>[\]}])|,|true|false|null)",
     re.MULTILINE,
 )

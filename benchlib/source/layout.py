@@ -28,7 +28,7 @@ _ANY_PATH = re.compile(r"(?<![\w./-])[\w./-]{1,200}\.\w+")
 _WORDS = re.compile(r"[\w./ -]+")
 _FENCE = re.compile(r"\s{0,12}(`{3,}+|~{3,}+)[^`]*+$")
 _JSON_START = re.compile(r'\A\s*+(?!\[\d+\])[\[{]|\[?\{\s*+"|\["')
-_JSON_STRING = re.compile(r'\s*+"((?:[^"\\\n]++|\\.)*+)"\s*+')
+_JSON_STRING = re.compile(r'\s*+"((?>(?:[^"\\\n]++|\\.)*))"\s*+')
 
 
 def _line_starts(lines: list[str]) -> list[int]:

@@ -114,6 +114,25 @@ def test_an_archive_unpacks_only_inside_its_folder(tmp_path, kind):
     assert not (tmp_path / "escaped").exists()
 
 
+def test_a_tar_gives_its_files_but_no_link_or_device_even_without_tarfiles_filters(tmp_path, monkeypatch):
+    monkeypatch.delattr(tarfile, "data_filter", raising=False)
+    kinds = {
+        "out": tarfile.SYMTYPE,
+        "hard": tarfile.LNKTYPE,
+        "pipe": tarfile.FIFOTYPE,
+        "out/a": tarfile.REGTYPE,
+    }
+    with tarfile.open(tmp_path / "package", "w") as archive:
+        for name, kind in kinds.items():
+            entry = tarfile.TarInfo(f"top/{name}")
+            entry.type, entry.linkname, entry.mode = kind, str(tmp_path), 0o4777
+            archive.addfile(entry, io.BytesIO())
+    top = unpack(tmp_path / "package", tmp_path / "files")
+    assert sorted(top.rglob("*")) == [top / "out", top / "out/a"]
+    assert (top / "out/a").stat().st_mode == 0o100755
+    assert not (tmp_path / "a").exists()
+
+
 def test_a_subfolder_obeys_the_ignore_file_above_it_unless_it_is_ignored_whole(tmp_path):
     folder = write_files(tmp_path / "app", FILES | {".gitignore": "*.log\nvendor/\n", "vendor/v.py": ""})
     assert fetch_tree(Target(source=str(folder), subfolder="sub")).lines() == {"b.py": 1}

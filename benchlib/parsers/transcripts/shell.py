@@ -42,7 +42,7 @@ _VALUE_OPTIONS = {
 # shlex is some twenty times slower, and logs hold many thousands of commands.
 _TOKEN = re.compile(
     r"""\#.*|\|\||&&|\d?>&\d?-?|&>>?|\d?>>?|<<?<?|[|;&()`\n]"""
-    r"""|(?:[^\s|;&()<>`'"\\]+|'[^']*'|"(?:[^"\\]|\\.)*+"|\\.)++""",
+    r"""|(?>(?:[^\s|;&()<>`'"\\]+|'[^']*'|"(?>(?:[^"\\]+|\\.)*)"|\\.)+)""",
 )
 _HERE_DOCUMENT = re.compile(r"""<<-?\s*['"]?(\w+)['"]?([^\n]*)(?s:.*?)(?:\n\s*\1(?=\n|$)|\Z)""")
 # Blanks all that no program's name has. It is several times quicker than finding words by a pattern.
