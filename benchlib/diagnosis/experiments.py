@@ -11,7 +11,8 @@ from benchlib.grading.submissions import Submission
 from benchlib.parsers.transcripts.events import Call
 from benchlib.parsers.transcripts.timeline import Timeline
 from benchlib.parsers.transcripts.tools import split_tool
-from benchlib.runners.lookups import lookup_tools, moved
+from benchlib.runners.lookups import may_repeat, moved
+from benchlib.setup.readiness import call_when_ready
 from benchlib.setup.server import Server
 from benchlib.source.call_graph import CallGraph
 from benchlib.source.facts import Definition
@@ -76,7 +77,7 @@ class Experiments:
     ) -> None:
         self._server, self._connection, self._tree, self._offered = server, connection, tree, offered
         self._probes = IndexProbes(server, connection, index, tree)
-        self._lookups = lookup_tools(server.preset, index)
+        self._index = index
 
     def finding(self, place: Place, answer: Submission, timeline: Timeline) -> LookupResult:
         definition, name = definition_at(self._tree, place), place.symbol or ""
@@ -174,7 +175,7 @@ class Experiments:
             loosened = list(_without_labels(arguments, wanted))
             if not loosened and not has_word(_words(arguments), wanted.other or wanted.name):
                 continue
-            if tool not in self._lookups:
+            if not may_repeat(tool, self._server.preset, self._index):
                 doubt = f"The agent's call of {tool} was not made again, since it may change the index."
             elif self._gives(tool, arguments, wanted):
                 return None, f"The agent's own call of {tool} returns it now, and did not in the trial."
@@ -204,7 +205,7 @@ class Experiments:
         return None
 
     def _gives(self, tool: str, arguments: dict[str, Any], wanted: _Wanted) -> bool:
-        result = self._connection.call(tool, arguments)
+        result = call_when_ready(self._server, self._connection, tool, arguments)
         return not result.is_error and wanted.is_in(result.text, arguments)
 
 

@@ -1,17 +1,21 @@
 """Completing the preset of a server that came with none: its query call, proved by one trial question."""
 
+import json
 import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
 from benchlib.execution.pins import pin_target
 from benchlib.parsers.readings import Reading
+from benchlib.setup.readiness import call_when_ready
 from benchlib.setup.server import Server
-from benchlib.setup.tool_choice import QUERY, Tool, choose_query, required, tool_named, with_root
+from benchlib.setup.tool_choice import QUERY, choose_query, required, tool_named, with_root
+from benchlib.setup.tool_safety import Tool
 from benchlib.setup.trees import pinned_tree
 from benchlib.setup.workspace import prepare
 from benchlib.source.line_index import index_of
@@ -19,7 +23,7 @@ from benchlib.source.reading import read_response
 from benchlib.study.call_lines import call_line
 from benchlib.study.errors import BenchlibError
 from benchlib.study.files import decode
-from benchlib.study.presets import Preset
+from benchlib.study.presets import Preset, SetupCall
 from benchlib.study.probing import Probe
 from benchlib.study.questions import MinedKind, ToolCall
 from benchlib.study.records import IndexRecord
@@ -32,6 +36,8 @@ Say = Callable[[str], None]
 
 # A sound server may have no answer to one name, so a few more are tried before it is given up.
 _TRIAL_NAMES = 3
+# It finds no source, which a server might hold back later as already sent.
+_WARMING_QUERY = "benchlibwarmup"
 _SHOWN_CHARS = 1200
 _DEFINED = re.compile(r"\b(?:def|function|func|fn|class|struct|sub|fun)\s+([A-Za-z]\w{4,40})\b")
 _NOT_CODE = {"", ".md", ".rst", ".txt", ".json", ".yml", ".yaml", ".toml", ".lock", ".html", ".svg", ".csv"}
@@ -83,10 +89,13 @@ class Tried:
         return next(found, unknown)
 
 
-def try_call(server: Server, connection: "Connection", call: ToolCall, source: Path, query: str) -> Tried:
+def try_call(
+    server: Server, connection: "Connection", call: ToolCall, source: Path, query: str, once: bool = False
+) -> Tried:
     """`source` is the pinned tree, which unlike the server's copy holds no index files."""
     arguments = server.fill(call, query=query)
-    result = connection.call(call.tool, arguments)
+    send = connection.call if once else partial(call_when_ready, server, connection)
+    result = send(call.tool, arguments)
     reading = read_response(result.text, index_of(source), root=str(server.tree), arguments=arguments)
     return Tried(ToolCall(tool=call.tool, arguments=arguments), result, reading)
 
@@ -178,6 +187,11 @@ def _try_names(server: Server, call: ToolCall, source: Path, names: list[str]) -
                 # A server that holds back source that it has already sent answers a repeat differently.
                 again = try_call(server, connection, call, source, name).reading
                 server.preset.serve.reuse_connection = _found(again) == _found(tried.reading)
+                if connection.was_indexing:
+                    # So each process of the server is ready before an agent's clock starts.
+                    arguments = json.loads(json.dumps(call.arguments).replace(QUERY, _WARMING_QUERY))
+                    warming = SetupCall(tool=call.tool, arguments=arguments)
+                    server.preset.serve.warm = [*server.preset.serve.warm, warming]
                 return tried
             failed.append(tried)
     return failed[0]

@@ -10,9 +10,10 @@ from benchlib.analysis.fallbacks import fallback_columns, steps_after_responses
 from benchlib.parsers.transcripts.events import Call
 from benchlib.parsers.transcripts.timeline import trial_timeline
 from benchlib.parsers.transcripts.tools import split_tool
-from benchlib.runners.lookups import lookup_tools, moved
+from benchlib.runners.lookups import may_repeat, moved
 from benchlib.setup import cache
 from benchlib.setup.environment import fill, scrub
+from benchlib.setup.readiness import call_when_ready
 from benchlib.setup.server import Server
 from benchlib.setup.trees import pinned_tree
 from benchlib.setup.workspace import borrowed
@@ -74,8 +75,7 @@ def _safe_calls(run: Run, record: TrialRecord, calls: list[Call]) -> list[Call]:
     """The calls of read-only tools. Any other call could change an index that later rounds use."""
     preset, index = run.manifest.presets[record.arm], run.find(IndexRecord, record.target, record.arm)
     answered = [call for call in calls if call.server == preset.name and call.is_error is not None]
-    safe = {_tool(call) for call in answered if call.sections} | lookup_tools(preset, index)
-    return [call for call in answered if _tool(call) in safe]
+    return [call for call in answered if may_repeat(_tool(call), preset, index)]
 
 
 def _replay(
@@ -91,7 +91,7 @@ def _replay(
         ) as connection:
             for call in calls:
                 arguments = moved(call.input, record.tree_path, replay.tree_path)
-                result = connection.call(_tool(call), arguments)
+                result = call_when_ready(server, connection, _tool(call), arguments)
                 text = scrub(result.text).encode(errors="replace").decode()
                 reading = read_response("" if result.is_error else text, index, replay.tree_path, arguments)
                 replay.calls.append(

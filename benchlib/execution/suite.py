@@ -14,7 +14,8 @@ from benchlib.parsers.transcripts.files import by_session, find_logs, read_logs
 from benchlib.parsers.transcripts.sessions import sessions_in
 from benchlib.parsers.transcripts.timeline import Timeline
 from benchlib.parsers.transcripts.tools import as_in_tools, split_tool
-from benchlib.setup.tool_choice import QUERY, may_write
+from benchlib.setup.tool_choice import QUERY
+from benchlib.setup.tool_safety import only_looks_up
 from benchlib.study.call_lines import call_line
 from benchlib.study.errors import BenchlibError
 from benchlib.study.presets import Preset
@@ -85,7 +86,7 @@ def _turns(timeline: Timeline, server: str) -> Iterator[list[Step]]:
 def _calls(
     turn: list[Step], timeline: Timeline, server: str, preset: Preset, left_out: Counter[str]
 ) -> list[ToolCall]:
-    """Logs do not describe tools, so only a tool's name or its preset can show that it writes."""
+    """Logs do not describe tools, so only a tool's name or its preset can show that it is safe."""
     calls = []
     readings = [step.reading for step in turn if isinstance(step, Call) and step.kind in ("server", "read")]
     is_about_tree = any(reading and (reading.spans or reading.places) for reading in readings)
@@ -93,7 +94,7 @@ def _calls(
         if not (isinstance(step, Call) and step.server == server):
             continue
         tool = split_tool(step.tool)[1]
-        if may_write({"name": tool}) or tool in preset.serve.hidden_tools:
+        if not only_looks_up({"name": tool}, preset):
             left_out["may write"] += 1
         elif step.is_error is not False:
             left_out["failed or had no answer"] += 1

@@ -13,12 +13,15 @@ from benchlib.execution.discovery import Tried, complete_preset, trial_names, tr
 from benchlib.execution.opening import opened
 from benchlib.execution.pins import pin_target
 from benchlib.execution.plan import make_plan
-from benchlib.setup.tool_choice import Tool, may_write, signature, tool_named, with_root
+from benchlib.runners.lookups import may_repeat
+from benchlib.setup.tool_choice import signature, tool_named, with_root
+from benchlib.setup.tool_safety import Tool, only_looks_up
 from benchlib.setup.trees import pinned_tree
 from benchlib.setup.workspace import prepare, release
 from benchlib.study.call_lines import call_line, parse_call
 from benchlib.study.errors import BenchlibError
 from benchlib.study.files import user_path, write_atomically
+from benchlib.study.presets import Preset
 from benchlib.study.questions import ToolCall
 from benchlib.study.records import IndexRecord
 from benchlib.study.run import Run
@@ -57,7 +60,9 @@ def _try(run: Run, target: str, question: str | None, call: ToolCall | None) -> 
     pin_target(run, target)
     server, index = prepare(run, target, "server").server, run.find(IndexRecord, target, "server")
     assert server and index
-    print("\n".join(_tool_table(index.tools, index.instructions or "")), end="\n\n", flush=True)
+    print(
+        "\n".join(_tool_table(index.tools, index.instructions or "", server.preset)), end="\n\n", flush=True
+    )
     if call:
         listed = [tool["name"] for tool in index.tools]
         call = with_root(call, tool_named(call.tool, index.tools)) if call.tool in listed else call
@@ -66,19 +71,20 @@ def _try(run: Run, target: str, question: str | None, call: ToolCall | None) -> 
         server.preset.choose_query = False
     source, call = pinned_tree(run, target), call or server.preset.query
     assert call
+    once = not may_repeat(call.tool, server.preset, index)
     with server.connect() as connection:
-        tried = try_call(server, connection, call, source, question or trial_names(source)[0])
+        tried = try_call(server, connection, call, source, question or trial_names(source)[0], once)
     print("\n".join(_what_was_read(tried)))
     if not tried.is_answered:
         raise BenchlibError(f"nothing could be read from the response. Likely cause: {tried.likely_cause()}")
 
 
-def _tool_table(tools: list[Tool], instructions: str) -> Iterator[str]:
+def _tool_table(tools: list[Tool], instructions: str, preset: Preset) -> Iterator[str]:
     sent = [{key: tool.get(key) for key in ("name", "description", "inputSchema")} for tool in tools]
     tokens = [len(json.dumps(tool, separators=(",", ":"))) // _CHARS_PER_TOKEN for tool in sent]
     yield "Tokens  Tool"
     for tool, cost in zip(tools, tokens, strict=True):
-        yield f"{cost:>6,}  {signature(tool)}{'  [may write]' if may_write(tool) else ''}"
+        yield f"{cost:>6,}  {signature(tool)}{'' if only_looks_up(tool, preset) else '  [may write]'}"
     if instructions:
         tokens.append(len(instructions) // _CHARS_PER_TOKEN)
         yield f"{tokens[-1]:>6,}  the server's instructions"

@@ -3,16 +3,14 @@
 import json
 from typing import Any
 
+from benchlib.setup.tool_safety import only_looks_up
 from benchlib.study.presets import Preset
 from benchlib.study.records import IndexRecord
 
 
-def lookup_tools(preset: Preset, index: IndexRecord | None) -> set[str]:
-    """Those that the preset asks with, and those that the server marks as read-only."""
-    tools = {call.tool for probe in preset.probe.values() for call in probe.calls}
-    listed = index.tools if index else []
-    tools |= {tool["name"] for tool in listed if tool.get("annotations", {}).get("readOnlyHint")}
-    return tools | ({preset.query.tool} if preset.query else set())
+def may_repeat(tool: str, preset: Preset, index: IndexRecord | None) -> bool:
+    listed = (each for each in (index.tools if index else ()) if each["name"] == tool)
+    return only_looks_up(next(listed, {"name": tool}), preset)
 
 
 def moved(arguments: dict[str, Any], old_tree: str | None, new_tree: str) -> dict[str, Any]:

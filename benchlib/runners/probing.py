@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 
-from benchlib.parsers.responses import Hit
+from benchlib.parsers.responses import Hit, read_hits
 from benchlib.source.hits import hits_in
 from benchlib.source.line_index import LineIndex
 from benchlib.source.reading import read_response
@@ -62,6 +62,8 @@ def ask(
                 break
             values |= {"found_symbol": found.symbol or values["symbol"], "found_line": found.line or 1}
         text = send(call, values)
+        if meant := _subject_among(read_hits(text, probe.choices, tree), subject):
+            text = send(call, values | {"symbol": meant.symbol})
         reading = read_response(text, index, tree, {"path": subject.path}) if index else None
         hits = hits_in(text, reading, kind, preset, tree, subject.path)
         if hits and not (probe.unless and probe.unless in text):

@@ -18,6 +18,7 @@ from benchlib.runners.tools.tool import Tool, ToolError
 from benchlib.runners.transcript import REPLAY_MODEL, Transcript
 from benchlib.setup.connection import Connection, ServerFailure, ToolResult
 from benchlib.setup.environment import fill
+from benchlib.setup.readiness import call_when_ready
 from benchlib.setup.server import Server
 from benchlib.setup.trees import pinned_tree
 from benchlib.source.line_index import index_of
@@ -155,7 +156,7 @@ class _ServerTools:
         return self.server.fill(call, **values)
 
     def call(self, tool: str, arguments: dict[str, Any]) -> ToolResult:
-        return self.connection.call(tool, arguments)
+        return call_when_ready(self.server, self.connection, tool, arguments)
 
     def listed(self) -> list[str]:
         return [tool["name"] for tool in self.connection.tools]

@@ -5,7 +5,7 @@ import shlex
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +18,9 @@ from benchlib.study.errors import BenchlibError, RunStopped
 
 _SAMPLE_EVERY_S = 0.1
 _TAIL_LINES = 12
+
+# It is shown a command's processes at each sample, and returns any others that work for them.
+Look = Callable[[list[psutil.Process]], list[psutil.Process]]
 
 
 @dataclass(frozen=True)
@@ -37,12 +40,13 @@ class Watch:
 
 
 @contextmanager
-def watching(children: Children, timeout_s: float | None = None) -> Iterator[Watch]:
+def watching(children: Children, timeout_s: float | None = None, look: Look | None = None) -> Iterator[Watch]:
     watch, done, started = Watch(), threading.Event(), time.monotonic()
 
     def sample() -> None:
         while not done.wait(_SAMPLE_EVERY_S):
-            if held := sum(map(_resident_bytes, children.refresh())):
+            family = children.refresh()
+            if held := sum(map(_resident_bytes, family + (look(family) if look else []))):
                 watch.peak_memory_bytes = max(held, watch.peak_memory_bytes or 0)
             if timeout_s is not None and time.monotonic() - started > timeout_s:
                 watch.timed_out = True
@@ -65,11 +69,12 @@ def run_command(
     cwd: Path | None = None,
     timeout_s: float = 1800,
     prints_paths: bool = False,
+    look: Look | None = None,
 ) -> Finished:
     """Runs it and ends its descendants. `what` begins an error message, as in "building arm new"."""
     # Files, not pipes: a daemon that inherits a pipe would keep it open.
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
-        with Children() as children, watching(children, timeout_s) as watch:
+        with Children() as children, watching(children, timeout_s, look) as watch:
             started = time.perf_counter()
             try:
                 process = children.spawn(command, cwd=cwd, env=env, stdout=out, stderr=err)

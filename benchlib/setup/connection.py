@@ -12,17 +12,24 @@ from pathlib import Path
 from typing import Any, TextIO
 
 import anyio
-import httpx2
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 from mcp import Client, MCPError, StdioServerParameters
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError
-from mcp_types import CallToolResult, EmbeddedResource, ResourceLink, TextContent, TextResourceContents
+from mcp_types import (
+    CallToolResult,
+    EmbeddedResource,
+    ListRootsResult,
+    ResourceLink,
+    TextContent,
+    TextResourceContents,
+)
 from pydantic import ValidationError
 
 from benchlib.setup.commands import last_lines
 from benchlib.setup.environment import scrub
+from benchlib.setup.http_client import PatientClient
 from benchlib.setup.launch import Launch
 from benchlib.setup.processes import Children, require_program
 from benchlib.study.errors import BenchlibError
@@ -58,32 +65,38 @@ class Connection:
     _portal: BlockingPortal = field(repr=False)
     _client: Client = field(repr=False)
     _call_timeout_s: float
-    _failure: Callable[[str], ServerFailure] = field(repr=False)
-    _refusals: list[str] = field(repr=False)
+    failure: Callable[[str], ServerFailure] = field(repr=False)
+    _http: PatientClient | None = field(repr=False)
+    # A lookup had to wait for an index that the server was building in the background.
+    was_indexing: bool = False
 
     def call(self, tool: str, arguments: dict[str, Any], timeout_s: float | None = None) -> ToolResult:
         """Calls a tool. Several threads may do so at once."""
         timeout_s = timeout_s or self._call_timeout_s
-        started = time.perf_counter()
+        started = self._clock()
         try:
             result = self._portal.call(partial(self._client.call_tool, tool, arguments, timeout_s))
         except RequestTimeoutError:
-            raise self._failure(f"did not answer {tool} in {timeout_s:g} s") from None
+            raise self.failure(f"did not answer {tool} in {timeout_s:g} s") from None
         except ConnectionClosedError:
-            raise self._failure(f"died or closed the connection during {tool}") from None
+            raise self.failure(f"died or closed the connection during {tool}") from None
         except MCPError as error:
-            if self._refusals:
-                raise self._failure(f"refused {tool}") from None
+            if self._http and self._http.refusals:
+                raise self.failure(f"refused {tool}") from None
             result = CallToolResult(content=[TextContent(type="text", text=error.message)], is_error=True)
         except ValidationError as error:
-            raise self._failure(f"answered {tool} with something that is no tool result") from error
-        seconds = time.perf_counter() - started
+            raise self.failure(f"answered {tool} with something that is no tool result") from error
+        seconds = max(self._clock() - started, 0)
         text = content = "\n".join(_texts(result))
         # Claude Code shows the model the structured content alone, as compact JSON, unless the call failed.
         if result.structured_content is not None and not (result.is_error and content):
             text = json.dumps(result.structured_content, ensure_ascii=False, separators=(",", ":"))
         raw = json.loads(scrub(result.model_dump_json(by_alias=True, exclude_none=True)))
         return ToolResult(scrub(text), bool(result.is_error), seconds, raw, scrub(content or text))
+
+    def _clock(self) -> float:
+        """It stands still while a rate limit is waited out, which says nothing of a server's speed."""
+        return time.perf_counter() - (self._http.waited_s if self._http else 0)
 
 
 def _texts(result: CallToolResult) -> Iterator[str]:
@@ -97,8 +110,12 @@ def _texts(result: CallToolResult) -> Iterator[str]:
 
 
 @contextmanager
-def connect(name: str, launch: Launch, serve: Serve, stderr_path: Path | None = None) -> Iterator[Connection]:
-    refusals: list[str] = []
+def connect(
+    name: str, launch: Launch, serve: Serve, stderr_path: Path | None = None, root: Path | None = None
+) -> Iterator[Connection]:
+    """`root` is the folder that a server gets if it asks the client for its roots."""
+    http = PatientClient(launch, serve.start_timeout_s) if launch.url else None
+    refusals = http.refusals if http else []
     # An arm that gives only a command or a URL has no preset to name its server.
     who = "the server" if name == "server" else f"the server {name}"
     with ExitStack() as stack:
@@ -121,7 +138,9 @@ def connect(name: str, launch: Launch, serve: Serve, stderr_path: Path | None = 
         portal = stack.enter_context(start_blocking_portal())
         if not launch.url:
             require_program(launch.command[0], launch.env, launch.cwd)
-        opening = portal.wrap_async_context_manager(_client(launch, serve, children, stderr, refusals))
+        opening = portal.wrap_async_context_manager(
+            _client(launch, serve, children, stderr, http, root or launch.cwd)
+        )
         try:
             client, tools = opening.__enter__()
         except Exception as error:
@@ -133,24 +152,18 @@ def connect(name: str, launch: Launch, serve: Serve, stderr_path: Path | None = 
         refusals.clear()
         version = client.server_info.version if client.server_info else None
         offered = (tools, client.instructions, version)
-        yield Connection(children, *offered, portal, client, serve.call_timeout_s, failure, refusals)
+        yield Connection(children, *offered, portal, client, serve.call_timeout_s, failure, http)
 
 
 @asynccontextmanager
 async def _client(
-    launch: Launch, serve: Serve, children: Children, stderr: TextIO, refusals: list[str]
+    launch: Launch, serve: Serve, children: Children, stderr: TextIO, http: PatientClient | None, root: Path
 ) -> AsyncIterator[tuple[Client, list[dict[str, Any]]]]:
-    async def note_refusal(response: httpx2.Response) -> None:
-        status = response.status_code
-        if response.request.method == "POST" and (status in (401, 403, 404, 405, 429) or status >= 500):
-            advice = "; check the token in its headers" if status in (401, 403) else ""
-            refusals.append(f"HTTP {status} {response.reason_phrase} from {launch.url}{advice}")
+    async def list_roots(context: object) -> ListRootsResult:
+        return ListRootsResult.model_validate({"roots": [{"uri": root.as_uri(), "name": root.name}]})
 
     async with AsyncExitStack() as stack:
-        if launch.url:
-            hooks = {"response": [note_refusal]}
-            timeout = httpx2.Timeout(serve.start_timeout_s, read=None)
-            http = httpx2.AsyncClient(headers=launch.headers, timeout=timeout, event_hooks=hooks)
+        if http:
             await stack.enter_async_context(http)
 
         async def open_client(mode: str) -> Client:
@@ -164,8 +177,13 @@ async def _client(
                     command=program, args=arguments, env=launch.env, cwd=launch.cwd
                 )
                 transport = stdio_client(process, errlog=stderr)
-            timeout_s = serve.start_timeout_s
-            client = Client(transport, mode=mode, read_timeout_seconds=timeout_s, validate_tool_results=False)
+            client = Client(
+                transport,
+                mode=mode,
+                read_timeout_seconds=serve.start_timeout_s,
+                validate_tool_results=False,
+                list_roots_callback=list_roots,
+            )
             return await stack.enter_async_context(client)
 
         try:

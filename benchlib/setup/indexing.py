@@ -9,6 +9,7 @@ from benchlib.setup.commands import last_lines, watching
 from benchlib.setup.environment import scrub
 from benchlib.setup.server import Server
 from benchlib.setup.tool_choice import tool_named, with_root
+from benchlib.setup.usage import Usage
 from benchlib.study.errors import BenchlibError, suggest
 from benchlib.study.presets import Preset
 from benchlib.study.questions import ToolCall
@@ -24,12 +25,19 @@ def build_index(server: Server, arm: str) -> IndexRecord:
     """Indexes the server's tree, then connects once, so that a server that cannot start is known now."""
     index, what = server.preset.index, f"indexing {server.target} for arm {arm}"
     record = IndexRecord(target=server.target, arm=arm)
+    indexing, serving = (
+        Usage(server.tree, server.build.folder, [server.state, server.short]) for _ in range(2)
+    )
+    launch = server.launch()
+    serving.note_command(launch.command, launch.env, launch.cwd)
     for words in index.prepare:
         server.run(words, what)
     if index.commands or index.calls:
         # One at a time, so that timings compare.
         with machine_lock("index"):
-            _index(server, record, what)
+            _index(server, record, what, indexing, serving)
+    # Later, a file that a server writes is more likely a record of its calls than an index.
+    written = indexing.written_outside() | serving.written_outside()
     _check(server, record.output, what)
     if isinstance(index.stats, list):
         record.output += "\n" + server.run(index.stats, what).stdout
@@ -39,6 +47,11 @@ def build_index(server: Server, arm: str) -> IndexRecord:
         _check_warming(server, connection)
         if isinstance(index.stats, ToolCall):
             record.output += "\n" + connection.call(index.stats.tool, server.fill(index.stats)).content
+        serving.look(connection.children.refresh())
+    written |= serving.written_outside(folders_only=True)
+    record.server_code, record.indexer_code, record.written_outside = (
+        sorted(map(scrub, paths)) for paths in (serving.code, indexing.code, written)
+    )
     _check(server, record.output, what)
     record.nodes, record.edges = _count(index.nodes, record.output), _count(index.edges, record.output)
     record.output = scrub(record.output.strip())[-_MAX_OUTPUT_CHARS:]
@@ -57,16 +70,19 @@ def index_warnings(preset: Preset, version: str | None, index: IndexRecord) -> I
         )
 
 
-def _index(server: Server, record: IndexRecord, what: str) -> None:
+def _index(server: Server, record: IndexRecord, what: str, indexing: Usage, serving: Usage) -> None:
     index = server.preset.index
     seconds, peaks = 0.0, []
     for words in index.commands:
-        finished = server.run(words, what)
+        finished = server.run(words, what, indexing)
         seconds += finished.seconds
         peaks.append(finished.peak_memory_bytes)
         record.output = f"{finished.stderr}\n{finished.stdout}"
     if index.calls:
-        with server.connect(warm=False) as connection, watching(connection.children) as watch:
+        with (
+            server.connect(warm=False) as connection,
+            watching(connection.children, look=serving.look) as watch,
+        ):
             for call in index.calls:
                 if server.preset.choose_query and call.tool not in server.preset.serve.hidden_tools:
                     call.arguments = with_root(call, tool_named(call.tool, connection.tools)).arguments

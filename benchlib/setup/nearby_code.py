@@ -29,7 +29,7 @@ def nearby_code_digest(words: Sequence[str]) -> str:
             scripts |= _scripts(_ABSOLUTE_PATH.findall(file.read(_LAUNCHER_BYTES).decode(errors="replace")))
     digest = hashlib.sha256()
     for folder in sorted({script.parent for script in scripts}):
-        for path in islice(_files(folder), _MAX_FILES_LISTED):
+        for path in islice(files_in(folder), _MAX_FILES_LISTED):
             with suppress(OSError):
                 if path.suffix in _CODE and path.is_file():
                     digest.update(os.fsencode(path.relative_to(folder)) + b"\0" + path.read_bytes())
@@ -47,7 +47,7 @@ def _scripts(words: Sequence[str]) -> set[Path]:
     return scripts
 
 
-def _files(folder: Path) -> Iterator[Path]:
+def files_in(folder: Path) -> Iterator[Path]:
     """In a fixed order, without hidden folders and without what benchlib writes itself."""
     for parent, folders, names in os.walk(folder):
         inner = (Path(parent, name) for name in sorted(folders) if not name.startswith((".", "__pycache__")))

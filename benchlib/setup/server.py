@@ -14,6 +14,10 @@ from benchlib.setup.commands import Finished, last_lines, run_command
 from benchlib.setup.copies import copy_named_paths
 from benchlib.setup.environment import child_environment, fill
 from benchlib.setup.launch import Launch
+from benchlib.setup.programs import not_importing_cwd
+from benchlib.setup.readiness import call_when_ready
+from benchlib.setup.toolchains import toolchain_variables
+from benchlib.setup.usage import Usage
 from benchlib.study.errors import BenchlibError
 from benchlib.study.files import write_atomically
 from benchlib.study.presets import Preset, SetupCall
@@ -63,10 +67,11 @@ class Server:
 
     def launch(self, extra_env: Mapping[str, str] | None = None) -> Launch:
         serve, values = self.preset.serve, self.values
+        cwd = self.tree / fill(serve.cwd, values)
         return Launch(
-            command=[] if serve.url else self.build.command(serve.command, values),
+            command=[] if serve.url else self._command(serve.command, cwd),
             env=self._environment() | dict(extra_env or {}),
-            cwd=self.tree / fill(serve.cwd, values),
+            cwd=cwd,
             url=fill(serve.url, values) if serve.url else None,
             headers={name: fill(value, values) for name, value in serve.headers.items()},
         )
@@ -91,7 +96,10 @@ class Server:
         self, connection: "Connection", call: SetupCall, timeout_s: float | None = None
     ) -> "ToolResult":
         """Makes an index or warm call, and keeps the values that later calls take from its response."""
-        result = connection.call(call.tool, self.fill(call), timeout_s)
+        if self.preset.query and call.tool == self.preset.query.tool and call not in self.preset.index.calls:
+            result = call_when_ready(self, connection, call.tool, self.fill(call))
+        else:
+            result = connection.call(call.tool, self.fill(call), timeout_s)
         for name, pattern in call.keep.items():
             found = re.search(pattern, result.content) or re.search(pattern, result.text)
             if result.is_error or not found:
@@ -101,9 +109,12 @@ class Server:
             write_atomically(self.state / _KEPT, json.dumps(self._kept() | {name: found[1]}), durable=False)
         return result
 
-    def run(self, words: Sequence[str], what: str) -> Finished:
-        command, env = self.build.command(words, self.values), self._environment()
-        return run_command(command, what=what, env=env, cwd=self.tree, timeout_s=self.preset.index.timeout_s)
+    def run(self, words: Sequence[str], what: str, usage: Usage | None = None) -> Finished:
+        command, env = self._command(words, self.tree), self._environment()
+        if usage:
+            usage.note_command(command, env, self.tree)
+        timeout_s, look = self.preset.index.timeout_s, usage.look if usage else None
+        return run_command(command, what=what, env=env, cwd=self.tree, timeout_s=timeout_s, look=look)
 
     @contextmanager
     def connect(
@@ -118,7 +129,9 @@ class Server:
         from benchlib.setup.connection import connect
 
         try:
-            with connect(self.name, self.launch(extra_env), self.preset.serve, stderr_path) as connection:
+            with connect(
+                self.name, self.launch(extra_env), self.preset.serve, stderr_path, self.tree
+            ) as connection:
                 for call in self.preset.serve.warm if warm else ():
                     self.set_up_with(connection, call)
                 yield connection
@@ -131,6 +144,11 @@ class Server:
             with suppress(BenchlibError):
                 self.run(words, f"stopping {self.name}")
 
+    def _command(self, words: Sequence[str], cwd: Path) -> list[str]:
+        command = self.build.command(words, self.values)
+        # The tree may be an old commit of the server itself.
+        return not_importing_cwd(command) if cwd.is_relative_to(self.tree) else command
+
     def _kept(self) -> dict[str, str]:
         # In a file, since the process that indexes is not the one that plays the trials.
         path = self.state / _KEPT
@@ -139,4 +157,11 @@ class Server:
     def _environment(self) -> dict[str, str]:
         # The ceiling keeps a server's git from finding a repository that the cache lies in.
         own = child_environment(self.state / "home") | {"GIT_CEILING_DIRECTORIES": str(self.tree.parent)}
-        return own | {name: fill(value, self.values) for name, value in self.preset.env.items()}
+        if self.build.record.origin == "command":
+            # Its code lies in the user's folders, where Python would leave `__pycache__`.
+            own["PYTHONDONTWRITEBYTECODE"] = "1"
+        return (
+            toolchain_variables()
+            | own
+            | {name: fill(value, self.values) for name, value in self.preset.env.items()}
+        )

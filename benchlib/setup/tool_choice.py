@@ -5,11 +5,10 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
+from benchlib.setup.tool_safety import Tool, name_words, only_looks_up
 from benchlib.study.call_lines import call_line
 from benchlib.study.errors import BenchlibError, suggest
 from benchlib.study.questions import ToolCall
-
-Tool = dict[str, Any]
 
 QUERY = "{query}"
 # Names of an argument that takes the query, with how well each suggests free text.
@@ -28,17 +27,6 @@ _SEARCH_WORDS = {
 _CODE_WORDS = {"code", "codebase", "semantic", "source", "symbol", "symbols"}
 _OTHER_SUBJECTS = {"file", "files", "docs", "doc", "web", "wiki", "memory", "memories", "cross", "issues"}
 _OTHER_SUBJECTS |= {"commits", "history", "references", "referencing", "callers", "callees", "sql", "cypher"}
-_WRITES = (
-    "add|append|apply|clear|commit|create|delete|destroy|drop|edit|erase|exec|execute|fix|insert|install|"
-    "kill|manage|modify|move|overwrite|patch|prune|purge|push|refactor|remove|rename|replace|reset|rewrite|"
-    "save|set|store|truncate|update|upload|wipe|write"
-)
-# These change an index, unless the name is that of a search, such as `search_index`.
-_BUILDS = {"build", "rebuild", "index", "reindex", "refresh", "sync", "init", "generate", "run", "embed"}
-# A verb that opens a sentence or follows "and", "then", "or" or "can": "Finds matches and deletes them".
-_SAYS_IT_WRITES = re.compile(
-    rf"(^|[.;:]\s+|\b(and|then|or|can|may|will|also|optionally)\s+)({_WRITES}|modifie)(e?s)?\b", re.IGNORECASE
-)
 _SAYS_IT_SEARCHES = re.compile(r"search|quer|question|find|look|retriev|source|code", re.IGNORECASE)
 # The fit of a required argument that is called `query`.
 _SURE_FIT = 4
@@ -52,19 +40,6 @@ class _Candidate:
     score: int
     # False for a tool such as `echo(text)`, which is used only if the user names it.
     is_search: bool
-
-
-def may_write(tool: Tool) -> bool:
-    """Errs on the side of yes. A tool's name counts even against its own claim to be read-only."""
-    words, hints = set(_words(tool["name"])), tool.get("annotations", {})
-    if any(re.fullmatch(_WRITES, word) for word in words):
-        return True
-    if hints.get("readOnlyHint"):
-        return False
-    if hints.get("readOnlyHint") is False or hints.get("destructiveHint"):
-        return True
-    summary = tool.get("description", "").strip().partition("\n\n")[0]
-    return bool(_SAYS_IT_WRITES.search(summary) or (words & _BUILDS and words.isdisjoint(_SEARCH_WORDS)))
 
 
 def choose_query(tools: list[Tool], given: ToolCall | None = None, known: Collection[str] = ()) -> ToolCall:
@@ -116,12 +91,17 @@ def signature(tool: Tool) -> str:
 
 
 def _best(tools: list[Tool], known: Collection[str]) -> _Candidate:
-    found = (_candidate(tool, ToolCall(tool=tool["name"]), known) for tool in tools if not may_write(tool))
-    ranked = sorted((each for each in found if each and each.is_search), key=lambda each: -each.score)
+    found = [(tool, _candidate(tool, ToolCall(tool=tool["name"]), known)) for tool in tools]
+    safe = (each for tool, each in found if each and each.is_search and only_looks_up(tool))
+    ranked = sorted(safe, key=lambda each: -each.score)
     if not ranked:
-        listed = "".join(f"\n  {signature(t)}{' (may write, so not tried)' * may_write(t)}" for t in tools)
+        listed = "".join(
+            f"\n  {signature(tool)}{' (may write, so not tried)' * (not only_looks_up(tool))}"
+            + (f"; to call it all the same: {_flag(each, tools)}" if each else "")
+            for tool, each in found
+        )
         raise BenchlibError(
-            f'the server has no query tool that benchlib can recognise; name one with --query "TOOL '
+            f'the server has no query tool that is known only to look things up; name one with --query "TOOL '
             f'ARGUMENT={QUERY}". It lists{":" + listed if listed else " no tools at all"}'
         )
     if len(ranked) > 1 and ranked[0].score - ranked[1].score < _CLEAR_LEAD:
@@ -143,7 +123,7 @@ def _candidate(tool: Tool, given: ToolCall, known: Collection[str]) -> _Candidat
             return None
         call.arguments[name] = [QUERY] if _has_type(free[name], "array") else QUERY
     missing = [name for name in required(tool) if name not in call.arguments]
-    words = set(_words(tool["name"]))
+    words = set(name_words(tool["name"]))
     search = max((_SEARCH_WORDS.get(word, 0) for word in words), default=0)
     is_search = bool(search or _SAYS_IT_SEARCHES.search(tool.get("description", "")) or fit >= _SURE_FIT)
     subject = 2 * bool(words & _CODE_WORDS) - 3 * bool(words & _OTHER_SUBJECTS)
@@ -152,7 +132,7 @@ def _candidate(tool: Tool, given: ToolCall, known: Collection[str]) -> _Candidat
 
 def _fit(name: str, schema: dict[str, Any], is_required: bool) -> int:
     """How likely an argument is to be the query; 0 if it cannot be."""
-    words = _words(name)
+    words = name_words(name)
     is_text = _has_type(schema, "string") or _has_type(schema, "array") or "type" not in schema
     if not (words and is_text) or "enum" in schema or not {words[0], words[-1]}.isdisjoint(_NO_QUERY):
         return 0
@@ -160,7 +140,7 @@ def _fit(name: str, schema: dict[str, Any], is_required: bool) -> int:
 
 
 def _is_root(name: str, schema: dict[str, Any]) -> bool:
-    words = set(_words(name)) - {"absolute", "base", "local"}
+    words = set(name_words(name)) - {"absolute", "base", "local"}
     # A bare `path` is one file's as often as it is the repository's.
     is_file = words == {"path"} and re.search(r"(?i)^(?!.*(director|folder)).*\bfile\b", str(schema))
     return bool(words) and words <= _ROOT_WORDS and "enum" not in schema and not is_file
@@ -183,7 +163,3 @@ def _properties(tool: Tool) -> dict[str, dict[str, Any]]:
 
 def _has_type(schema: dict[str, Any], wanted: str) -> bool:
     return wanted in str(schema.get("type", ""))
-
-
-def _words(name: str) -> list[str]:
-    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]

@@ -82,6 +82,9 @@ class Probe(Settings):
     """How the answer is read; with no rules, it is the source in the response, or else its places."""
     unless: str | None = None
     """Text that marks a response as only a part of the answer, so that the next call is tried."""
+    choices: list[Rule] = []
+    """How a response that asks which symbol is meant is read. The call is made again, with the `symbol` of
+    the choice in the subject's file as `{symbol}`."""
     reuse_connection: bool = False
     """These calls leave no state behind, so questions may share a connection. It saves a start for each."""
 

@@ -97,6 +97,10 @@ class IndexRecord(Record):
     tools: list[dict[str, Any]] = []
     instructions: str | None = None
     server_version: str | None = None
+    # The programs that were seen to run. Those in the arm's own folders begin with `{build}` or `{tree}`.
+    server_code: list[str] = []
+    indexer_code: list[str] = []
+    written_outside: list[str] = []
     error: str | None = None
 
     def key(self) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ import pytest
 
 import benchlib
 from benchlib.execution.trying import try_server
+from benchlib.setup.workspace import prepare
 from benchlib.study.errors import BenchlibError
 from benchlib.study.run import Run
 from tests.support import plain_server
@@ -141,3 +142,10 @@ def test_a_secret_is_not_stored_once_the_server_escapes_it(tmp_path, monkeypatch
     (call,) = benchlib.load(run.folder).timeline("shop/q/a/1.1").calls
     assert set(json.loads(call.result)["key"]) == {"*"}
     assert not [path for path in run.folder.rglob("*") if path.is_file() and b"4711" in path.read_bytes()]
+
+
+def test_a_server_that_indexes_in_the_background_is_waited_for_in_every_process(tmp_path):
+    run = run_in_process(study(tmp_path, a={"server": command("busy")}), tmp_path / "run")
+    assert recalls(run) == {"a": 3 / 4}
+    with prepare(run, "shop", "a").server.connect() as as_for_an_agent:
+        assert "def " in as_for_an_agent.call("search_code", {"query": "Decimal"}).text

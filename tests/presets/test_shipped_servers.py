@@ -1,5 +1,6 @@
 """Presets against their real servers, and codebase-memory-mcp's against recordings."""
 
+import json
 import re
 import sys
 from pathlib import Path
@@ -10,7 +11,7 @@ import benchlib
 from benchlib.parsers.envelope import read_sections
 from benchlib.runners.probing import ask
 from benchlib.setup.indexing import index_warnings
-from benchlib.setup.tool_choice import may_write
+from benchlib.setup.tool_safety import only_looks_up
 from benchlib.setup.workspace import prepare
 from benchlib.source.line_index import index_of
 from benchlib.study import resources
@@ -71,7 +72,7 @@ def test_serena_answers_for_real_and_its_lines_count_from_zero(tmp_path):
     run = run_in_process(shop_study(tmp_path, {"a": {"server": "serena"}}, QUESTIONS[:3]), tmp_path / "run")
     trials = benchlib.load(run.folder).trials
     assert dict(trials.select("task", "recall").rows()) == {"definition": 1, "source": 1, "callers": 1}
-    assert not any(map(may_write, run.find(IndexRecord, "shop", "a").tools))
+    assert all(map(only_looks_up, run.find(IndexRecord, "shop", "a").tools))
 
 
 def test_every_preset_reads_and_no_lock_names_a_host():
@@ -155,6 +156,20 @@ def test_codebase_memory_is_read_in_its_later_layouts(tmp_path):
         ("shop/prices.py", line) for line in (5, 6, 7)
     ]
     assert [hit.symbol for hit in hits("callers")] == ["prices.add_tax", "gross_total"]
+
+
+def test_codebase_memory_is_told_which_of_several_symbols_is_meant(shared):
+    folder = shared / "data/responses/codebase-memory-mcp/mcp/chi"
+    asked = []
+
+    def send(call, values):
+        asked.append(values["symbol"])
+        name = "get_code_snippet" if "." in values["symbol"] else "get_code_snippet_short_name"
+        return json.loads((folder / f"{name}.json").read_text())["result"]["content"][0]["text"]
+
+    subject = Place(path="tree.go", symbol="FindRoute")
+    (hit,) = ask(read_preset("codebase-memory-mcp"), "source", subject, send, "/tree")
+    assert asked == ["FindRoute", "home-dev-bench-repos-chi.FindRoute"] and hit.code_lines == range(360, 384)
 
 
 def test_codebase_memory_failing_to_index_is_a_failure(tmp_path, recorded_arm):

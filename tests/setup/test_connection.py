@@ -1,4 +1,6 @@
 import sys
+import threading
+from http.server import ThreadingHTTPServer
 
 import pytest
 
@@ -59,3 +61,36 @@ def test_the_model_sees_structured_content_in_place_of_text(tmp_path):
     with plain(tmp_path, "masked") as connection:
         result = connection.call("search_code", {"query": "x"})
     assert result.text == '{"files":1}' and "x = 1" in result.content
+
+
+def test_a_server_that_asks_for_roots_gets_its_folder(tmp_path):
+    with plain(tmp_path, "roots") as connection:
+        assert connection.call("search_code", {"query": "x"}).text == tmp_path.as_uri()
+
+
+@pytest.mark.parametrize("refused", [2, 100])
+def test_a_rate_limit_is_waited_out_unless_it_lasts(tmp_path, refused):
+    to_refuse = [1]
+
+    class Limited(plain_server.OverHttp):
+        def do_POST(self):
+            if not to_refuse[0]:
+                return super().do_POST()
+            to_refuse[0] -= 1
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.send_response(429)
+            self.send_header("Retry-After", "0")
+            return self.end_headers()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Limited) as http:
+        threading.Thread(target=http.serve_forever, args=[0.01], daemon=True).start()
+        url = f"http://127.0.0.1:{http.server_port}/mcp"
+        with connect("far", Launch([], {}, tmp_path, url, {}), Serve(url=url)) as connection:
+            to_refuse[0] = refused
+            arguments = {"query": "x", "repo_path": str(tmp_path)}
+            if refused == 2:
+                assert not connection.call("search_code", arguments).is_error
+            else:
+                with pytest.raises(ServerFailure, match="HTTP 429"):
+                    connection.call("search_code", arguments)
+        http.shutdown()

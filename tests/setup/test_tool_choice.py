@@ -2,26 +2,55 @@ import json
 
 import pytest
 
-from benchlib.setup.tool_choice import choose_query, may_write
+from benchlib.setup.tool_choice import choose_query
+from benchlib.setup.tool_safety import only_looks_up
 from benchlib.study.errors import BenchlibError
+from benchlib.study.presets import Preset
 from tests.support.plain_server import tool
+
+DEFAULTS = {"readOnlyHint": False, "destructiveHint": True}
 
 
 @pytest.mark.parametrize(
-    ("name", "description", "hints", "writes"),
+    ("name", "description", "hints", "is_safe"),
     [
-        ("search_index", "Search the index. It never modifies files.", {}, False),
-        ("explore", "Use it before you edit.", {}, False),
-        ("findAndReplace", "Search.", {"readOnlyHint": True}, True),
-        ("reindex", "Brings the graph up to date.", {}, True),
-        ("search", "Search notes, and optionally deletes them.", {}, True),
-        ("search", "Overwrites the cache with the results.", {}, True),
-        ("search", "Search.", {"destructiveHint": True}, True),
-        ("search", "Search.", {"readOnlyHint": False}, True),
+        ("search_index", "Search the index. It never modifies files.", {}, True),
+        ("explore", "Use it before you edit.", {}, True),
+        ("search", "Search.", DEFAULTS, True),
+        ("acme_search", "Quick symbol search by name. No code.", {}, True),
+        ("codegraph_callers", "", {}, True),
+        ("magnify", "Searches the code and returns source.", {}, True),
+        ("magnify", "Code for a task.", {"readOnlyHint": True}, True),
+        ("magnify", "Code for a task.", {}, False),
+        ("forget", "Permanently deletes every note that matches the query.", {}, False),
+        ("shred", "Permanently deletes what matches.", {"readOnlyHint": True}, False),
+        ("shred", "Finds notes and feeds them to the shredder.", {}, False),
+        ("shred", "Finds notes. They are gone afterwards.", {}, False),
+        ("close_search", "Closes a saved search.", {}, False),
+        ("find_and_shred", "", {}, False),
+        ("symbol_shred", "", {}, False),
+        ("query", "Query the database in SQL.", {}, False),
+        ("oublier", "Supprime les notes.", {}, False),
+        ("findAndReplace", "Search.", {"readOnlyHint": True}, False),
+        ("reindex", "Brings the graph up to date.", {}, False),
+        ("search", "Search notes, and optionally deletes them.", {}, False),
+        ("search", "Overwrites the cache with the results.", {}, False),
+        ("search", "Search.", {"readOnlyHint": False, "destructiveHint": False}, False),
     ],
 )
-def test_a_tool_that_may_write(name, description, hints, writes):
-    assert may_write(tool(name, description, "query") | {"annotations": hints}) == writes
+def test_a_tool_is_safe_only_on_evidence(name, description, hints, is_safe):
+    assert only_looks_up(tool(name, description, "query") | {"annotations": hints}) == is_safe
+
+
+def test_a_preset_names_safe_tools_and_hides_others():
+    preset = Preset(name="acme", query={"tool": "order"}, serve={"hidden_tools": ["get_lock"]})
+    names = ["order", "acme_search", "get_lock", "tidy"]
+    assert [name for name in names if only_looks_up({"name": name}, preset)] == ["order", "acme_search"]
+
+
+def test_with_no_safe_tool_the_line_that_names_one_is_given():
+    with pytest.raises(BenchlibError, match=r'may write, so not tried.*--query "sweep query={query}"'):
+        choose_query([tool("sweep", "Gets rid of the notes that match the query.", "query")])
 
 
 def test_code_search_wins_over_other_searches():
@@ -34,7 +63,10 @@ def test_code_search_wins_over_other_searches():
     assert choose_query(tools).arguments == {"projectRoot": "{tree}", "pattern": "{query}"}
 
 
-def test_a_server_that_calls_its_searches_destructive_is_not_tried(shared):
+def test_default_annotations_do_not_block_a_search(shared):
     listing = json.loads((shared / "data/responses/codebase-memory-mcp/mcp/tools_list.json").read_text())
-    with pytest.raises(BenchlibError, match=r"search_graph\(project, .*may write, so not tried"):
-        choose_query(listing.get("result", listing)["tools"])
+    safe = {each["name"] for each in listing.get("result", listing)["tools"] if only_looks_up(each)}
+    assert safe >= {"search_graph", "search_code", "get_code_snippet", "trace_path"}
+    assert safe.isdisjoint(
+        {"index_repository", "delete_project", "manage_adr", "ingest_traces", "query_graph"}
+    )

@@ -62,6 +62,11 @@ def call(mode, name, arguments, sent):
         return text("This project has not been indexed yet.")
     if mode == "secret":
         return text(json.dumps({"env": json.dumps(os.environ["KEY"]), "key": os.environ["KEY"]}))
+    if mode == "busy" and (sent.add(len(sent)) or len(sent) < 3):
+        return text("The index is still being built. Try again soon.", isError=len(sent) == 1)
+    if mode == "roots":
+        print(json.dumps({"jsonrpc": "2.0", "id": "r", "method": "roots/list"}), flush=True)
+        return text(json.loads(next(sys.stdin))["result"]["roots"][0]["uri"])
     root = Path(arguments.get("repo_path", "."))
     files = {path.relative_to(root).as_posix(): path.read_text() for path in sorted(root.rglob("*.py"))}
     found = {path: code for path, code in files.items() if arguments["query"] in code and path not in sent}

@@ -1,18 +1,19 @@
 """The gate's built-in checks, which hold whatever a study's bars are.
 
 A fault of the judged build fails the gate (`build`, `calls`, `stubs`). A gap in the measurement makes
-it inconclusive (`gaps`). A check gives None where it does not apply.
+it inconclusive (`gaps`, `isolation`). A check gives None where it does not apply.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 
-from benchlib.analysis.checks import build, calls, gaps, stubs
+from benchlib.analysis.checks import build, calls, gaps, isolation, stubs
 from benchlib.analysis.checks.arms import ArmPair
 from benchlib.analysis.evidence import Evidence
 from benchlib.analysis.rules import Ruling
 
 # Causes come before their symptoms, because reports lead with the first check that does not pass.
 _OF_EACH_ARM: dict[str, Callable[[ArmPair], Ruling | None]] = {
+    "Each arm runs its own code and index": isolation.arms_are_apart,
     "The index is not empty": build.index_is_filled,
     "The query tools are still offered": build.tools_are_offered,
     "The source is real": calls.source_is_real,

@@ -1,0 +1,100 @@
+"""What a server's processes are seen to use: whose code they run, and where they write."""
+
+import os
+import re
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+import psutil
+
+from benchlib.setup.nearby_code import files_in
+from benchlib.setup.programs import code_run_by
+from benchlib.study.own_code import NO_INDEX
+
+_MAX_FILES_WATCHED = 2000
+# A daemon may be left from the step before.
+_DAEMON_AGE_S = 30
+_SETTINGS = (".json", ".toml", ".yaml", ".yml", ".ini", ".cfg", ".txt", ".md", ".env")
+
+
+class Usage:
+    """Of one step. Paths in the arm's build and tree begin with `{build}` and `{tree}`."""
+
+    def __init__(self, tree: Path, build: Path, state: Sequence[Path]) -> None:
+        self.code: set[str] = set()
+        self._places = {"{tree}": tree, "{build}": build}
+        self._state, self._own = state, [tree, build, *state]
+        self._named: dict[Path, object] = {}
+        self._open_to_write: set[Path] = set()
+        self._started = time.time()
+
+    def note_command(self, command: Sequence[str], env: Mapping[str, str], cwd: Path) -> None:
+        """Call this before it starts. A short command may end before its process is looked at."""
+        self.code |= self._code(command, env, cwd)
+        given = [word.rpartition("=")[2] for word in (*" ".join(command).split(), *command, *_settings(env))]
+        for path in {Path(word) for word in given if word.startswith("/")}:
+            if self._is_outside(path) and not any(own.is_relative_to(path) for own in self._own):
+                self._named.setdefault(path, _state_of(path))
+
+    def look(self, family: list[psutil.Process]) -> list[psutil.Process]:
+        """Notes what these processes use. Returns the daemons that have left them and hold their files."""
+        daemons = [each for each in psutil.process_iter() if each not in family and self._is_daemon(each)]
+        for process in family + daemons:
+            with suppress(psutil.Error, OSError):
+                code = self._code(process.cmdline(), process.environ(), Path(process.cwd()))
+                # Other programs, such as git, come and go between samples, and would differ by chance.
+                self.code |= {path for path in code if path.startswith("{")}
+                files = (each for each in process.open_files() if getattr(each, "mode", "r") not in "ra")
+                self._open_to_write |= {Path(each.path) for each in files}
+        return daemons
+
+    def written_outside(self, *, folders_only: bool = False) -> set[str]:
+        """What was written that is not the arm's own, among the paths that commands name or hold open."""
+        changed = {path for path, state in self._named.items() if _state_of(path) != state}
+        changed = {path for path in changed if not folders_only or os.path.isdir(path)}  # noqa: PTH112
+        return {str(path) for path in changed | self._open_to_write if self._is_outside(path)}
+
+    def _code(self, words: Sequence[str], env: Mapping[str, str], cwd: Path) -> set[str]:
+        code = {self._placed(path) for path in code_run_by(words, env, cwd)}
+        build = str(self._places["{build}"])
+        # As in `java -cp {build}/lib Main`, or a script for `sh -c`.
+        if any(build in word and not word.endswith(_SETTINGS) for word in (*words, *_settings(env))):
+            code.add("{build}")
+        return code
+
+    def _placed(self, path: Path) -> str:
+        for name, folder in self._places.items():
+            if path.is_relative_to(folder):
+                return str(name / path.relative_to(folder))
+        return str(path)
+
+    def _is_outside(self, path: Path) -> bool:
+        is_own = any(path.is_relative_to(own) for own in self._own)
+        return not (is_own or NO_INDEX.search(path.name) or path.is_relative_to("/dev"))
+
+    def _is_daemon(self, process: psutil.Process) -> bool:
+        with suppress(psutil.Error, OSError):
+            if process.pid != os.getpid() and process.create_time() > self._started - _DAEMON_AGE_S:
+                held = (Path(each.path) for each in process.open_files())
+                return any(path.is_relative_to(folder) for path in held for folder in self._state)
+        return False
+
+
+def _settings(env: Mapping[str, str]) -> Iterable[str]:
+    """Variables that may name a server's own files; not those that say where programs are looked for."""
+    is_search = re.compile(
+        r"(PYTHON|GEM_|.*LIBRARY_)?PATH|PYTHONUSERBASE|(MISE|ASDF|RUSTUP)_.*|.*ENV_ROOT|TMPDIR|PWD"
+    )
+    return (value for name, value in env.items() if not is_search.fullmatch(name))
+
+
+def _state_of(path: Path) -> object:
+    state = []
+    for file in (path, *islice(files_in(path), _MAX_FILES_WATCHED)):
+        with suppress(OSError):
+            if file.is_file() and not NO_INDEX.search(file.name):
+                state.append((file, file.stat().st_mtime_ns))
+    return state
