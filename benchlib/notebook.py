@@ -33,13 +33,14 @@ _NAMES = {
     ],
     "reporting.change_chart": ["change_chart"],
     "reporting.charts": ["BASELINE_COLOUR", "PALETTE", "WIDTH", "arm_colours", "by_arm", "figure"],
-    "reporting.labels": ["LABELS", "label"],
+    "reporting.labels": ["LABELS", "in_units", "label"],
+    "reporting.including": ["include"],
     "reporting.tables": ["table"],
     "reporting.text": [
         "badge", "bullets", "callout", "code", "code_block", "details", "join", "link", "note", "phrase",
         "say", "stack", "trial_link", "two_lines",
     ],
-    "reporting.timelines": ["timeline"],
+    "reporting.timelines": ["timeline", "timelines"],
 
     # Recall on mined questions and on questions from history.
     "analysis.history": ["history_scores", "language_labels"],

@@ -162,6 +162,7 @@ def lab_command(
 ) -> None:
     """Open a run in JupyterLab, in a copy of the explore notebook that is yours to edit."""
     from benchlib.reporting import lab
+    from benchlib.study.resources import find_run
 
     options = [] if port is None else [f"--port={port}"]
     if not browser:
@@ -169,5 +170,5 @@ def lab_command(
     # Containers and CI often have no other user.
     if os.geteuid() == 0:
         options.append("--allow-root")
-    arguments = lab.lab_command(lab.own_notebook(run or lab.newest_run(), study), options)
+    arguments = lab.lab_command(lab.own_notebook(run or find_run(), study), options)
     os.execve(arguments[0], arguments, lab.lab_environment())

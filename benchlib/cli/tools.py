@@ -9,11 +9,17 @@ from typer import Argument, Option
 from benchlib.cli import options
 
 
-def init_command(folder: Annotated[Path, Argument(metavar="DIR", help="Where the copies go.")]) -> None:
-    """Copy the notebooks, studies, presets, prompts and prices, to edit. Overwrites nothing."""
+def init_command(
+    folder: Annotated[Path, Argument(metavar="DIR", help="Where the copies go.")],
+    notebook: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="Also copy this notebook, such as report_ab. Repeat it for several."),
+    ] = None,
+) -> None:
+    """Copy the studies, presets, prompts and prices, and any notebook you name. Overwrites nothing."""
     from benchlib.study.resources import copy_shipped
 
-    copied, kept = copy_shipped(folder)
+    copied, kept = copy_shipped(folder, notebook or ())
     print(f"Copied {copied} files to {folder}" + (f"; kept {kept} that were there" if kept else ""))
     print("Commands that you run in that folder use these copies. Try: benchlib run demo --dry-run")
 

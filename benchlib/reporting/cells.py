@@ -1,8 +1,13 @@
 """Which cells of an executed notebook a report shows."""
 
 import re
+from pathlib import Path
 
 from nbformat import NotebookNode
+from nbformat.v4 import new_code_cell, new_output
+
+from benchlib.reporting.text import code, note
+from benchlib.study import resources
 
 PRIVATE, NOTEBOOK_ONLY = "private", "notebook-only"
 _HEADING = re.compile(r"(#{1,6}) ")
@@ -43,3 +48,11 @@ def _has_content(output: NotebookNode) -> bool:
         # Warnings are for whoever edits the notebook, and name local files.
         return bool(output.name == "stdout")
     return "data" in output and output.data.get("text/markdown") != ""
+
+
+def remark_on_copy(path: Path) -> list[NotebookNode]:
+    """A cell that says so, if `path` is a user's copy that stands in for a shipped notebook."""
+    if path.parent == resources.SHIPPED / "notebooks":
+        return []
+    remark = note("Made with your copy of a notebook, not the shipped one: {path}", path=code(path))
+    return [new_code_cell(outputs=[new_output("display_data", remark._repr_mimebundle_())])]

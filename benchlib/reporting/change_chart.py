@@ -6,8 +6,8 @@ from typing import Any
 import altair as alt
 import polars as pl
 
+from benchlib.analysis import numbers
 from benchlib.analysis.metrics import format_of
-from benchlib.reporting import numbers
 from benchlib.reporting.charts import INK, Figure, by_arm, figure
 from benchlib.reporting.labels import change_shown_as, label
 
@@ -17,9 +17,7 @@ MAX_TARGETS = 12
 MAX_POINTS = 40
 
 _SUFFIXES: dict[numbers.Format, str] = {numbers.seconds: " s", numbers.milliseconds: " ms", numbers.size: "B"}
-_RATIO_LABEL = (
-    "datum.value >= 3 ? datum.value + '×' : format(datum.value - 1, datum.value == 1 ? '.0%' : '+.0%')"
-)
+_PERCENT_LABEL = "format(datum.value - 1, datum.value == 1 ? '.0%' : '+.0%')"
 _RATIO_TICKS = (
     (0.8, 0.85, 0.9, 0.95, 1, 1.05, 1.1, 1.15, 1.2),
     (0.5, 0.6, 0.8, 1, 1.25, 1.5, 2),
@@ -88,7 +86,7 @@ def _runs(base: alt.Chart, runs: pl.DataFrame, metric: str) -> Any:
 
 def _changes(base: alt.Chart, changes: pl.DataFrame, metric: str) -> Any:
     is_ratio = changes["scale"][0] == "ratio"
-    shown = change_shown_as(metric, changes["scale"][0])
+    shown = change_shown_as(metric, changes["scale"][0], [*changes["change"], *changes["high"]])
     unchanged = 1 if is_ratio else 0
     known = [unchanged, *changes["change"], *changes["low"], *changes["high"]]
     ends = [end for end in known if end is not None and math.isfinite(end)]
@@ -97,7 +95,8 @@ def _changes(base: alt.Chart, changes: pl.DataFrame, metric: str) -> Any:
         reach = max(high, 1 / low)
         ticks = next((ticks for ticks in _RATIO_TICKS if reach <= ticks[-1] * 1.4), _RATIO_TICKS[-1])
         scale = alt.Scale(type="log", domain=[low, high], nice=False, clamp=True)
-        axis = alt.Axis(values=[tick for tick in ticks if low <= tick <= high], labelExpr=_RATIO_LABEL)
+        labels = _PERCENT_LABEL if shown is numbers.change else "datum.value + '×'"
+        axis = alt.Axis(values=[tick for tick in ticks if low <= tick <= high], labelExpr=labels)
     else:
         margin = (max(ends) - min(ends)) * 0.08 or 1
         scale = alt.Scale(domain=[min(ends) - margin, max(ends) + margin], nice=False, clamp=True)

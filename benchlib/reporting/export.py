@@ -8,15 +8,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import polars as pl
 from nbformat import NotebookNode
 
 from benchlib.analysis.loading.load import load
 from benchlib.analysis.results import Results
 from benchlib.reporting import languages_pages, rendering, retrieval_pages
-from benchlib.reporting.cells import shown_cells
+from benchlib.reporting.cells import NOTEBOOK_ONLY, remark_on_copy, shown_cells
 from benchlib.reporting.pages import Page
 from benchlib.reporting.privacy import Scrub, scrubber
-from benchlib.reporting.trial_pages import links_to_trials, with_timelines, without_trial_links
+from benchlib.reporting.trial_pages import linked_trials, with_timelines, without_trial_links
 from benchlib.setup.kernels import Kernel, read_notebook
 from benchlib.study import resources
 from benchlib.study.errors import BenchlibError
@@ -25,17 +26,18 @@ from benchlib.study.loading import load_study
 
 # Importing `charts` makes any altair chart an image, which a page with no script can show.
 _PRELOAD = ("benchlib.reporting.charts", "benchlib.reporting.findings", "benchlib.analysis.runs")
+_MISSING_NAME = re.compile(r"Error: (cannot import name \S+ from|No module named|module) 'benchlib")
 
 
 def write_reports(
-    path: Path | str,
+    path: Results | Path | str,
     public: bool = False,
     out: Path | str | None = None,
     study: Path | str | None = None,
     notebook: Path | str | None = None,
     tree: Path | str | None = None,
 ) -> Path:
-    """Write the reports of whatever `benchlib.load` reads, and return the main HTML page.
+    """Write the reports of whatever `benchlib.load` reads or has read, and return the main HTML page.
 
     A run's go to its `reports/`; any others to `benchlib-reports/<name>/` in the current folder. `public`
     ones go to `public/` in there, and have no source, transcripts, local paths or internal analysis.
@@ -43,13 +45,14 @@ def write_reports(
     With a `notebook` of your own, only that one is exported, under its own name.
     `tree` is the folder of source against which to verify responses that were not verified when made.
     """
-    path = user_path(path).resolve()
+    loaded = path if isinstance(path, Results) else None
+    path = user_path(path.path if isinstance(path, Results) else path).resolve()
     # What the user asked for, which a notebook must not ignore.
     options = {"study": str(resources.named(str(study), "studies"))} if study else {}
     options |= {"tree": str(user_path(tree).resolve())} if tree else {}
     # The kernel starts while the results load.
     with Kernel(preload=_PRELOAD) as kernel:
-        results = load(path, tree=tree)
+        results = loaded or load(path, tree=tree)
         folder = user_path(out).resolve() if out else _usual_folder(results, path, public)
         pages = [_own_page(notebook)] if notebook else _usual_pages(results, folder, has_study=bool(study))
         _export(kernel, pages, results, folder, public, options)
@@ -108,7 +111,7 @@ def _export(
         for page in pages:
             if not (public and page.private):
                 executed = _execute(kernel, page, results, public, options)
-                _write(executed, page, None if public else results, draft, scrub)
+                _write(executed, page, results, public, draft, scrub)
 
 
 @contextmanager
@@ -140,7 +143,7 @@ def _execute(
     source = page.notebook
     if isinstance(source, str):
         near = results.run.manifest.study_folder if results.run else None
-        source = resources.find(f"notebooks/{source}.ipynb", Path(near) if near else None)
+        source = resources.notebook(source, Path(near) if near else None)
     cells = read_notebook(source).cells
     declared = "\n".join(cell.source for cell in cells if "parameters" in cell.metadata.get("tags", ()))
     for name in ("run", *options):
@@ -150,21 +153,38 @@ def _execute(
             )
     kernel.forget_variables()
     parameters = {"run": str(results.path.resolve()), "public": public, **options, **page.parameters}
-    executed = kernel.execute(source, parameters)
-    executed.cells = shown_cells(executed.cells, public)
+    try:
+        executed = kernel.execute(source, parameters)
+    except BenchlibError as error:
+        if not _MISSING_NAME.search(str(error)):
+            raise
+        step = resources.upgrade_step("NAME")
+        raise BenchlibError(f"{error}\nIt may be a copy from another release of benchlib. {step}") from error
+    if isinstance(page.notebook, str):
+        # Under the title, which is the first thing shown.
+        place = next((index for index, cell in enumerate(executed.cells, 1) if cell.get("outputs")), 0)
+        executed.cells[place:place] = remark_on_copy(source)
     return executed
 
 
-def _write(notebook: NotebookNode, page: Page, trials_of: Results | None, folder: Path, scrub: Scrub) -> None:
+def _write(
+    notebook: NotebookNode, page: Page, results: Results, public: bool, folder: Path, scrub: Scrub
+) -> None:
+    trials = _trials_to_open(notebook, page, results)
+    notebook.cells = shown_cells(notebook.cells, public)
     stem = folder / page.name
     images = rendering.Images(f"{stem.name}_files", scrub)
     write_atomically(Path(f"{stem}.md"), scrub(rendering.to_markdown(notebook, images)))
     for name, content in images.files.items():
         write_atomically(stem.parent / name, content)
     body = scrub(rendering.to_html(notebook, images))
-    # A user's own notebook gets timelines only if it links to them.
-    if trials_of and (isinstance(page.notebook, str) or links_to_trials(body)):
-        body = with_timelines(body, trials_of, page.targets, stem)
-    else:
-        body = without_trial_links(body)
+    body = without_trial_links(body) if public else with_timelines(body, results, trials, stem)
     write_atomically(Path(f"{stem}.html"), rendering.whole_page(body))
+
+
+def _trials_to_open(notebook: NotebookNode, page: Page, results: Results) -> pl.DataFrame:
+    """Only those that the notebook names, so that a trial which it filtered out is nowhere in the export."""
+    shown = (cell for cell in notebook.cells if NOTEBOOK_ONLY not in cell.metadata.get("tags", ()))
+    outputs = (output.get("data", {}) for cell in shown for output in cell.get("outputs", []))
+    trials = linked_trials("".join(data.get("text/html", "") for data in outputs), results.trials)
+    return trials if page.targets is None else trials.filter(pl.col("target").is_in(page.targets))

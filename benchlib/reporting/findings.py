@@ -243,7 +243,7 @@ def _median_and_range(metric: str, median: float, low: float, high: float) -> Ri
 
 def _change_and_interval(row: Mapping[str, Any]) -> dict[str, object]:
     """Under a change that is a ratio, the ratio itself."""
-    shown, low, high = change_shown_as(row["metric"], row["scale"]), row["low"], row["high"]
+    shown, low, high = change_shown_as(row["metric"], row["scale"], [row["change"]]), row["low"], row["high"]
     is_ratio = row["scale"] == "ratio" and row["change"] < numbers.AS_MULTIPLE
     change = two_lines(shown(row["change"]), f"{numbers.number(row['change'])}×" if is_ratio else None)
     if row["method"] == "exact" or low is None:

@@ -1,5 +1,6 @@
 """What `benchlib lab` opens: a copy of the explore notebook, in a JupyterLab that stays offline."""
 
+import hashlib
 import os
 import re
 import sys
@@ -11,11 +12,12 @@ from turbohtml.clean import DEFAULT_TAGS, OnDisallowed, Policy, Sanitizer
 
 from benchlib.analysis.loading.load import is_run
 from benchlib.reporting.pages import TEMPLATES
+from benchlib.reporting.timelines import timeline_style
 from benchlib.study import resources
 from benchlib.study.errors import BenchlibError
 from benchlib.study.files import read_text, user_path, write_atomically
 from benchlib.study.loading import load_study
-from benchlib.study.run import MANIFEST, Run
+from benchlib.study.run import Run
 
 _OPTIONS = (
     "--LabApp.news_url=None",
@@ -39,16 +41,10 @@ _SANITIZER = Sanitizer(
 
 def sanitized(html: object) -> str:
     """For JupyterLab's export with "Sanitize" ticked. nbconvert's own filter shows most tags as text."""
-    return _SANITIZER.sanitize(str(html))
-
-
-def newest_run() -> Path:
-    manifests = list(Path("runs").glob(f"*/{MANIFEST}"))
-    if not manifests:
-        raise BenchlibError(
-            "there is no run in runs/; name a run, logs or a table, or make one: benchlib demo"
-        )
-    return max(manifests, key=lambda manifest: manifest.stat().st_mtime).parent
+    clean = _SANITIZER.sanitize(str(html))
+    # A timeline is laid out by its style sheet, which went with all the others, as did its bars' places.
+    style = f"<style>{timeline_style()}.timeline .track {{ display: none; }}</style>"
+    return style + clean if 'class="timeline"' in clean else clean
 
 
 def own_notebook(path: Path, study: str | None = None) -> Path:
@@ -60,13 +56,12 @@ def own_notebook(path: Path, study: str | None = None) -> Path:
     if not path.exists():
         raise BenchlibError(f"{path}: no such file or folder")
     study_folder = Run.open(path).manifest.study_folder if is_run(path) else None
-    copy = path / "explore.ipynb" if is_run(path) else Path.cwd() / f"explore-{path.stem.lstrip('.')}.ipynb"
-    original = resources.find("notebooks/explore.ipynb", Path(study_folder) if study_folder else None)
-    source = copy if copy.exists() else original
-    try:
-        notebook = nbformat.reads(read_text(source), as_version=4)
-    except (ValueError, AttributeError, nbformat.ValidationError) as error:
-        raise BenchlibError(f"{source} is not a readable notebook: {error}") from error
+    copy = path / "explore.ipynb" if is_run(path) else _copy_named_after(path)
+    source = copy
+    if not copy.exists():
+        source = resources.notebook("explore", Path(study_folder) if study_folder else None)
+    resources.refuse_old_copy(source, "explore")
+    notebook = _read(source)
     # Relative, so that it still works after the run has been moved.
     settings = {"run": "." if is_run(path) else str(path)}
     if study:
@@ -74,8 +69,6 @@ def own_notebook(path: Path, study: str | None = None) -> Path:
         settings["study"] = str(resources.named(study, "studies").resolve())
     parameters = [cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", [])]
     before = [cell.source for cell in parameters]
-    if study and not re.search(r"^study = ", "\n".join(before), re.MULTILINE):
-        raise BenchlibError(f"{source} has no `study` parameter; rename or delete it to get a new copy")
     for cell in parameters:
         cell.source = re.sub(
             rf"(?m)^({'|'.join(settings)}) = .*",
@@ -85,6 +78,22 @@ def own_notebook(path: Path, study: str | None = None) -> Path:
     if source != copy or before != [cell.source for cell in parameters]:
         write_atomically(copy, nbformat.writes(notebook))
     return copy
+
+
+def _copy_named_after(path: Path) -> Path:
+    """If that name's notebook is set to another path, this one gets a suffix."""
+    copy = Path.cwd() / f"explore-{path.stem.lstrip('.')}.ipynb"
+    if copy.exists() and not any(f"run = {str(path)!r}" in cell.source for cell in _read(copy).cells):
+        return copy.with_stem(f"{copy.stem}-{hashlib.sha256(os.fsencode(path)).hexdigest()[:6]}")
+    return copy
+
+
+def _read(path: Path) -> nbformat.NotebookNode:
+    try:
+        notebook: nbformat.NotebookNode = nbformat.reads(read_text(path), as_version=4)
+    except (ValueError, AttributeError, nbformat.ValidationError) as error:
+        raise BenchlibError(f"{path} is not a readable notebook: {error}") from error
+    return notebook
 
 
 def lab_command(notebook: Path, options: list[str]) -> list[str]:

@@ -16,7 +16,7 @@ class Page:
     name: str = "report"
     # Given to the notebook, beside `run`.
     parameters: dict[str, object] = field(default_factory=dict)
-    # The targets whose trials the page shows as timelines; None is all of them.
+    # The targets whose trials may be shown as timelines, if the page links to them; None is all.
     targets: tuple[str, ...] | None = None
     # Internal analysis, which a public report leaves out.
     private: bool = False

@@ -40,6 +40,11 @@ class ReviewPanel:
         self._checker = lru_cache(maxsize=4)(lambda target: CitationChecker(pinned_tree(run, target)))
         self.page, self.status = widgets.HTML(), widgets.HTML()
         self.reason = widgets.Text(placeholder="Your reason", layout={"flex": "1"})
+        # A grade moves on to the next answer, so the last grade's reason keeps a box of its own.
+        self.last_reason = widgets.Text(layout={"width": "auto", "display": "none"})
+        self._last_graded: tuple[str, str] | None = None
+        self.reason.observe(lambda typed: self._explain(self._answer, typed["new"]), "value")
+        self.last_reason.observe(lambda typed: self._explain(self._last_graded, typed["new"]), "value")
         actions: dict[str, Callable[[], None]] = {
             "Previous": lambda: self._show(self._index - 1),
             **{grade: partial(self._save, grade) for grade in (*POINTS, NOT_APPLICABLE)},
@@ -50,7 +55,9 @@ class ReviewPanel:
         for button in self.buttons.values():
             button.on_click(lambda clicked: actions[clicked.description]())
         controls = widgets.HBox([self.reason, *self.buttons.values()], layout={"flex_flow": "row wrap"})
-        self.widget = widgets.VBox([self.status, controls, self.page] if self._rows else [self.status])
+        self.widget = widgets.VBox(
+            [self.last_reason, self.status, controls, self.page] if self._rows else [self.status]
+        )
         if self._rows:
             self._show(0)
         else:
@@ -65,8 +72,18 @@ class ReviewPanel:
             return
         if record := person_grade(*self._answer, {"grade": grade, "reason": self.reason.value}):
             self._run.save(record)
+        self._last_graded = self._answer
+        self.last_reason.value = self.reason.value
+        self.last_reason.placeholder = f"Your reason for the {grade} that you gave answer {self._index + 1}"
+        self.last_reason.layout.display = None
         self._show(self._index + 1)
         self._accepts_grades_from = time.monotonic() + DOUBLE_CLICK_S
+
+    def _explain(self, answer: tuple[str, str] | None, reason: str) -> None:
+        """Saves what is typed about an answer that has its grade already."""
+        own = self._run.find(GradeRecord, "person", *answer) if answer else None
+        if own and own.reason != reason:
+            self._run.save(own.model_copy(update={"reason": reason}))
 
     def _withdraw(self) -> None:
         withdraw(self._run, *self._answer)

@@ -12,7 +12,7 @@ from benchlib.analysis.results import Results
 from benchlib.parsers.transcripts.events import MAIN, Call, Message
 from benchlib.parsers.transcripts.timeline import Timeline
 from benchlib.reporting.pages import TEMPLATES
-from benchlib.reporting.text import badge, escape_html, trial_anchor
+from benchlib.reporting.text import Rich, badge, escape_html, join, trial_anchor, trial_link
 from benchlib.study.errors import BenchlibError, suggest
 
 # Longer texts are cut, and the timeline points to the transcript for the rest.
@@ -28,9 +28,18 @@ def timeline(results: Results, trial: str) -> HTML:
             f'there is no trial "{trial}"; {suggest(trial, results.trials["trial"].head(50))}'
         )
     shown = timeline_html(results, rows.row(0, named=True), opened=True)
-    style = (TEMPLATES / "timeline.css").read_text(encoding="utf-8")
     body = f'<div class="tex2jax_ignore mathjax_ignore">{shown or "This trial has no transcript."}</div>'
-    return HTML(f"<style>{style}</style>{body}")  # type: ignore[no-untyped-call]
+    return HTML(f"<style>{timeline_style()}</style>{body}")  # type: ignore[no-untyped-call]
+
+
+def timelines(trials: Results | pl.DataFrame) -> Rich:
+    """Shows nothing, and has the report end with these trials' timelines, besides those that it links to."""
+    frame = trials.trials if isinstance(trials, Results) else trials
+    return join((trial_link(trial, "") for trial in frame["trial"]), "")
+
+
+def timeline_style() -> str:
+    return (TEMPLATES / "timeline.css").read_text(encoding="utf-8")
 
 
 def timeline_html(results: Results, trial: Mapping[str, Any], opened: bool = False) -> str:

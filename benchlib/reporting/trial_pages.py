@@ -7,8 +7,8 @@ from urllib.parse import quote
 
 import polars as pl
 
+from benchlib.analysis.numbers import plural
 from benchlib.analysis.results import Results
-from benchlib.reporting.numbers import plural
 from benchlib.reporting.rendering import whole_page
 from benchlib.reporting.tables import table
 from benchlib.reporting.text import code, link, note, say, stack, trial_anchor
@@ -22,17 +22,17 @@ MAX_CHARS = 6_000_000
 _TRIAL_LINK = re.compile(r'<a class="trial" href="#([\w-]+)">(.*?)</a>', re.DOTALL)
 
 
-def links_to_trials(body: str) -> bool:
-    return bool(_TRIAL_LINK.search(body))
+def linked_trials(markup: str, trials: pl.DataFrame) -> pl.DataFrame:
+    anchors = {anchor for anchor, _ in _TRIAL_LINK.findall(markup)}
+    return trials.filter(pl.Series([trial_anchor(trial) in anchors for trial in trials["trial"]], dtype=bool))
 
 
 def without_trial_links(body: str) -> str:
     return _TRIAL_LINK.sub(r"\2", body)
 
 
-def with_timelines(body: str, results: Results, targets: tuple[str, ...] | None, stem: Path) -> str:
-    """`body` and a last section that opens each trial. `stem` is the page's path, with no ending."""
-    trials = results.trials if targets is None else results.trials.filter(pl.col("target").is_in(targets))
+def with_timelines(body: str, results: Results, trials: pl.DataFrame, stem: Path) -> str:
+    """`body` and a last section that opens each of `trials`. `stem` is the page's path, with no ending."""
     addresses: dict[str, str] = {}
     index: list[dict[str, object]] = []
     for number, batch in enumerate(_batches(results, trials), 1):

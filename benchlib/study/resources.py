@@ -1,10 +1,11 @@
 """Finding notebooks and data: a user's edited copy wins over the shipped one."""
 
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from benchlib.study.errors import BenchlibError, suggest
-from benchlib.study.files import user_path, write_atomically
+from benchlib.study.files import read_text, user_path, write_atomically
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel carries both folders inside the package; a checkout has them beside it.
@@ -27,6 +28,34 @@ def find(relative: str, near: Path | None = None) -> Path:
     raise BenchlibError(f"{relative} is missing from this installation of benchlib")
 
 
+def notebook(name: str, near: Path | None = None) -> Path:
+    """The user's copy of a shipped notebook, if it is written for this release; else the shipped one."""
+    found = find(f"notebooks/{name}.ipynb", near)
+    refuse_old_copy(found, name)
+    return found
+
+
+def refuse_old_copy(copy: Path, name: str) -> None:
+    """A shipped notebook's version rises when earlier copies of it would fail or mislead."""
+    shipped = SHIPPED / f"notebooks/{name}.ipynb"
+    if copy != shipped and (version := _version(shipped)) and _version(copy) != version:
+        raise BenchlibError(f"{copy} was copied from another release of benchlib. {upgrade_step(name)}")
+
+
+def upgrade_step(name: str) -> str:
+    return (
+        "Rename or delete it to use the shipped notebook. To keep your edits, get a new copy with "
+        f"`benchlib init DIR --notebook {name}` and make them there."
+    )
+
+
+def _version(path: Path) -> object:
+    try:
+        return json.loads(read_text(path))["metadata"].get("benchlib", {}).get("version")
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise BenchlibError(f"{path} is not a readable notebook: {error}") from error
+
+
 def available(folder: str, suffix: str = ".toml", near: Path | None = None) -> dict[str, Path]:
     """The files in `data/<folder>` by name. A user's copy takes the place of a shipped one."""
     paths: Iterable[Path] = (
@@ -35,10 +64,19 @@ def available(folder: str, suffix: str = ".toml", near: Path | None = None) -> d
     return {path.name.removesuffix(suffix): path for path in paths}
 
 
-def find_run(path: Path | str) -> Path:
-    """A notebook runs in its own folder, so a path such as `runs/demo` is also looked for one folder up."""
-    given = user_path(path)
-    return given if given.exists() or not (".." / given).exists() else ".." / given
+def find_run(path: Path | str = "") -> Path:
+    """`path`, or with none the newest run in `runs/`.
+
+    A notebook runs in its own folder, such as `mine/notebooks/`, so the two above it are searched too.
+    """
+    folders = [Path(), Path(".."), Path("../..")]
+    if path:
+        places = [folder / user_path(path) for folder in folders]
+        return next(filter(Path.exists, places), places[0])
+    for folder in folders:
+        if manifests := list(folder.glob("runs/*/run.json")):
+            return max(manifests, key=lambda manifest: manifest.stat().st_mtime).parent
+    raise BenchlibError("there is no run in runs/; name a run, logs or a table, or make one: benchlib demo")
 
 
 def named(name: str, folder: str, suffix: str = ".toml", near: Path | None = None) -> Path:
@@ -54,9 +92,13 @@ def named(name: str, folder: str, suffix: str = ".toml", near: Path | None = Non
     raise BenchlibError(f'"{name}" is no file, and is not among the {folder}; {suggest(name, known)}')
 
 
-def copy_shipped(folder: Path) -> tuple[int, int]:
-    """Copies `data/` and `notebooks/`. Returns how many files were copied, and how many were kept."""
-    paths = [path for part in ("data", "notebooks") for path in sorted((SHIPPED / part).rglob("*"))]
+def copy_shipped(folder: Path, notebooks: Sequence[str] = ()) -> tuple[int, int]:
+    """Copies `data/` and these notebooks. Returns how many files were copied, and how many were kept."""
+    known = {path.stem: path for path in (SHIPPED / "notebooks").glob("*.ipynb")}
+    wanted = list(dict.fromkeys(name.removesuffix(".ipynb") for name in notebooks))
+    if unknown := [name for name in wanted if name not in known]:
+        raise BenchlibError(f'there is no notebook "{unknown[0]}"; {suggest(unknown[0], sorted(known))}')
+    paths = [*sorted((SHIPPED / "data").rglob("*")), *(known[name] for name in wanted)]
     names = [path.relative_to(SHIPPED) for path in paths if path.is_file()]
     names = [name for name in names if not any(part.startswith(".") for part in name.parts)]
     missing = [name for name in names if not (folder / name).exists()]

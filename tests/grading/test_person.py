@@ -138,6 +138,17 @@ def test_the_panel_shows_answer_evidence_and_source_and_saves_at_a_click(run):
     assert "nothing to review" in ReviewPanel(run, rows.clear()).status.value
 
 
+def test_a_reason_typed_after_the_grade_is_saved_with_that_grade(run):
+    panel = ReviewPanel(run, review_table(run).filter(question="pays"))
+    panel.buttons["FAIL"].click()
+    panel.last_reason.value = "Too vague."
+    assert own_grades(run) == {TRIAL: ("FAIL", None, "Too vague.")}
+    panel.buttons["Previous"].click()
+    panel.reason.value += " And wrong."
+    panel.buttons["Next"].click()
+    assert own_grades(run) == {TRIAL: ("FAIL", None, "Too vague. And wrong.")}
+
+
 def test_a_double_click_grades_only_the_answer_that_was_seen(run, monkeypatch):
     now = [0.0]
     monkeypatch.setattr("benchlib.reporting.review.time", SimpleNamespace(monotonic=lambda: now[0]))

@@ -120,7 +120,7 @@ def test_a_large_run_keeps_every_timeline_on_linked_pages(run, tmp_path, monkeyp
     monkeypatch.setattr(trial_pages, "MAX_TRIALS", 3)
     results = benchlib.load(run.folder)
     links = "".join(trial_link(trial).html for trial in results.trials["trial"])
-    body = trial_pages.with_timelines(links, results, None, tmp_path / "report")
+    body = trial_pages.with_timelines(links, results, results.trials, tmp_path / "report")
     assert "ANSWER_SECRET" not in body
     addresses = re.findall(r'href="([^"#]+)#([^"]+)"', body)
     assert len(addresses) == 4

@@ -7,7 +7,7 @@ import time
 import nbformat
 import pytest
 
-from benchlib.reporting.lab import newest_run, own_notebook
+from benchlib.reporting.lab import own_notebook, sanitized
 from benchlib.setup.kernels import Kernel
 from benchlib.study.errors import BenchlibError
 from benchlib.study.resources import SHIPPED, find_run
@@ -109,6 +109,19 @@ def test_logs_are_explored_from_the_current_folder(tmp_path, monkeypatch):
     assert f"run = {str(logs)!r}" in nbformat.read(copy, 4).cells[1].source
 
 
+def test_two_folders_of_logs_with_one_name_keep_their_own_notebooks(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shop, blog = (write_files(tmp_path / name / "logs", {"a.jsonl": ""}) for name in ("shop", "blog"))
+    copies = [own_notebook(logs) for logs in (shop, blog, shop, blog)]
+    assert copies[0] == copies[2] != copies[1] == copies[3]
+    assert str(shop) in copies[0].read_text()
+
+
+def test_a_sanitised_timeline_keeps_its_layout_and_no_other_style():
+    clean = sanitized('<style>body {}</style><details class="timeline"><div class="nested">a</div></details>')
+    assert ".timeline .nested" in clean and '<div class="nested">' in clean and "body {}" not in clean
+
+
 def explored(copy):
     with Kernel() as kernel:
         return str([cell.get("outputs") for cell in kernel.execute(copy, {}).cells])
@@ -128,6 +141,7 @@ def test_a_notebook_finds_the_runs_beside_its_own_folder(tmp_path, monkeypatch):
     write_files(tmp_path, {"runs/languages/run.json": "", "notebooks/review.ipynb": ""})
     monkeypatch.chdir(tmp_path / "notebooks")
     assert find_run("runs/languages").resolve() == tmp_path / "runs/languages"
+    assert find_run().resolve() == tmp_path / "runs/languages"
     assert str(find_run("runs/missing")) == "runs/missing"
 
 
@@ -141,4 +155,4 @@ def test_importing_a_table_points_to_report(tmp_path):
 def test_with_no_run_it_says_how_to_make_one(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(BenchlibError, match="benchlib demo"):
-        newest_run()
+        find_run()
