@@ -3,7 +3,6 @@
 import re
 import shutil
 import subprocess
-import tempfile
 import time
 import uuid
 from collections.abc import Iterator
@@ -18,14 +17,14 @@ from benchlib.parsers.transcripts.timeline import SESSION_FOLDER, Timeline, read
 from benchlib.parsers.transcripts.tools import SHELL, split_tool
 from benchlib.parsers.transcripts.totals import ending_of
 from benchlib.runners.bypass_guard import BypassGuard
-from benchlib.runners.limits import Halt, Limits
+from benchlib.runners.limits import Halt, not_made
 from benchlib.runners.loopback import serve, serve_bytes
 from benchlib.runners.model_proxy import ModelProxy
+from benchlib.runners.private_home import private_home, version_of
 from benchlib.runners.protocol import Assignment, Check
 from benchlib.runners.providers import Provider
 from benchlib.runners.relay import Relay
-from benchlib.setup.commands import last_lines, run_command
-from benchlib.setup.environment import child_environment
+from benchlib.setup.commands import last_lines
 from benchlib.setup.processes import Children
 from benchlib.study.errors import BenchlibError, suggest
 from benchlib.study.files import read_text
@@ -81,7 +80,7 @@ class AgentProgram:
     def check_arms(cls, arms: dict[str, Arm]) -> None:
         cls.find()
         for name, arm in arms.items():
-            cls.provider(arm).key_header()
+            cls.provider(arm).check()
             for tool in set(arm.tools or ()).difference(TOOLS):
                 raise BenchlibError(f"arm {name}: {cls.title} cannot be given {tool}; {suggest(tool, TOOLS)}")
             if arm.subagent or not arm.caching:
@@ -90,17 +89,11 @@ class AgentProgram:
     @classmethod
     def doctor(cls) -> list[Check]:
         def program() -> str:
-            with tempfile.TemporaryDirectory() as home:
-                command, env = [cls.find(), "--version"], child_environment(Path(home))
-                version = run_command(command, what=f"starting {cls.title}", env=env, timeout_s=60).stdout
-            found = f"{version.strip()} at {command[0]}"
+            version = version_of(cls.find(), cls.title, {})
+            found = f"{version} at {cls.find()}"
             return found if cls.tested_version in version else f"{found}; tested with {cls.tested_version}"
 
-        def key() -> str:
-            provider = cls.provider(Arm(model="gpt"))
-            provider.key_header()
-            return f"would send to {provider.shown} (not contacted)"
-
+        key = cls.provider(Arm(model="gpt")).check
         return [Check.of(cls.title, program), Check.of(f"{cls.title}'s key", key)]
 
     def __init__(self, assignment: Assignment) -> None:
@@ -112,8 +105,8 @@ class AgentProgram:
         self.logs = assignment.folder / SESSION_FOLDER
         self._proxy = ModelProxy(assignment, self.provider(self.arm), self._before_request)
         self._relay: Relay | None = None
-        # The calls that the relay has passed on, and the tools that they were for.
-        self._served = Limits(self.arm, None)
+        self._limits = self._proxy.limits
+        # The tools for which calls have reached the relay.
         self._served_tools: set[str] = set()
 
     @property
@@ -129,39 +122,24 @@ class AgentProgram:
         """The server is warm before the program starts. Afterwards no process and no private file is left."""
         self.logs.mkdir()
         with ExitStack() as stack:
-            private = tempfile.TemporaryDirectory(prefix="benchlib-", ignore_cleanup_errors=True)
-            self.private = Path(stack.enter_context(private)).resolve()
-            self._isolate()
+            self.private = stack.enter_context(private_home())
+            self.private.block(self.guard.programs - {self.program})
+            self.env = self.private.environment(self.tree, {})
+            self.env["PATH"] = f"{self.private.commands}:{self.env.get('PATH', '')}"
             model_url = stack.enter_context(serve_bytes(stack.enter_context(closing(self._proxy)).answer))
             server_url = None
             if self.server:
                 connection = stack.enter_context(self.server.connect(self.assignment.folder / "server.log"))
-                self._relay = Relay(self.server.name, connection, self.arm.server_tools, self._proxy.halt)
+                self._relay = Relay(self.server.name, connection, self.arm.server_tools, self._limits.halt)
                 server_url = stack.enter_context(serve(self._serve))
             command = [self.find(), *self.configure(model_url, server_url)]
             stack.callback(self.keep_log)
             stopped_at = self._run(command)
         return self._outcome(stopped_at)
 
-    def add_command(self, name: str, script: str) -> None:
-        """Puts a shell script first on the agent's PATH."""
-        (self.private / "bin" / name).write_text(f"#!/bin/sh\n{script}\n")
-        (self.private / "bin" / name).chmod(0o700)
-
-    def _isolate(self) -> None:
-        for name in ("home", "tmp", "bin"):
-            (self.private / name).mkdir()
-        for program in self.guard.programs - {self.program}:
-            self.add_command(program, 'echo "${0##*/} is not available here" >&2; exit 127')
-        self.env = env = child_environment(self.private / "home")
-        no_proxy = ",".join(filter(None, (env.get("NO_PROXY"), env.get("no_proxy"), "127.0.0.1")))
-        env |= dict.fromkeys(("NO_PROXY", "no_proxy"), no_proxy)
-        env["PATH"] = f"{self.private / 'bin'}:{env.get('PATH', '')}"
-        env |= {"TMPDIR": str(self.private / "tmp"), "GIT_CEILING_DIRECTORIES": str(self.tree.parent)}
-
     def _run(self, command: list[str]) -> float | None:
         """Returns when the program was stopped, if it did not end by itself."""
-        question, errors = self.private / "question.txt", self.private / "errors.txt"
+        question, errors = self.private.folder / "question.txt", self.private.folder / "errors.txt"
         question.write_bytes(self.assignment.prompt.encode(errors="replace"))
         with question.open("rb") as stdin, errors.open("wb") as stderr, Children() as children:
             process = children.spawn(
@@ -171,7 +149,7 @@ class AgentProgram:
                 stopped_at = self._wait(process, children)
         if self._proxy.started_at is None:
             said = last_lines(errors.read_text(errors="replace"))
-            self._proxy.halt("error", f"{self.title} never asked the model{said}")
+            self._limits.halt("error", f"{self.title} never asked the model{said}")
         return stopped_at
 
     def _wait(self, process: "subprocess.Popen[bytes]", children: Children) -> float | None:
@@ -179,39 +157,32 @@ class AgentProgram:
         last_unhalted = began
         while process.poll() is None:
             now = time.monotonic()
-            last_unhalted = last_unhalted if proxy.halted else now
+            last_unhalted = last_unhalted if self._limits.halted else now
             if proxy.working_s(now) > self.arm.max_seconds:
-                proxy.halt(*self._served.out_of_time())
+                self._limits.run_out_of_time()
                 return now
             if now - last_unhalted > _EXIT_S or (proxy.started_at is None and now - began > START_TIMEOUT_S):
                 return last_unhalted
             time.sleep(_POLL_S)
         return None
 
-    def _before_request(self, text: str) -> tuple[str, str | None]:
+    def _before_request(self, text: str) -> str:
         if self._relay and not self._relay.listed.is_set():
-            self._proxy.halt("error", f"{self.title} asked the model without the server's tools")
+            self._limits.halt("error", f"{self.title} asked the model without the server's tools")
         # So that a run which is killed has kept what its trials cost.
         self.keep_log()
-        logged = Limits(self.arm, None)
-        for call in self._timeline().calls if self.arm.max_calls else ():
-            logged.count_call(call.id, call.tool)
-        reached = logged.calls_reached(server_tool=False) or self._served.calls_reached(not self.tools)
-        return self.edit_request(text), reached
+        if self.arm.max_calls:
+            self._limits.logged_calls = len(self._timeline().calls)
+        return self.edit_request(text)
 
     def _serve(self, request: Json) -> Json | None:
         assert self._relay
         if request.get("method") == "tools/call":
             self._served_tools.add(_plain(request["params"]["name"]))
-            if reached := self._served.calls_reached(server_tool=True):
-                self._proxy.capped_by = self._proxy.capped_by or reached
-                refusal = [{"type": "text", "text": f"This call was not made: {reached}."}]
-                return {
-                    "jsonrpc": "2.0",
-                    "id": request["id"],
-                    "result": {"content": refusal, "isError": True},
-                }
-            self._served.count_call(uuid.uuid4().hex, "mcp__")
+            if refusal := self._limits.refusal("mcp__"):
+                result = {"content": [{"type": "text", "text": not_made(refusal)}], "isError": True}
+                return {"jsonrpc": "2.0", "id": request["id"], "result": result}
+            self._limits.count_call(uuid.uuid4().hex, "mcp__")
         return self._relay.answer(request)
 
     def _timeline(self) -> Timeline:
@@ -241,8 +212,8 @@ class AgentProgram:
             is_unserved = _plain(split_tool(call.tool)[1]) in offered - self._served_tools
             if call.server and call.is_error and is_unserved:
                 yield Halt("error", f"{self.title} did not let {call.tool} reach the server: {call.result}")
-        if proxy.halted:
-            yield proxy.halted
+        if self._limits.halted:
+            yield self._limits.halted
         status, reason = ending_of(timeline)
         if status != "ok":
             yield Halt("capped" if status == "capped" else "error", f"{self.title} gave no answer: {reason}")
@@ -251,8 +222,8 @@ class AgentProgram:
             yield Halt(
                 "error", f"the log lacks {lacking} of {proxy.replies} replies, so its tokens are too low"
             )
-        if proxy.capped_by:
-            yield Halt("capped", proxy.capped_by)
+        if capped := self._limits.ending:
+            yield capped
 
     def _breach(self, call: Call) -> str | None:
         """What a call got that its arm does not allow. One that was blocked got nothing."""

@@ -5,74 +5,60 @@ import re
 import threading
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from http import HTTPStatus
 from typing import Any
 
 import httpx2
 
-from benchlib.parsers.transcripts.prices import load_prices, no_price
+from benchlib.parsers.transcripts.prices import load_prices
 from benchlib.parsers.transcripts.usage import Usage
-from benchlib.runners.api_errors import stop_if_lasting
-from benchlib.runners.limits import ANSWER_NOW, MAX_ANSWER_NOTICES, Halt, Limits
+from benchlib.runners.api_errors import RATE_LIMITS, ApiError, backoff_s, out_of_retries
+from benchlib.runners.limits import ANSWER_NOW, Limits
 from benchlib.runners.loopback import Reply
 from benchlib.runners.protocol import Assignment
 from benchlib.runners.providers import Provider
 from benchlib.runners.throttle import Throttle
 from benchlib.setup.environment import scrub
 from benchlib.study.errors import RunStopped
-from benchlib.study.records import Status
 
 Json = dict[str, Any]
 
 _TIMEOUT = httpx2.Timeout(600, connect=15)
-_LONGEST_BACKOFF_S = 60
 _OWN_HEADERS = {"host", "connection", "content-length", "accept-encoding", "authorization", "x-api-key"}
 # The last event of a whole reply: in the Responses API, in the Messages API and in Chat Completions.
-_WHOLE = re.compile(r'"type": ?"(response\.(completed|incomplete)|message_stop)"|"finish_reason": ?"\w')
-_TOO_LONG = re.compile(r"prompt is too long|context[ _](size|window|length|limit)", re.IGNORECASE)
+_WHOLE = re.compile(
+    r'"type": ?"(response\.(completed|incomplete)|message_stop)"|"finish_reason": ?"(?!error)\w'
+)
+_FAILED = re.compile(r'"type": ?"(response\.failed|error)"|"error": ?["{]')
 
 
 class ModelProxy:
     """Each request is answered on a thread of its own. A reply is passed on only once it is whole.
 
-    `before_request` gets a request's text and gives it back, perhaps edited, with the limit on calls
-    that has been reached, if one has.
+    `before_request` gets a request's text and gives it back, perhaps edited.
     """
 
-    def __init__(
-        self,
-        assignment: Assignment,
-        provider: Provider,
-        before_request: Callable[[str], tuple[str, str | None]],
-    ) -> None:
-        self._assignment, self._provider, self._before_request = assignment, provider, before_request
-        self._limits = Limits(assignment.arm, assignment.allowance_usd)
+    def __init__(self, assignment: Assignment, provider: Provider, before_request: Callable[[str], str]):
+        self._arm, self._provider, self._before_request = assignment.arm, provider, before_request
         self._prices = load_prices(assignment.run.folder)
+        self.limits = Limits(self._arm, assignment.allowance_usd, self._prices)
         self._throttle = Throttle(assignment.run.scratch)
-        self._client = httpx2.Client(headers=provider.key_header(), timeout=_TIMEOUT)
-        self._name = f"the model's server ({provider.shown})"
+        self._headers = provider.headers()
+        self._client = httpx2.Client(timeout=_TIMEOUT)
         self._lock = threading.Lock()
         self._closed = threading.Event()
-        self._requests = self._notices = 0
+        self._requests = 0
         self._spent_usd = 0.0
         # The time that lies in any wait, and when the latest of them ends.
         self._waits_s = self._waiting_until = 0.0
         self.replies = 0
         self.started_at: float | None = None
         self.replied_at: float | None = None
-        self.halted: Halt | None = None
-        # The limit on turns or calls that has bound the agent, if one has.
-        self.capped_by: str | None = None
         self.stops_run: RunStopped | None = None
 
     def close(self) -> None:
         self._closed.set()
         self._client.close()
-
-    def halt(self, status: Status, reason: str) -> None:
-        """No further request is sent. The first reason stands."""
-        self.halted = self.halted or Halt(status, scrub(reason))
 
     def waited_s(self, until: float) -> float:
         """Time lost to rate limits and retries."""
@@ -87,89 +73,61 @@ class ModelProxy:
                 return reply
         except RunStopped as error:
             self.stops_run = error
-            self.halt("error", str(error))
+            self.limits.halt("error", str(error))
         except Exception as error:
             # The agent would take a dropped connection as a reason to try again.
-            self.halt("error", f"a request could not be passed on: {error!r}")
+            self.limits.halt("error", f"a request could not be passed on: {error!r}")
         # After a refusal that no retry can mend, the agent writes the rest of its log and exits.
-        refusal = {
-            "type": "invalid_request_error",
-            "message": f"benchlib: {self.halted and self.halted.reason}",
-        }
+        halted = self.limits.halted
+        refusal = {"type": "invalid_request_error", "message": f"benchlib: {halted and halted.reason}"}
         return Reply(HTTPStatus.BAD_REQUEST, json.dumps({"type": "error", "error": refusal}).encode())
 
     def _admit(self, body: bytes) -> Json | None:
         """The request as it is to be sent, or None if it may not be."""
         with self._lock:
-            text, reached = self._before_request(body.decode())
+            text = self._before_request(body.decode())
             self.started_at = self.started_at or time.monotonic()
             request: Json = json.loads(text)
-            if self._assignment.allowance_usd is not None and not self._prices.price(request["model"]):
-                self.halt("error", no_price(request["model"]))
-            if money := self._limits.cost_reached(self._spent_usd):
-                self.halt(*money)
-            if reached := self._limits.turns_reached(self._requests) or reached:
-                self.capped_by = self.capped_by or reached
-                self._notices += 1
-                if self._notices > MAX_ANSWER_NOTICES:
-                    self.halt("capped", f"{self.capped_by}, and the agent would not answer")
+            self.limits.check_cost(self._spent_usd, [request["model"]])
+            if self.limits.must_answer(self._requests, only_server_tools=not self._arm.tools):
                 conversation = request["input" if "input" in request else "messages"]
                 conversation.append({"role": "user", "content": ANSWER_NOW})
                 if "tool_choice" in request:
                     request["tool_choice"] = {"type": "none"} if self._provider.api == "anthropic" else "none"
             self._requests += 1
-        return None if self.halted else request
+        return None if self.limits.halted else request
 
     def _send(self, path: str, headers: Mapping[str, str], request: Json) -> Reply | None:
-        passed_on = {name: value for name, value in headers.items() if name.lower() not in _OWN_HEADERS}
-        retries, body = self._assignment.arm.retries, json.dumps(request)
-        for attempt in range(retries + 1):
+        passed_on = {
+            name.lower(): value for name, value in headers.items() if name.lower() not in _OWN_HEADERS
+        }
+        url, name, body = self._provider.url(path), self._provider.name, json.dumps(request)
+        for failures in range(1, self._arm.retries + 2):
             while (paused_s := self._throttle.remaining()) and not self._closed.is_set():
                 self._wait(time.monotonic(), paused_s)
-            if self.halted or self._closed.is_set():
+            if self.limits.halted or self._closed.is_set():
                 return None
-            began, delay_s = time.monotonic(), min(2.0**attempt, _LONGEST_BACKOFF_S)
+            began, error = time.monotonic(), None
             try:
-                response = self._client.post(self._provider.url(path), headers=passed_on, content=body)
-            except httpx2.TransportError as error:
-                failure = f"{self._name}: {error}"
+                response = self._client.post(url, headers=passed_on | self._headers, content=body)
+            except httpx2.TransportError as broken:
+                failure = scrub(f"{name}: {broken}")
             else:
                 if response.is_success and _WHOLE.search(response.text):
                     self._charge(request["model"], _usage_in(response.text))
                     return Reply(HTTPStatus.OK, response.content, response.headers.get("content-type", ""))
-                failure = self._failure(response)
-                with suppress(KeyError, ValueError):
-                    delay_s = max(float(response.headers["retry-after"]), 0)
-                if response.status_code in (429, 529):
-                    self._throttle.pause(delay_s)
-            if attempt < retries and not self.halted:
+                error = _error_of(response)
+                failure = error.said_by(name)
+                if halt := error.ending(name, f"check {self._provider.key()[0]}"):
+                    self.limits.halt(*halt)
+                    return None
+            delay_s = backoff_s(failure, failures, error.retry_after_s if error else None)
+            if error and error.status in RATE_LIMITS:
+                self._throttle.pause(delay_s)
+            if failures <= self._arm.retries:
                 self._wait(began, delay_s)
-        self.halt("error", f"{failure} (after {retries} retries)")
+        self.limits.halt(*out_of_retries(failure, failures))
         return None
-
-    def _failure(self, response: httpx2.Response) -> str:
-        """What went wrong. Where no retry can mend it, the trial is halted or the run is stopped."""
-        status, words = response.status_code, scrub(response.text).strip()
-        if response.is_success:
-            # Only the last event can be an error. The others hold the model's own words.
-            words = (
-                words.rpartition("data:")[2]
-                if '"error"' in words.rpartition("data:")[2]
-                else "it was cut off"
-            )
-        said = f"{self._name} answered {status}: {words[-500:]}"
-        if status in (401, 403):
-            raise RunStopped(f"{said}; check {self._provider.key_name}")
-        if status == 402 or "insufficient_quota" in words:
-            raise RunStopped(f"{said}; add credit, then run the same command again")
-        if status == 404:
-            raise RunStopped(f"{said}; check the model's name and base_url")
-        if status == 413 or _TOO_LONG.search(words):
-            self.halt("capped", f"the model's context is full: {said}")
-        elif not (status in (200, 408, 409, 429) or status >= 500):
-            stop_if_lasting(status, said)
-            self.halt("error", said)
-        return said
 
     def _charge(self, model: str, usage: Usage) -> None:
         with self._lock:
@@ -177,7 +135,9 @@ class ModelProxy:
             self.replies += 1
             self.replied_at = time.monotonic()
         if usage == Usage() and self._prices.cost(model, Usage(1, 1)):
-            self.halt("error", f"{self._name} does not count tokens, so no limit on cost can hold")
+            self.limits.halt(
+                "error", f"{self._provider.name} does not count tokens, so no limit on cost can hold"
+            )
 
     def _wait(self, since: float, seconds: float) -> None:
         """Threads that wait together count once."""
@@ -186,6 +146,14 @@ class ModelProxy:
             self._waits_s += max(until - max(since, self._waiting_until), 0)
             self._waiting_until = max(self._waiting_until, until)
         self._closed.wait(seconds)
+
+
+def _error_of(response: httpx2.Response) -> ApiError:
+    if not response.is_success:
+        return ApiError.parse(response.status_code, response.text, response.headers)
+    # The other events hold the model's own words, in which quotes are escaped.
+    failed = [line for line in response.text.split("\n") if _FAILED.search(line)]
+    return ApiError.parse(response.status_code, failed[-1] if failed else "it was cut off")
 
 
 def _usage_in(stream: str) -> Usage:

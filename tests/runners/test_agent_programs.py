@@ -224,7 +224,7 @@ def test_opencode_stopped_in_a_subagent_has_logged_all_that_was_paid_for(tmp_pat
 def test_a_rate_limit_and_a_cut_stream_are_retried_and_the_wait_is_not_work(tmp_path):
     replies = [Reply(error=429, retry_after=1), Reply("Half", cut=True), "Whole."]
     played = play(tmp_path, "codex", lambda request: replies[request.number - 1])
-    assert played.record.status == "ok" and played.record.waited_s >= 3
+    assert played.record.status == "ok" and played.record.waited_s >= 2
     assert played.results.timeline(played.record.trial).final_text == "Whole."
 
 

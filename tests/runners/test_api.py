@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from benchlib.runners.api import agent_loop
+from benchlib.runners import api_errors
 from benchlib.runners.api import runner as api
 from benchlib.runners.limits import ANSWER_NOW
 from benchlib.runners.protocol import Assignment
@@ -40,7 +40,7 @@ def keeps_calling(request):
 
 @pytest.fixture
 def model(monkeypatch):
-    monkeypatch.setattr(agent_loop, "FIRST_BACKOFF_S", 0.001)
+    monkeypatch.setattr(api_errors, "FIRST_BACKOFF_S", 0.001)
     with ScriptedModel().in_environment(monkeypatch) as model:
         yield model
 
@@ -198,7 +198,7 @@ def test_a_denied_tool_makes_the_trial_invalid_and_is_not_run(play, model):
         (Reply("Half", stop_reason="model_context_window_exceeded"), "capped", "context"),
         (Reply(error=(400, "invalid_request_error", "prompt is too long: 9 > 8")), "capped", "context"),
         (Reply("No.", refusal="cyber"), "error", "refused to go on (cyber)"),
-        (Reply(error=413), "error", "413: Request exceeds the maximum size"),
+        (Reply(error=413), "capped", "413: Request exceeds the maximum size"),
         (Reply(error=500, headers={"x-should-retry": "false"}), "error", "500"),
         (Reply("Half", cut="error", stream_error=400), "error", "invalid_request_error"),
         (Reply(error=(400, "invalid_request_error", f"odd {KEY}")), "error", "400: odd ***"),

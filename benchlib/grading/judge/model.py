@@ -15,9 +15,9 @@ from statistics import fmean
 from benchlib.grading.judge.headless import check_client, converse
 from benchlib.grading.judge.verdicts import MalformedVerdict
 from benchlib.parsers.transcripts.prices import load_prices, no_price
-from benchlib.runners.api.access import check_access, endpoint
 from benchlib.runners.api.agent_loop import AgentLoop, Ending
 from benchlib.runners.limits import allowance_for
+from benchlib.runners.providers import Provider
 from benchlib.runners.throttle import Throttle
 from benchlib.runners.tools.file_tools import FileTools
 from benchlib.runners.transcript import Transcript
@@ -76,7 +76,8 @@ class JudgeModel:
         if not waiting:
             return lines[0]
         lines.append(
-            f"Answers, and source that the judge reads, are sent to: {endpoint(self.settings.base_url)}"
+            "Answers, and source that the judge reads, are sent to: "
+            + Provider.of("anthropic", self.settings.base_url).shown
         )
         if not self._is_priced:
             return "\n".join([*lines, f"Most it can cost: unknown, because {self.model} has no price"])
@@ -114,7 +115,7 @@ class JudgeModel:
         if self._max_cost_usd is not None and not self._is_priced:
             raise BenchlibError(no_price(self.model))
         if self.settings.runner == "api":
-            check_access(self.settings.base_url)
+            Provider.of("anthropic", self.settings.base_url).check()
         else:
             check_client(self.run, self.settings.base_url)
 

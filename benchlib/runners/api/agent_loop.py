@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
-from benchlib.parsers.transcripts.prices import Prices, no_price
+from benchlib.parsers.transcripts.prices import Prices
 from benchlib.parsers.transcripts.usage import Usage
-from benchlib.runners.api_errors import ContextFull
-from benchlib.runners.limits import ANSWER_NOW, MAX_ANSWER_NOTICES, Halt, Limits
+from benchlib.runners.api_errors import backoff_s, out_of_retries
+from benchlib.runners.limits import ANSWER_NOW, Limits, context_full, not_made
 from benchlib.runners.throttle import Throttle
 from benchlib.runners.tools.file_tools import page_of_saved_result, path_in
 from benchlib.runners.tools.tool import Tool, ToolError
@@ -21,8 +21,6 @@ from benchlib.study.schema import Agent
 if TYPE_CHECKING:
     from benchlib.runners.api.messages_api import MessagesApi
 
-FIRST_BACKOFF_S, MAX_BACKOFF_S = 0.5, 60.0
-MAX_RETRY_AFTER_S = 3600
 _BREAKPOINT = {"cache_control": {"type": "ephemeral"}}
 
 Json = dict[str, Any]
@@ -59,53 +57,43 @@ class AgentLoop:
 
     def __post_init__(self) -> None:
         self._model = self.prices.resolve(self.settings.model)
-        self._limits = Limits(self.settings, self.allowance_usd)
+        self._limits = Limits(self.settings, self.allowance_usd, self.prices)
         self._messages: list[Json] = []
         self._text = ""
         self._calls = count()
         self._started = self._waited_s = self._cost_usd = 0.0
-        self._is_priced = self.prices.price(self._model) is not None
-        # The limit on turns or calls that the agent has reached, and how often it was told to answer.
-        self._capped_by: str | None = None
-        self._notices = 0
 
     def run(self, prompt: str) -> Ending:
         """Only `RunStopped` is raised. Any other failure is an ending, so that what it cost is known."""
         # Imported here, so that only a process that sends requests pays for loading the SDK.
         from benchlib.runners.api.messages_api import CLIENT, MessagesApi
 
-        if self.allowance_usd is not None and not self._is_priced:
-            raise RunStopped(no_price(self._model))
-        outcome = Outcome(client=CLIENT)
+        outcome = Outcome(status="ok", client=CLIENT)
         with MessagesApi(self.settings.base_url) as api:
             self._started = time.monotonic()
             try:
                 self._converse(api, prompt)
-                outcome.status, outcome.reason = ("capped" if self._capped_by else "ok"), self._capped_by
             except _Stop as stop:
-                outcome.status, outcome.reason = Halt(*stop.args)
-            except ContextFull as error:
-                outcome.status, outcome.reason = "capped", f"the model's context is full: {error}"
+                self._limits.halt(*stop.args)
             except RunStopped:
                 raise
             except BenchlibError as error:
-                outcome.status, outcome.reason = "error", str(error)
+                self._limits.halt("error", str(error))
             outcome.duration_s, outcome.waited_s = self._elapsed(), self._waited_s
-        return Ending(outcome, self._text, self._cost_usd if self._is_priced else None)
+        if ending := self._limits.ending:
+            outcome.status, outcome.reason = ending
+        return Ending(outcome, self._text, self._cost_usd if self.prices.price(self._model) else None)
 
     def _converse(self, api: "MessagesApi", prompt: str) -> None:
         only_server_tools = all(tool.name.startswith("mcp__") for tool in self.tools)
         self._tell(prompt)
         turns = count(1)
         while calls := self._ask(api):
-            if self._notices == MAX_ANSWER_NOTICES:
-                raise _Stop("capped", f"{self._capped_by}, and the agent would not answer")
             self._messages.append({"role": "user", "content": [self._make(call) for call in calls]})
-            out_of_turns = self._limits.turns_reached(next(turns))
-            if reached := self._limits.calls_reached(only_server_tools) or out_of_turns:
+            must_answer = self._limits.must_answer(next(turns), only_server_tools)
+            self._stop_if_halted()
+            if must_answer:
                 # Only words tell it so. Taking its tools away, or `tool_choice`, would lose the prompt cache.
-                self._capped_by = reached
-                self._notices += 1
                 self._tell(ANSWER_NOW)
 
     def _tell(self, text: str) -> None:
@@ -128,7 +116,7 @@ class AgentLoop:
         if message["stop_reason"] == "max_tokens":
             raise _Stop("capped", f"a reply reached max_output_tokens ({self.settings.max_output_tokens})")
         if message["stop_reason"] == "model_context_window_exceeded":
-            raise ContextFull("its reply was cut short")
+            raise _Stop(*context_full("its reply was cut short"))
         if message["stop_reason"] == "refusal":
             category = (message.get("stop_details") or {}).get("category")
             raise _Stop("error", "the model refused to go on" + (f" ({category})" if category else ""))
@@ -156,31 +144,25 @@ class AgentLoop:
         """Sends the request until a whole reply comes. Failed requests and pauses count as waiting."""
         failures = 0
         while True:
-            if halt := self._limits.cost_reached(self._cost_usd):
-                raise _Stop(*halt)
+            self._limits.check_cost(self._cost_usd)
+            self._stop_if_halted()
             self._waited_s += self.throttle.wait()
             sent_at = time.monotonic()
             response = api.send(request, self._time_left())
             if response.message is not None:
                 self._record(response.message, response.failure is not None, response.out_of_time)
             if response.out_of_time:
-                raise _Stop(*self._limits.out_of_time())
-            if response.message is not None and response.failure is None:
+                self._limits.run_out_of_time()
+            elif response.halt:
+                self._limits.halt(*response.halt)
+            elif response.message is not None and response.failure is None:
                 return response.message
-            failures += 1
-            try:
-                self._back_off(str(response.failure), failures, response.retry_after_s)
-            finally:
-                self._waited_s += time.monotonic() - sent_at
-
-    def _back_off(self, failure: str, failures: int, retry_after_s: float | None) -> None:
-        if failures > self.settings.retries:
-            raise BenchlibError(f"{failure} (tried {failures} times)" if failures > 1 else failure)
-        if retry_after_s is None:
-            retry_after_s = min(FIRST_BACKOFF_S * 2 ** min(failures - 1, 16), MAX_BACKOFF_S)
-        if retry_after_s > MAX_RETRY_AFTER_S:
-            raise RunStopped(f"{failure}; run the same command again in {retry_after_s / 3600:.1f} hours")
-        self.throttle.pause(retry_after_s)
+            self._stop_if_halted()
+            failures, failure = failures + 1, str(response.failure)
+            self._waited_s += time.monotonic() - sent_at
+            if failures > self.settings.retries:
+                raise _Stop(*out_of_retries(failure, failures))
+            self.throttle.pause(backoff_s(failure, failures, response.retry_after_s))
 
     def _record(self, message: Json, failed: bool, out_of_time: bool) -> None:
         """A broken reply is billed, but its content is dropped. One cut by the time limit keeps its text."""
@@ -204,10 +186,8 @@ class AgentLoop:
         return {"type": "tool_result", "tool_use_id": call["id"], "content": text, "is_error": is_error}
 
     def _call(self, name: str, arguments: object) -> str:
-        reached = self._capped_by if self._notices else self._limits.calls_reached(name.startswith("mcp__"))
-        if reached:
-            self._capped_by = reached
-            raise ToolError(f"This call was not made: {reached}.")
+        if refusal := self._limits.refusal(name):
+            raise ToolError(not_made(refusal))
         # Not by the call's own id, which a local model may repeat.
         self._limits.count_call(str(next(self._calls)), name)
         if not isinstance(arguments, dict):
@@ -225,8 +205,13 @@ class AgentLoop:
     def _time_left(self) -> float:
         seconds = self.settings.max_seconds - self._elapsed()
         if seconds <= 0:
-            raise _Stop(*self._limits.out_of_time())
+            self._limits.run_out_of_time()
+        self._stop_if_halted()
         return seconds
+
+    def _stop_if_halted(self) -> None:
+        if self._limits.halted:
+            raise _Stop(*self._limits.halted)
 
 
 def _with_previous_request_marked(messages: list[Json]) -> list[Json]:

@@ -1,6 +1,6 @@
-"""One streamed request to a Messages API, and what its failure means."""
+"""One streamed request to a Messages API."""
 
-import re
+import json
 import threading
 from dataclasses import dataclass
 from functools import cache
@@ -9,24 +9,13 @@ from typing import Any, Self
 import anthropic
 import httpx2
 
-from benchlib.runners.api.access import client_arguments, endpoint
-from benchlib.runners.api_errors import ContextFull, stop_if_lasting
+from benchlib.runners.api_errors import ApiError
+from benchlib.runners.limits import Halt
+from benchlib.runners.providers import AUTH_TOKEN, Provider
 from benchlib.setup.environment import scrub
-from benchlib.study.errors import BenchlibError, RunStopped
 
 CLIENT = f"anthropic {anthropic.__version__}"
 CONNECT_TIMEOUT_S, SILENCE_TIMEOUT_S = 15, 600
-
-# An error in the middle of a stream has status 200, so its type stands for the status. Others are retried.
-_STATUS_OF_TYPE = {
-    "invalid_request_error": 400,
-    "authentication_error": 401,
-    "billing_error": 402,
-    "permission_error": 403,
-    "not_found_error": 404,
-    "rate_limit_error": 429,
-}
-_TOO_LONG = re.compile(r"prompt is too long|context (size|window|length|limit)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -37,6 +26,8 @@ class Response:
     failure: str | None = None
     retry_after_s: float | None = None
     out_of_time: bool = False
+    # Set if no retry can mend the failure.
+    halt: Halt | None = None
 
 
 # Loading the system's certificates costs more than all the rest of a request, so trials share them.
@@ -45,9 +36,13 @@ _certificates = cache(httpx2.create_ssl_context)
 
 class MessagesApi:
     def __init__(self, base_url: str | None) -> None:
-        self._name = f"the model's server ({endpoint(base_url)})"
+        self._provider = Provider.of("anthropic", base_url)
+        variable, key = self._provider.key()
         self._client = anthropic.Anthropic(
-            **client_arguments(base_url),
+            # Without a URL and a credential, the SDK would look for profiles on disk.
+            base_url=str(self._provider.base_url),
+            api_key=None if variable == AUTH_TOKEN else key or "no-key",
+            auth_token=key if variable == AUTH_TOKEN else None,
             http_client=anthropic.DefaultHttpxClient(verify=_certificates()),
             max_retries=0,
             timeout=anthropic.Timeout(SILENCE_TIMEOUT_S, connect=CONNECT_TIMEOUT_S),
@@ -63,7 +58,7 @@ class MessagesApi:
         self._client.close()
 
     def send(self, request: dict[str, Any], seconds: float) -> Response:
-        """Gives up after `seconds`. A failure that no retry can mend is raised."""
+        """Gives up after `seconds`. A failure that only the user can mend stops the run."""
         reader = _StreamReader(self._messages, request)
         reader.start()
         try:
@@ -74,34 +69,17 @@ class MessagesApi:
         message = reader.message.to_dict(mode="json", warnings=False) if reader.message else None
         if out_of_time:
             return Response(message, out_of_time=True)
-        if isinstance(reader.error, anthropic.APIStatusError):
-            return self._after_error(reader.error, message)
+        name = self._provider.name
+        if isinstance(refusal := reader.error, anthropic.APIStatusError):
+            body = json.dumps(refusal.body) if isinstance(refusal.body, dict) else refusal.message
+            error = ApiError.parse(refusal.status_code, body, refusal.response.headers)
+            halt = error.ending(name, f"check {self._provider.key()[0]}")
+            return Response(message, error.said_by(name), error.retry_after_s, halt=halt)
         if reader.error is not None:
-            return Response(message, failure=scrub(f"{self._name}: {reader.error}"))
+            return Response(message, failure=scrub(f"{name}: {reader.error}"))
         if message is None or not message.get("stop_reason"):
-            return Response(message, failure=f"{self._name} ended its stream before the message was whole")
+            return Response(message, failure=f"{name} ended its stream before the message was whole")
         return Response(message)
-
-    def _after_error(self, error: anthropic.APIStatusError, message: dict[str, Any] | None) -> Response:
-        """The response to retry after. An error that no retry can mend is raised."""
-        status, headers = error.status_code, error.response.headers
-        words = scrub(str(error.api_message or error.message))[:500]
-        said = f"{self._name} answered {error.type if status == 200 else status}: {words}"
-        if status == 200:
-            status = _STATUS_OF_TYPE.get(error.type or "", 500)
-        if _TOO_LONG.search(words):
-            raise ContextFull(words)
-        stop_if_lasting(status, f"{said} ({error.error_code})" if error.error_code else said)
-        if status in (401, 403):
-            raise RunStopped(f"{said}; check ANTHROPIC_API_KEY")
-        if status == 402:
-            raise RunStopped(f"{said}; add credit, then run the same command again")
-        if status == 404:
-            raise RunStopped(f"{said}; check the model's name and base_url")
-        if (status in (408, 409, 429) or status >= 500) and headers.get("x-should-retry") != "false":
-            wait = headers.get("retry-after", "")
-            return Response(message, said, float(wait) if re.fullmatch(r"\d+(\.\d+)?", wait) else None)
-        raise BenchlibError(said)
 
 
 class _StreamReader(threading.Thread):

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from benchlib.parsers.transcripts.prices import load_prices
-from benchlib.runners.api.access import check_access, endpoint
 from benchlib.runners.api.agent_loop import AgentLoop
 from benchlib.runners.prompts import render
 from benchlib.runners.protocol import Assignment, Check
+from benchlib.runners.providers import Provider
 from benchlib.runners.throttle import Throttle
 from benchlib.runners.tools.file_tools import FileTools
 from benchlib.runners.tools.server_tools import ServerTool, fit_tools
@@ -32,7 +32,7 @@ MAX_CLAUDE_MD_BYTES = 2**20
 
 def check(run: Run) -> None:
     for name, arm in run.study.arms_played_by("api").items():
-        check_access(arm.base_url)
+        Provider.of("anthropic", arm.base_url).check()
         for tool in arm.tools or ():
             # A study that was written for Claude Code runs here without subagents.
             if tool not in (*FILE_TOOLS, "Agent"):
@@ -42,15 +42,11 @@ def check(run: Run) -> None:
 
 
 def destination(arm: Arm) -> str:
-    return endpoint(arm.base_url)
+    return Provider.of("anthropic", arm.base_url).shown
 
 
 def doctor() -> list[Check]:
-    def look() -> str:
-        check_access(None)
-        return f"would send to {endpoint(None)} (not contacted)"
-
-    return [Check.of("api runner", look)]
+    return [Check.of("api runner", Provider.of("anthropic", None).check)]
 
 
 def play(assignment: Assignment) -> Outcome:

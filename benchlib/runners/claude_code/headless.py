@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import IO
 
 from benchlib.parsers.transcripts.claude_records import decode_records
-from benchlib.runners.api.access import endpoint
 from benchlib.runners.claude_code.doctor import client_checks
 from benchlib.runners.claude_code.job import Job
 from benchlib.runners.claude_code.logs import scrubbed
 from benchlib.runners.claude_code.session import POLL_S, START_TIMEOUT_S, Session, check_study, open_session
 from benchlib.runners.protocol import Assignment, Check
+from benchlib.runners.providers import Provider
 from benchlib.setup.commands import last_lines
 from benchlib.study.errors import BenchlibError
 from benchlib.study.records import Outcome
@@ -30,7 +30,7 @@ def check(run: Run) -> None:
 
 
 def destination(arm: Arm) -> str:
-    return endpoint(arm.base_url)
+    return Provider.of("anthropic", arm.base_url).shown
 
 
 def doctor() -> list[Check]:
@@ -94,7 +94,7 @@ class _Client:
                 raise self._write_error
             time.sleep(POLL_S)
         if not session.must_stop() and session.hooks.ended_at is None:
-            session.hooks.halt("error", f"Claude Code ended without an answer{self._end_of_stderr()}")
+            session.limits.halt("error", f"Claude Code ended without an answer{self._end_of_stderr()}")
 
     def close(self) -> None:
         self._close_input()

@@ -2,19 +2,16 @@
 
 import threading
 import time
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
 from benchlib.parsers.transcripts.events import MAIN
-from benchlib.parsers.transcripts.prices import no_price
 from benchlib.parsers.transcripts.totals import cost_of_messages, seconds_in
 from benchlib.runners.claude_code.job import SUBAGENT_TOOL, Job
 from benchlib.runners.claude_code.logs import SessionLogs
-from benchlib.runners.limits import ANSWER_NOW, MAX_ANSWER_NOTICES, Halt, Limits
+from benchlib.runners.limits import ANSWER_NOW, MAX_ANSWER_NOTICES, Limits, not_made
 from benchlib.runners.tools.file_tools import page_of_saved_result, path_in
 from benchlib.runners.tools.tool import ToolError
-from benchlib.study.records import Status
 
 _LOG_DELAY_S = 10.0
 _SHORTEST_SLEEP_S = 2.0
@@ -25,31 +22,22 @@ Json = dict[str, Any]
 class HookHandler:
     """Each hook is answered on a thread of its own. Times are seconds since 1970, like the logs'."""
 
-    def __init__(self, job: Job, logs: SessionLogs) -> None:
+    def __init__(self, job: Job, logs: SessionLogs, limits: Limits) -> None:
         self._job = job
         self._logs = logs
+        self._limits = limits
         self._lock = threading.Lock()
-        # By thread, how often it was told to answer now.
-        self._stop_notices: Counter[str] = Counter()
         # By thread, how many replies it had when its last request was let through.
         self._asked_after: dict[str, int] = {}
         # Stretches in which a hook waited for the log, and in which the run was paused or the machine slept.
         self._holds: list[tuple[float, float]] = []
         self._pauses: list[tuple[float, float]] = []
         self._clock_offset = time.time() - time.monotonic()
-        self.limits = Limits(job.agent, job.allowance_usd)
         self.closed = threading.Event()
         self.started_at: float | None = None
         # Set while the main thread has answered and nothing runs in the background.
         self.ended_at: float | None = None
-        self.halted: Halt | None = None
-        # The limit on turns or calls that the agent has reached, if any.
-        self.capped_by: str | None = None
         self.delegated = False
-
-    def halt(self, status: Status, reason: str) -> None:
-        """Lets no further request through. If it is called again, the first reason is kept."""
-        self.halted = self.halted or Halt(status, reason)
 
     def requests_under_way(self) -> int:
         return sum(self._logs.replies(thread) <= had for thread, had in list(self._asked_after.items()))
@@ -84,8 +72,8 @@ class HookHandler:
                 self._on_stop(thread, hook)
         except Exception as error:
             # If the hook itself failed, the client would simply go on.
-            self.halt("error", f"the client's {event} hook could not be answered: {error!r}")
-        if self.halted and event in ("UserPromptSubmit", "PostToolBatch", "SubagentStart"):
+            self._limits.halt("error", f"the client's {event} hook could not be answered: {error!r}")
+        if self._limits.halted and event in ("UserPromptSubmit", "PostToolBatch", "SubagentStart"):
             # With no answer this thread sends nothing more. Others finish the requests already paid for.
             self.closed.wait()
         return {"hookSpecificOutput": {"hookEventName": event, **output}} if output else {}
@@ -99,7 +87,7 @@ class HookHandler:
         self.ended_at = None
         if self.started_at is None:
             if _visible(prompt) != _visible(self._job.prompt):
-                self.halt("error", f"the question arrived changed; the client had {prompt[:200]!r}")
+                self._limits.halt("error", f"the question arrived changed; the client had {prompt[:200]!r}")
                 return {}
             self.started_at = time.time()
         return self._before_request(MAIN)
@@ -113,9 +101,8 @@ class HookHandler:
                 # The study asked for this call, so it does not count against the agent's limit.
                 return {"permissionDecision": "allow", "updatedInput": self._handed_over(arguments)}
             if refusal := self._refusal(thread, tool, arguments, Path(hook["cwd"])):
-                reason = f"This call was not made: {refusal}."
-                return {"permissionDecision": "deny", "permissionDecisionReason": reason}
-            self.limits.count_call(hook["tool_use_id"], tool)
+                return {"permissionDecision": "deny", "permissionDecisionReason": not_made(refusal)}
+            self._limits.count_call(hook["tool_use_id"], tool)
         return {}
 
     def _handed_over(self, arguments: Json) -> Json:
@@ -128,15 +115,10 @@ class HookHandler:
         return {**kept, "subagent_type": self._job.agent.subagent, "prompt": whole}
 
     def _refusal(self, thread: str, tool: str, arguments: Json, cwd: Path) -> str | None:
-        if self.halted:
-            return "the session is ending"
-        if self._stop_notices[thread]:
-            return self.capped_by
         if self._job.agent.subagent and thread == MAIN:
             return f"one {self._job.agent.subagent} subagent does all the work"
-        if spent := self.limits.calls_reached(server_tool=tool.startswith("mcp__")):
-            self.capped_by = self.capped_by or spent
-            return spent
+        if refusal := self._limits.refusal(tool, thread):
+            return refusal
         if bypass := self._job.guard.tried_by(tool, arguments, cwd):
             return f"{bypass} is not available here"
         return None
@@ -145,12 +127,12 @@ class HookHandler:
         with self._lock:
             for call in calls:
                 if self.is_breach(call["tool_name"], call["tool_input"]):
-                    self.halt(
+                    self._limits.halt(
                         "invalid", f"the agent called {call['tool_name']}, which its arm does not allow"
                     )
                 # The client asks no hook about a call that it refuses itself.
                 if "<tool_use_error>" in str(call.get("tool_response"))[:40]:
-                    self.limits.count_call(call["tool_use_id"], call["tool_name"])
+                    self._limits.count_call(call["tool_use_id"], call["tool_name"])
         self._hold_for_reply(thread, _LOG_DELAY_S)
         return self._before_request(thread, self._saved_page(calls))
 
@@ -189,29 +171,17 @@ class HookHandler:
         """Applies the limits. The answer passes `note` on to the model."""
         self._observe_pause()
         with self._lock:
-            if halt := self._cost_reached():
-                self.halt(*halt)
+            spending = cost_of_messages(self._logs.messages(), self._job.prices)
+            self._limits.check_cost(spending.priced_usd, sorted(spending.unpriced))
             turns = len(self._logs.messages()) + self.requests_under_way()
             only_server_tools = set(self._job.tools) <= {SUBAGENT_TOOL, "ToolSearch"}
-            reached = self.limits.turns_reached(turns) or self.limits.calls_reached(only_server_tools)
             # A main thread that has handed its task over only has to say that it is done.
-            if self.delegated and thread == MAIN and self._logs.replies(MAIN) <= MAX_ANSWER_NOTICES:
-                reached = None
-            if reached:
-                self.capped_by = self.capped_by or reached
-                self._stop_notices[thread] += 1
-                if self._stop_notices[thread] > MAX_ANSWER_NOTICES:
-                    self.halt("capped", f"{self.capped_by}, and the agent would not answer")
-            if not self.halted:
+            is_done = self.delegated and thread == MAIN and self._logs.replies(MAIN) <= MAX_ANSWER_NOTICES
+            must_answer = not is_done and self._limits.must_answer(turns, only_server_tools, thread)
+            if not self._limits.halted:
                 self._asked_after[thread] = self._logs.replies(thread)
-        context = "\n\n".join(filter(None, (note, reached and ANSWER_NOW)))
+        context = "\n\n".join(filter(None, (note, ANSWER_NOW if must_answer else "")))
         return {"additionalContext": context} if context else {}
-
-    def _cost_reached(self) -> Halt | None:
-        spending = cost_of_messages(self._logs.messages(), self._job.prices)
-        if spending.unpriced and self._job.allowance_usd is not None:
-            return Halt("error", no_price(min(spending.unpriced)))
-        return self.limits.cost_reached(spending.priced_usd)
 
     def _note_sleep(self) -> None:
         """The monotonic clock stands still while the machine sleeps, and the wall clock does not."""
@@ -222,7 +192,9 @@ class HookHandler:
 
     def _observe_pause(self) -> None:
         while (
-            not self.halted and not self.closed.is_set() and (seconds := self._job.throttle.remaining()) > 0
+            not self._limits.halted
+            and not self.closed.is_set()
+            and (seconds := self._job.throttle.remaining()) > 0
         ):
             self._pauses.append((time.time(), time.time() + seconds))
             self.closed.wait(seconds)

@@ -44,7 +44,7 @@ def play(assignment: Assignment) -> Outcome:
         finally:
             ui.close()
         outcome = session.outcome()
-        if session.hooks.halted and outcome.status != "invalid":
+        if session.limits.halted and outcome.status != "invalid":
             outcome.reason = ui.with_pane(str(outcome.reason))
         return outcome
 

@@ -4,13 +4,12 @@ import json
 import os
 import re
 import shutil
-import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from benchlib.setup.commands import run_command
-from benchlib.setup.environment import MODEL_KEYS, child_environment, expand
+from benchlib.runners.private_home import version_of
+from benchlib.setup.environment import MODEL_KEYS, expand
 from benchlib.study.errors import BenchlibError
 from benchlib.study.files import read_text, user_path
 from benchlib.study.schema import ClaudeCode
@@ -65,10 +64,7 @@ def find_program(client: ClaudeCode) -> str:
 
 
 def program_version(client: ClaudeCode) -> str:
-    with tempfile.TemporaryDirectory() as home:
-        command, env = [find_program(client), "--version"], child_environment(Path(home)) | QUIET
-        printed = run_command(command, what="starting Claude Code", env=env, timeout_s=60).stdout
-    return printed.strip().partition(" ")[0]
+    return version_of(find_program(client), "Claude Code", QUIET).partition(" ")[0]
 
 
 def find_login(client: ClaudeCode, base_url: str | None) -> Login:

@@ -1,27 +1,25 @@
 """One session of Claude Code, from its private configuration to its outcome, however it is driven."""
 
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
 from benchlib.parsers.transcripts.claude_records import Body, Record, text_of, value_of
-from benchlib.parsers.transcripts.prices import no_price
-from benchlib.runners.api_errors import stop_if_lasting
+from benchlib.runners.api_errors import RATE_LIMITS, ApiError
 from benchlib.runners.claude_code.hooks import HookHandler
 from benchlib.runners.claude_code.job import BUILT_IN_TOOLS, Job, tool_name
 from benchlib.runners.claude_code.login import GET_A_KEY, Login, find_login, find_program
 from benchlib.runners.claude_code.logs import SessionLogs
 from benchlib.runners.claude_code.setup import Setup
-from benchlib.runners.limits import Halt
+from benchlib.runners.limits import Halt, Limits
 from benchlib.runners.loopback import serve
+from benchlib.runners.private_home import private_home
 from benchlib.runners.relay import Relay
 from benchlib.runners.tools.server_tools import fit_tools
 from benchlib.setup.environment import scrub
 from benchlib.setup.processes import Children
-from benchlib.study.errors import BenchlibError, QuotaSpent, RunStopped, suggest
+from benchlib.study.errors import BenchlibError, QuotaSpent, suggest
 from benchlib.study.records import Outcome
 from benchlib.study.run import Run
 
@@ -47,32 +45,28 @@ def check_study(run: Run) -> None:
 @contextmanager
 def open_session(job: Job) -> Iterator["Session"]:
     """The server is warm when this returns. Afterwards no process and no private file is left."""
-    if job.allowance_usd is not None and job.prices.price(job.agent.model) is None:
-        raise RunStopped(no_price(job.agent.model))
+    limits = Limits(job.agent, job.allowance_usd, job.prices)
     login = find_login(job.client, job.agent.base_url)
     job.throttle.wait()
     job.folder.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
-        private = stack.enter_context(
-            tempfile.TemporaryDirectory(prefix="benchlib-", ignore_cleanup_errors=True)
-        )
-        setup = Setup(job, login, Path(private).resolve())
+        setup = Setup(job, login, stack.enter_context(private_home()))
         logs = SessionLogs(setup.config / "projects", job.folder / "session")
-        hooks = HookHandler(job, logs)
+        hooks = HookHandler(job, logs, limits)
         relay = server_url = None
         warnings: list[str] = []
         if job.server:
             connection = stack.enter_context(job.server.connect(job.folder / "server.log"))
             # The client rewrites the tools itself, but lets some through that the API refuses.
             offered, warnings = fit_tools(job.server.name, connection.tools, job.agent.server_tools)
-            relay = Relay(job.server.name, connection, [tool.own_name for tool in offered], hooks.halt)
+            relay = Relay(job.server.name, connection, [tool.own_name for tool in offered], limits.halt)
             server_url = stack.enter_context(serve(relay.answer))
         command = setup.write(stack.enter_context(serve(hooks.answer_hook)), server_url)
         # These run in reverse order, so the client is ended before a held hook is answered.
         stack.callback(hooks.closed.set)
         stack.callback(logs.follow)
         children = stack.enter_context(Children())
-        yield Session(job, command, logs, hooks, children, login, setup, relay, warnings)
+        yield Session(job, command, logs, hooks, limits, children, login, setup, relay, warnings)
 
 
 @dataclass
@@ -81,6 +75,7 @@ class Session:
     command: list[str]
     logs: SessionLogs
     hooks: HookHandler
+    limits: Limits
     children: Children
     _login: Login
     _setup: Setup
@@ -107,13 +102,13 @@ class Session:
         logs.follow()
         self._share_retries()
         if missing := self._missing_tools():
-            hooks.halt("error", missing)
+            self.limits.halt("error", missing)
         if logs.failures:
-            hooks.halt(*self._halt_for(logs.failures[0]))
+            self.limits.halt(*self._halt_for(logs.failures[0]))
         out_of_time = hooks.working_s(time.time()) > limit
         if out_of_time and hooks.ended_at is None:
-            hooks.halt(*hooks.limits.out_of_time())
-        if out_of_time or logs.failures or (hooks.halted and not hooks.requests_under_way()):
+            self.limits.run_out_of_time()
+        if out_of_time or logs.failures or (self.limits.halted and not hooks.requests_under_way()):
             self._stopped_at = self._stopped_at or time.time()
         return self._stopped_at is not None
 
@@ -140,11 +135,11 @@ class Session:
                 return Halt("invalid", f"the agent called {call.tool}, which its arm does not allow")
             if call.tool in ("Bash", "Grep") and (index_file := job.guard.seen_in(call.result or "")):
                 return Halt("invalid", f"the agent read the server's {index_file} through {call.tool}")
-        if hooks.halted:
-            return hooks.halted
+        if self.limits.halted:
+            return self.limits.halted
         if job.agent.subagent and not hooks.delegated:
             return Halt("invalid", f"the agent did not hand the task to the {job.agent.subagent} subagent")
-        return Halt("capped", hooks.capped_by) if hooks.capped_by else None
+        return self.limits.ending
 
     def _missing_tools(self) -> str | None:
         server, offered = self.job.server, self.logs.offered_tools
@@ -160,11 +155,11 @@ class Session:
         retries = self.logs.retries[self._retries_seen :]
         self._retries_seen += len(retries)
         for retry in retries:
-            stop_if_lasting(retry.status, scrub(f"the model's server answered {retry.error}"))
             # A login's token is refreshed after a refusal; a key stays bad.
-            if retry.status == 401 and not self.job.client.user_config:
-                raise RunStopped(f"the model's server refused the key (401); {GET_A_KEY}")
-            if retry.status in (429, 529):
+            if retry.status and not (retry.status in (401, 403) and self.job.client.user_config):
+                # Whether to try again is left to the client.
+                ApiError.parse(retry.status, retry.error).ending("the model's server", GET_A_KEY)
+            if retry.status in RATE_LIMITS:
                 self.job.throttle.pause(retry.end - time.time())
 
     def _halt_for(self, failure: Record) -> Halt:
@@ -172,22 +167,12 @@ class Session:
         assert isinstance(failure.message, Body)
         if failure.message.stop_reason == "max_tokens":
             return Halt("capped", "a reply reached the model's limit on output")
-        said, kind = scrub(text_of(failure.message)), value_of(failure.error)
+        said = scrub(text_of(failure.message))
         quota = value_of(failure.quota) or {}
         if quota.get("status") == "rejected":
             resets_at = quota.get("resetsAt")
             self.job.throttle.pause(resets_at - time.time() if resets_at else _QUOTA_PAUSE_S)
             raise QuotaSpent(f"the subscription's quota is spent: {said}")
-        if kind == "authentication_failed":
-            raise RunStopped(f"Claude Code says: {said}; {GET_A_KEY}")
-        if kind == "billing_error":
-            raise RunStopped(f"Claude Code says: {said}; add credit, then run the same command again")
-        if kind == "model_not_found":
-            raise RunStopped(f"Claude Code says: {said} Check the model's name and base_url.")
-        if "too long" in said:
-            return Halt("capped", f"the model's context is full: {said}")
-        code = value_of(failure.error_code)
-        stop_if_lasting(
-            value_of(failure.error_status), f"Claude Code says: {said}" + (f" ({code})" if code else "")
-        )
-        return Halt("error", said)
+        codes = tuple(map(str, filter(None, map(value_of, (failure.error_code, failure.error)))))
+        error = ApiError(value_of(failure.error_status), said, codes)
+        return error.ending("Claude Code", GET_A_KEY) or Halt("error", said)

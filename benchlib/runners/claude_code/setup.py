@@ -3,12 +3,12 @@
 import json
 import re
 import shlex
-from pathlib import Path
 from typing import Any
 
 from benchlib.runners.claude_code.job import Job, tool_name
 from benchlib.runners.claude_code.login import QUIET, Login, find_program
-from benchlib.setup.environment import MODEL_KEYS, child_environment
+from benchlib.runners.private_home import PrivateHome
+from benchlib.setup.environment import MODEL_KEYS
 from benchlib.study.schema import FILE_TOOLS
 
 HOOK_EVENTS = (
@@ -43,19 +43,15 @@ Json = dict[str, Any]
 
 
 class Setup:
-    """`private` is a temporary folder that only this user can read."""
-
-    def __init__(self, job: Job, login: Login, private: Path) -> None:
-        self._job = job
-        self._login = login
-        self.private = private
-        self.config = private / "config"
+    def __init__(self, job: Job, login: Login, home: PrivateHome) -> None:
+        self._job, self._login, self._home = job, login, home
+        self.private = home.folder
+        self.config = home.folder / "config"
 
     def write(self, hook_url: str, server_url: str | None) -> list[str]:
         """Writes the configuration, and returns the command that starts the client with it."""
         job = self._job
-        for name in ("config", "home", "tmp", "blocked"):
-            (self.private / name).mkdir()
+        self.config.mkdir()
         servers = self._servers(server_url)
         (self.config / ".claude.json").write_text(json.dumps(self._answered_dialogs()))
         (self.config / "settings.json").write_text(json.dumps(self._settings(hook_url, list(servers))))
@@ -86,16 +82,11 @@ class Setup:
     @property
     def env(self) -> dict[str, str]:
         agent, client = self._job.agent, self._job.client
-        env = child_environment(self.private / "home") | self._login.env
+        env = self._home.environment(self._job.tree, self._login.env)
         env |= QUIET | _NOTHING_AMBIENT | _NO_OTHER_MODEL | _NO_SIDE_REQUESTS
-        no_proxy = ",".join(filter(None, (env.get("NO_PROXY"), env.get("no_proxy"), "127.0.0.1")))
         env |= {
             "CLAUDE_CONFIG_DIR": str(self.config),
             "CLAUDE_ENV_FILE": str(self.private / "profile.sh"),
-            "TMPDIR": str(self.private / "tmp"),
-            "NO_PROXY": no_proxy,
-            "no_proxy": no_proxy,
-            "GIT_CEILING_DIRECTORIES": str(self._job.tree.parent),
             # Otherwise the agent may choose a subagent's model, and Explore never gets one above Opus.
             "CLAUDE_CODE_SUBAGENT_MODEL": self._job.prices.resolve(agent.model),
             "CLAUDE_CODE_SUBAGENT_MODEL_FORCE": "1",
@@ -157,15 +148,12 @@ class Setup:
 
     def _write_shell_profile(self) -> None:
         """The agent's shell gets no key, and finds a stub that fails in place of each server's program."""
-        stubs = self.private / "blocked"
-        for program in self._job.guard.programs:
-            (stubs / program).write_text('#!/bin/sh\necho "${0##*/} is not available here" >&2\nexit 127\n')
-            (stubs / program).chmod(0o700)
+        self._home.block(self._job.guard.programs)
         secret = [
             *MODEL_KEYS,
             *(name for name in self._login.env if name.startswith(("ANTHROPIC_", "CLAUDE_CODE_"))),
         ]
-        profile = f'unset {shlex.join(secret)}\nexport PATH={shlex.quote(str(stubs))}:"$PATH"\n'
+        profile = f'unset {shlex.join(secret)}\nexport PATH={shlex.quote(str(self._home.commands))}:"$PATH"\n'
         (self.private / "profile.sh").write_text(profile)
 
 

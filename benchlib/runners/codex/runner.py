@@ -42,7 +42,7 @@ class Codex(AgentProgram):
         return Provider.of("openai", arm.base_url)
 
     def configure(self, model_url: str, server_url: str | None) -> list[str]:
-        home, has_shell = self.private / "codex", bool(self.tools - {"Agent"})
+        home, has_shell = self.private.folder / "codex", bool(self.tools - {"Agent"})
         home.mkdir()
         (home / "sessions").symlink_to(self.logs)
         # The sandbox can hide neither a folder that holds the tree nor a path inside a hidden one.

@@ -64,8 +64,9 @@ class OpenCode(AgentProgram):
         explore = dict.fromkeys(["task", *([f"{self.server.name}_*"] if self.server else [])], "deny")
         settings["agent"] = {"general": {"permission": {"task": "deny"}}, "explore": {"permission": explore}}
         if self.instructions:
-            (self.private / "instructions.md").write_text(self.instructions, encoding="utf-8")
-            settings["instructions"] = [str(self.private / "instructions.md")]
+            instructions = self.private.folder / "instructions.md"
+            instructions.write_text(self.instructions, encoding="utf-8")
+            settings["instructions"] = [str(instructions)]
         if self.server:
             timeout_ms = round((self.server.preset.serve.call_timeout_s + 30) * 1000)
             server = {"type": "remote", "url": server_url, "oauth": False, "timeout": timeout_ms}
@@ -78,12 +79,14 @@ class OpenCode(AgentProgram):
         self.env["GIT_DIR"] = str(self.tree / ".git")
         # Its searches include hidden folders, such as a server's index.
         skipped = [f"--glob=!**/{path.relative_to(self.guard.tree)}" for path in self.guard.index_files]
-        self.add_command("rg", _RIPGREP_WITH.format(options=shlex.join(skipped), rg=shlex.quote(_ripgrep())))
+        self.private.add_command(
+            "rg", _RIPGREP_WITH.format(options=shlex.join(skipped), rg=shlex.quote(_ripgrep()))
+        )
         # With a title, it does not ask the model for one: a request that its log leaves out.
         return ["run", "--format", "json", "--title", "benchlib"]
 
     def keep_log(self) -> None:
-        for database in (self.private / "home/.local/share/opencode").glob("opencode*.db"):
+        for database in (self.private.home / ".local/share/opencode").glob("opencode*.db"):
             for session in opencode.sessions_of(database):
                 rows = opencode.export_session(database, session).decode()
                 write_atomically(self.logs / f"{session}.jsonl", self.edit_request(rows))
