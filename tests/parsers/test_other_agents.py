@@ -1,8 +1,13 @@
 """Codex's rollouts and OpenCode's database, as anyone's logs."""
 
+import gzip
 import json
+import lzma
 import sqlite3
+import sys
 from contextlib import closing
+from importlib import import_module
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -16,6 +21,8 @@ from benchlib.parsers.transcripts.timeline import Timeline
 from benchlib.reporting.terminal import breakdown
 from benchlib.study.errors import BenchlibError
 from tests.support.damage import with_odd_values
+
+zstd = import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
 
 TOKENS = ("input_tokens", "cache_read_tokens", "output_tokens")
 
@@ -110,6 +117,109 @@ def test_subagents_join_their_session_across_days_and_depths(tmp_path):
         assert benchlib.load(run.folder).trials.select("runner", "tokens").rows() == [("codex", 880)]
 
 
+def script(call_id, code, event, printed):
+    """A script and the one call that it makes, as the `legacy` mode of history has them."""
+    return [
+        row(9, "response_item", type="custom_tool_call", name="exec", call_id=call_id, input=code),
+        *([row(9, "event_msg", call_id=f"exec-{call_id}", **event)] if event else []),
+        row(9, "response_item", type="custom_tool_call_output", call_id=call_id, output=printed),
+    ]
+
+
+def server_call(**result):
+    invocation = {"server": "toy", "tool": "find", "arguments": {"query": "x"}}
+    duration = {"secs": 1, "nanos": 500_000_000}
+    return {"type": "mcp_tool_call_end", "invocation": invocation, "duration": duration, "result": result}
+
+
+def test_the_calls_of_scripts_are_read_from_older_events(tmp_path):
+    found = server_call(Ok={"content": [{"text": "a.py"}]})
+    command = {
+        "type": "exec_command_end",
+        "command": ["cat", "a.py"],
+        "aggregated_output": "x",
+        "exit_code": 0,
+    }
+    rows = [
+        *script("1", "", found, "a.py"),
+        *script("2", "", server_call(Err="Gone."), "Gone."),
+        *script("3", "", server_call(Ok={"content": [{"text": "No."}], "isError": True}), "No."),
+        *script("4", "tools.exec_command({})", command, "x"),
+        row(9, "response_item", type="function_call", name="mcp__toy__find", call_id="direct"),
+        row(9, "event_msg", call_id="direct", **found),
+        row(9, "response_item", type="function_call_output", call_id="direct", output="a.py"),
+        count(9, 1, 1),
+    ]
+    results = benchlib.load(write_rollout(tmp_path / "a.jsonl", 0, [history(5)[0], *rows]))
+    calls = results.timeline("a").calls
+    assert [(call.kind, call.result, call.is_error) for call in calls] == [
+        ("server", "a.py", False),
+        ("server", "Gone.", True),
+        ("server", "No.", True),
+        ("read", "x", False),
+        ("server", "a.py", False),
+    ]
+    assert (calls[0].tool, calls[0].input, calls[0].duration_s) == ("mcp__toy__find", {"query": "x"}, 1.5)
+    assert results.problems.is_empty()
+
+
+def test_commands_that_a_rollout_does_not_record_are_a_problem(tmp_path):
+    rollout = write_rollout(tmp_path / "a.jsonl", 0, script("1", "tools.exec_command({})", None, "x"))
+    assert "reads and searches may be too low" in benchlib.load(rollout).problems["message"][0]
+
+
+@pytest.mark.parametrize(
+    ("tier", "times"), [("priority", 2), ("fast", 2), ("default", 1), ("unheard-of", None)]
+)
+@pytest.mark.parametrize("after", [{"service_tier": "default"}, {}])
+def test_a_request_is_priced_in_its_tier_of_service(tmp_path, tier, times, after):
+    def settings(**given):
+        return row(9, "event_msg", type="thread_settings_applied", thread_settings=given)
+
+    rows = [history(5)[0], settings(service_tier=tier), count(9, 1, 1), settings(**after), count(9, 2, 1)]
+    results = benchlib.load(write_rollout(tmp_path / "a.jsonl", 0, rows))
+    one = (60 * 1.75 + 40 * 0.175 + 10 * 14) / 1e6
+    assert results.trials["cost_usd"][0] == (times and pytest.approx(one * times + one))
+    assert results.problems.height == (times is None)
+
+
+def compress(path, suffix):
+    module = {".zst": zstd, ".gz": gzip, ".xz": lzma}[suffix]
+    packed = path.with_name(path.name + suffix)
+    packed.write_bytes(module.compress(path.read_bytes()))
+    return packed
+
+
+@pytest.mark.parametrize("suffix", [".zst", ".gz", ".xz"])
+@pytest.mark.parametrize("keeps_plain", [False, True])
+def test_compressed_rollouts_count_once_like_plain_ones(tmp_path, suffix, keeps_plain):
+    top = write_rollout(tmp_path / "with" / "top.jsonl", 0, history(5))
+    rows = [*history(60), count(70, 7, 4)]
+    child = write_rollout(
+        top.with_name("child.jsonl"), 60, rows, parent_thread_id="top", forked_from_id="top"
+    )
+    packed = [compress(path, suffix) for path in (top, child)]
+    for path in () if keeps_plain else (top, child):
+        path.unlink()
+    assert tokens(tmp_path) == tokens(packed[0]) == {"top": 770}
+    run = import_transcripts(tmp_path, "{arm}", tmp_path / ".run")
+    assert benchlib.load(run.folder).trials["tokens"].to_list() == [770]
+
+
+def test_a_log_that_is_found_and_not_read_is_a_problem(tmp_path):
+    good = write_rollout(tmp_path / "good.jsonl", 0, history(5))
+    (tmp_path / "cut.jsonl.zst").write_bytes(zstd.compress(good.read_bytes())[:-9])
+    (tmp_path / "other.jsonl.lz4").write_bytes(b"\x04\x22\x4d\x18")
+    (tmp_path / "gone.jsonl").symlink_to("nowhere")
+    (tmp_path / "good" / "subagents").mkdir(parents=True)
+    (tmp_path / "good" / "subagents" / "agent-1.jsonl").write_text('{"type": "assis')
+    open_database(tmp_path / "opencode.db", [*opencode_rows("ses_a"), {"table": "session_v3"}]).close()
+    results = benchlib.load(tmp_path)
+    unread = results.problems.filter(results.problems["message"].str.starts_with("skipped"))["file"]
+    names = ["agent-1.jsonl", "cut.jsonl.zst", "gone.jsonl", "opencode.db", "other.jsonl.lz4"]
+    assert (sorted(Path(file).name for file in unread), results.trials.height) == (names, 2)
+
+
 def opencode_rows(session, began=1_790_000_000_000, finish="stop"):
     used = {"input": 60, "output": 7, "reasoning": 3, "cache": {"read": 40, "write": 5}}
     reply = {
@@ -180,6 +290,63 @@ def test_a_forked_opencode_session_does_not_count_its_copies(tmp_path):
     assert sum(tokens(tmp_path).values()) == 115
 
 
+def version_2_rows(session, content, began=1_790_000_500_000, parent=None):
+    """A prompt and a reply of 100 tokens, in the shapes of OpenCode 2.2.5."""
+    reply = {
+        "model": {"id": "m"},
+        "tokens": {"input": 90, "output": 10},
+        "finish": "stop",
+        "content": content,
+    }
+    rows = [
+        {"table": "session_v2", "id": session, "parent_id": parent, "directory": "/repo", "version": "2"}
+        | {"time_created": began}
+    ]
+    for seq, (kind, data) in enumerate([("user", {"text": "Where?"}), ("assistant", reply), ("idle", {})]):
+        at = began + seq * 1000
+        rows.append(
+            {"table": "session_message", "id": f"{session}-{at}", "session_id": session, "type": kind}
+            | {"seq": seq, "time_created": at, "data": data | {"time": {"created": at}}}
+        )
+    return rows
+
+
+def used(name, text, arguments=None, **metadata):
+    state = {
+        "status": "completed",
+        "input": arguments or {},
+        "content": [{"text": text}],
+        "metadata": metadata,
+    }
+    return {"type": "tool", "name": name, "state": state, "time": {"created": 1_790_000_501_000}}
+
+
+def test_opencode_2s_calls_scripts_and_subagents_are_read(tmp_path):
+    find = {"tool": "toy.find", "status": "completed", "input": {"query": "x"}}
+    content = [
+        used("read", "1: x", {"path": "/repo/a.py"}),
+        used("shell", "b.py", {"command": "rg -l x"}),
+        used("execute", json.dumps(["a.py\n1\tx"], indent=2), toolCalls=[find]),
+        used("execute", "[]", toolCalls=[find | {"tool": "opencode.models"}]),
+        used("subagent", "Found.", sessionID="ses_b"),
+    ]
+    rows = [*version_2_rows("ses_a", content), *version_2_rows("ses_b", [], 1_790_000_501_500, "ses_a")]
+    open_database(tmp_path / "opencode.db", rows).close()
+    assert tokens(tmp_path) == {"ses_a": 200}
+    timeline = benchlib.load(tmp_path).timeline("ses_a")
+    read, _, served, _, started = timeline.calls
+    assert [call.kind for call in timeline.calls] == ["read", "search", "server", "other", "subagent"]
+    assert (timeline.prompt, timeline.files_read(read), started.subagent) == ("Where?", ["a.py"], "ses_b")
+    assert (served.tool, served.input, served.result) == ("mcp__toy__find", {"query": "x"}, "a.py\n1\tx")
+
+
+def test_a_session_that_opencode_2_migrated_and_went_on_with_counts_once(tmp_path):
+    copied, added = version_2_rows("ses_a", [], 1_790_000_000_000), version_2_rows("ses_a", [])[1:]
+    orphan = version_2_rows("ses_c", [], 1_790_000_900_000, parent="ses_deleted")
+    open_database(tmp_path / "opencode.db", [*opencode_rows("ses_a"), *copied, *added, *orphan]).close()
+    assert tokens(tmp_path) == {"ses_a": 215, "ses_c": 100}
+
+
 def test_another_database_is_refused(tmp_path):
     open_database(tmp_path / "other.db", [{"table": "notes"}]).close()
     with pytest.raises(BenchlibError, match=r"other\.db.*not OpenCode's database"):
@@ -205,7 +372,9 @@ def test_the_recordings_equal_what_the_model_sent(shared, agent, path):
 
 
 @given(
-    with_odd_values([row(0, "session_meta", id="a"), *history(5)]) | with_odd_values(opencode_rows("ses_a"))
+    with_odd_values([*opencode_rows("ses_a")[:1], *version_2_rows("ses_a", [used("read", "x")])[1:]])
+    | with_odd_values([row(0, "session_meta", id="a"), *history(5)])
+    | with_odd_values(opencode_rows("ses_a"))
 )
 def test_odd_values_never_stop_a_log_from_loading(rows):
     content = "".join(f"{json.dumps(each)}\n" for each in rows).encode()

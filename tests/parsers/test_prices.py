@@ -27,6 +27,12 @@ def test_a_decorated_id_has_its_models_price(model):
     assert load_prices().cost(model, Usage(input=MILLION)) == 3
 
 
+def test_codexs_default_model_and_openais_dated_ids_have_prices():
+    prices = load_prices()
+    assert prices.cost("gpt-6.2-sol", Usage(1000, 1000)) == pytest.approx(0.012)
+    assert prices.price("openai/gpt-5.4-2026-03-05") == prices.models["gpt-5.4"]
+
+
 def test_a_later_model_does_not_inherit_a_price():
     assert load_prices().cost("claude-opus-4-99", Usage(input=1)) is None
 

@@ -104,7 +104,7 @@ def why_no_log(log: Log) -> str | None:
     """Why a file is not a log; None for those that the client routinely leaves, such as an empty session."""
     if log.problems and log.problems[0].line is None:
         return log.problems[0].message
-    is_routine = not log.has_content or SUBAGENTS in Path(log.file).parts
+    is_routine = not log.has_content or (SUBAGENTS in Path(log.file).parts and not log.problems)
     return None if is_routine else "it has no message of an agent's stream or session"
 
 

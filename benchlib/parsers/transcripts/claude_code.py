@@ -17,6 +17,7 @@ from benchlib.parsers.transcripts.claude_records import (
     Record,
     decode_records,
     subagent_record,
+    subagent_started,
     text_of,
     texts_in,
     value_of,
@@ -190,7 +191,8 @@ class LogParser:
 
     def _usage_details(self, message: Message, usage: ApiUsage) -> None:
         """The request of an advisor or a compaction is not in these counts, so it becomes a message."""
-        message.is_fast |= usage.speed == "fast"
+        if usage.speed == "fast":
+            message.tier = "fast"
         for number, request in enumerate(usage.iterations or ()):
             counts = _usage(request)
             if request.type in (None, "message", "fallback_message"):
@@ -267,9 +269,8 @@ class LogParser:
             call.is_cut |= _TOO_LARGE in text[:300] and not (call.sections or deliveries(text))
         if self.keep_text:
             call.result = text
-        details = value_of(record.result_details) if call.kind == "subagent" else None
-        if isinstance(details, dict) and isinstance(details.get("agentId"), str):
-            self.log.parents[details["agentId"]] = call.id
+        if call.kind == "subagent" and (subagent := subagent_started(record)):
+            self.log.parents[subagent] = call.id
 
     def _other(self, record: Record) -> None:
         log = self.log

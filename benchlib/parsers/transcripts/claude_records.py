@@ -151,7 +151,12 @@ class _ShellInput(Struct, gc=False):
     command: str
 
 
+class _Started(Struct, gc=False):
+    agent: str | None = field(default=None, name="agentId")
+
+
 _COMMAND_DECODER = msgspec.json.Decoder(_ShellInput)
+_STARTED_DECODER = msgspec.json.Decoder(_Started)
 _PROGRESS_DECODER = msgspec.json.Decoder(Progress)
 _DECODER = msgspec.json.Decoder(Record)
 # Takes 5.0 and "5" for 5, as other programs may have rewritten it.
@@ -200,6 +205,14 @@ def command_of(arguments: Raw) -> str:
     except _UNDECODABLE:
         given = value_of(arguments)
         return given["command"] if isinstance(given, dict) and isinstance(given.get("command"), str) else ""
+
+
+def subagent_started(record: Record) -> str | None:
+    """The id of the subagent whose result the record holds."""
+    try:
+        return _STARTED_DECODER.decode(record.result_details).agent
+    except _UNDECODABLE:
+        return None
 
 
 def subagent_record(record: Record) -> Record | None:

@@ -5,9 +5,11 @@ import re
 import shlex
 from collections.abc import Iterable
 from datetime import datetime
+from io import BytesIO
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from benchlib.parsers.transcripts.claude_records import Problem
 from benchlib.parsers.transcripts.events import MAIN, Call, Log, Message
 from benchlib.parsers.transcripts.json_rows import (
     Json,
@@ -18,6 +20,7 @@ from benchlib.parsers.transcripts.json_rows import (
     set_result,
     token_counts,
 )
+from benchlib.parsers.transcripts.log_bytes import is_json_lines, open_log
 from benchlib.parsers.transcripts.tools import SHELL
 from benchlib.parsers.transcripts.usage import Usage
 
@@ -29,6 +32,14 @@ _SHELLS = ("exec_command", "shell", "shell_command", "local_shell")
 # In code mode the model writes JavaScript for `exec`, and collects the rest of a long run with `wait`.
 _SCRIPTS = ("exec", "wait")
 _COUNTS = ("input_tokens", "cached_input_tokens", "cache_write_input_tokens", "output_tokens")
+# The price table's names for tiers of service. Any other tier keeps its own name.
+_TIERS = {"priority": "fast", "default": None, "auto": None, "standard": None}
+# In the `legacy` mode of history, these events stand for the items that `item_completed` holds otherwise.
+_ITEM_OF_EVENT = {
+    "mcp_tool_call_end": "McpToolCall",
+    "exec_command_end": "CommandExecution",
+    "patch_apply_end": "FileChange",
+}
 _WORKING = ("incomplete", "the log ends before the answer")
 # What Codex puts before a result: a script's state, the time taken, an exit code.
 _PREAMBLE = re.compile(r"\A(?:[^\n]{0,80}\n){0,3}Wall time[^\n]*\n(?:[^\n]{0,80}\n){0,3}?Output:\n?")
@@ -39,7 +50,8 @@ _ESCAPE = re.compile(r'\\([nrt"\\])')
 
 
 def is_rollout(head: bytes) -> bool:
-    return bool(re.search(rb'"type"\s*:\s*"session_meta"', head.lstrip().partition(b"\n")[0]))
+    first_row = BytesIO(head.lstrip()).readline()
+    return b"session_meta" in first_row and bool(re.search(rb'"type"\s*:\s*"session_meta"', first_row))
 
 
 def parse_rollout(file: str, blocks: Iterable[bytes], keep_text: bool, reader: "Reader | None") -> Log:
@@ -52,8 +64,9 @@ def subagent_files(rollout: Path) -> list[str]:
     """They lie beside it, or in the folder of a later day."""
     year, month, day = ("", "", "", *rollout.parent.parts)[-3:]
     is_dated = re.fullmatch(r"\d{8}", year + month + day)
-    nearby = rollout.parents[3].glob("*/*/*/*.jsonl") if is_dated else rollout.parent.glob("*.jsonl")
-    ids = {file: _thread_and_parent(file) for file in sorted(nearby) if file.parent >= rollout.parent}
+    nearby = rollout.parents[3].glob("*/*/*/*") if is_dated else rollout.parent.glob("*")
+    later = sorted(file for file in nearby if file.parent >= rollout.parent and is_json_lines(str(file)))
+    ids = {file: _thread_and_parent(file) for file in later}
     family = {rollout: _thread_and_parent(rollout)[0]}
     while children := {
         file: thread
@@ -70,7 +83,7 @@ def is_subagent(file: Path) -> bool:
 
 def _thread_and_parent(file: Path) -> tuple[str | None, str | None]:
     try:
-        with file.open("rb") as opened:
+        with open_log(str(file)) as opened:
             meta = json_object(opened.readline(2**20).removeprefix(b"\xef\xbb\xbf"))["payload"]
         return meta["id"], _parent(meta)
     except (OSError, AttributeError, LookupError, TypeError, ValueError):
@@ -90,6 +103,7 @@ class _Parser:
         self.log, self.reader = log, reader
         self.thread = MAIN
         self.model: object = None
+        self.tier: str | None = None
         self.first_own_row = 0
         self.is_fork = False
         self.at: float | None = None
@@ -103,6 +117,7 @@ class _Parser:
         self.script: Call | None = None
         self.nested: list[Call] = []
         self.ended_scripts: list[Call] = []
+        self.scripts_ran_commands = self.logs_commands = False
         # By call: the whole result, of which the model may have seen less.
         self.sent: dict[str, str] = {}
         self.has_usage_records = False
@@ -120,7 +135,7 @@ class _Parser:
             return
         elif kind in ("turn_context", "compacted"):
             self.counted_early = None
-            self.model = payload.get("model") or self.model
+            self._note_settings(payload)
         elif kind == "token_usage_record":
             self._usage_record(payload)
         elif kind == "response_item":
@@ -133,6 +148,9 @@ class _Parser:
     def close(self) -> Log:
         if self.texts or self.unassigned:
             self._close_reply(f"{self.log.thread_id}:unfinished", None)
+        if self.scripts_ran_commands and not self.logs_commands:
+            doubt = "the rollout lacks the commands that scripts ran, so reads and searches may be too low"
+            self.log.problems.append(Problem(None, doubt))
         self.log.calls = list(self.calls.values())
         return self.log
 
@@ -149,12 +167,17 @@ class _Parser:
             log.copied_from = _optional_text(meta.get("forked_from_id"))
         self.is_fork = bool(meta.get("forked_from_id") or parent)
 
+    def _note_settings(self, settings: Json) -> None:
+        self.model = settings.get("model") or self.model
+        if tier := _optional_text(settings.get("service_tier")):
+            self.tier = _TIERS.get(tier, tier)
+
     def _usage_record(self, record: Json) -> None:
         if self.is_fork and not self.has_usage_records and not self.log.copied_from:
             # Any count before this was the parent's running total.
             self.log.messages.clear()
         self.has_usage_records = True
-        self.model = record.get("model") or self.model
+        self._note_settings(record)
         counts = token_counts(record["usage"], *_COUNTS)
         self._close_reply(self._unique(record.get("response_id")), counts)
 
@@ -175,6 +198,7 @@ class _Parser:
         sent, cached, cache_write, output = counts or (0, 0, 0, 0)
         usage = Usage(max(sent - cached - cache_write, 0), output, cached, cache_write)
         message = Message(reply_id, self.thread, _optional_text(self.model), self.at, usage, bool(counts))
+        message.tier = self.tier
         self.log.messages.append(message)
         self._fill(message)
         self._note_work()
@@ -218,12 +242,22 @@ class _Parser:
             self._note_work(_WORKING)
         elif kind == "item_completed":
             self._completed(item, event.get("started_at_ms"), event.get("completed_at_ms"))
+        elif kind in _ITEM_OF_EVENT:
+            took, ended_ms = event.get("duration") or {}, self.at and self.at * 1000
+            took_ms = took.get("secs", 0) * 1000 + took.get("nanos", 0) / 1e6
+            self._completed(_as_item(event), ended_ms and ended_ms - took_ms, ended_ms)
+        elif kind == "thread_settings_applied":
+            # These are all of the settings, so a tier that they lack has ended.
+            self.tier = None
+            self._note_settings(event["thread_settings"])
         elif kind == "task_complete" and event.get("error"):
             self._note_work(("error", str(event["error"]["message"])[:300]))
 
-    def _completed(self, item: Json, began_ms: int | None, ended_ms: int | None) -> None:
+    def _completed(self, item: Json, began_ms: float | None, ended_ms: float | None) -> None:
         """Codex's own account of a call. For a call that a script made, there is no other."""
         direct = self.awaited.get(item.get("id"))
+        if not direct and item.get("id") in self.calls:
+            return
         if direct and direct.kind == "subagent":
             for child in item.get("receiver_thread_ids") or [item.get("agent_thread_id", "")]:
                 self.log.parents[child] = direct.id
@@ -236,7 +270,7 @@ class _Parser:
             )
         elif item["type"] == "CommandExecution":
             tool, arguments = SHELL, {"command": _command(item["command"])}
-            sent = _text(item.get("aggregated_output"))
+            sent, self.logs_commands = _text(item.get("aggregated_output")), True
         elif item["type"] == "FileChange":
             tool, arguments, sent = "Edit", {}, ""
         else:
@@ -265,6 +299,7 @@ class _Parser:
         if call.duration_s is None and self.at and call.at:
             call.duration_s = max(self.at - call.at, 0)
         if call.tool in _SCRIPTS:
+            self.scripts_ran_commands |= not is_error and "tools.exec_command(" in str(call.input)
             self.ended_scripts.append(call)
             if not any(other.tool in _SCRIPTS for other in self.awaited.values()):
                 self._replace_scripts()
@@ -301,6 +336,22 @@ class _Parser:
         self.log.ending = ending or self.log.ending
         if self.log.spans and self.at:
             self.log.spans[-1][1] = max(self.log.spans[-1][1], self.at)
+
+
+def _as_item(event: Json) -> Json:
+    """An MCP call's result is `{"Ok": response}`, or `{"Err": text}` where the server gave none."""
+    result = event.get("result") or {}
+    response = result.get("Ok") or {}
+    has_failed = "Err" in result or response.get("isError") or event.get("exit_code")
+    return {
+        **event,
+        **event.get("invocation", {}),
+        "type": _ITEM_OF_EVENT[event["type"]],
+        "id": event["call_id"],
+        "status": "failed" if has_failed or event.get("success") is False else "completed",
+        "result": response,
+        "error": {"message": result.get("Err")},
+    }
 
 
 def _tool_and_arguments(item: Json) -> tuple[str, Json]:

@@ -30,7 +30,8 @@ class Message(Struct, gc=False):
     text: str = ""
     # What its copies in forked sessions share with it, where they do not share its id.
     fingerprint: str | None = None
-    is_fast: bool = False
+    # A tier of service with prices of its own, such as `fast`.
+    tier: str | None = None
     # The context at its end, if it took several requests, whose sum `usage` then is.
     final_context: int | None = None
 

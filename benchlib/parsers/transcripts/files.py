@@ -1,27 +1,24 @@
-"""Finding log files, and reading them in any encoding."""
+"""Finding log files, and handing each to the reader of its format."""
 
-import json
 import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator
-from io import BufferedReader, FileIO, TextIOWrapper
 from itertools import chain
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, AnyStr
+from typing import TYPE_CHECKING
 
-from benchlib.parsers.transcripts import opencode
-from benchlib.parsers.transcripts.claude_records import MAX_LINE_BYTES, Problem
+from benchlib.parsers.transcripts import opencode, opencode_database
+from benchlib.parsers.transcripts.claude_records import Problem
 from benchlib.parsers.transcripts.events import Log
 from benchlib.parsers.transcripts.forks import link_threads
 from benchlib.parsers.transcripts.formats import format_of
+from benchlib.parsers.transcripts.log_bytes import blocks_of, head_of, is_json_lines, open_log, plain_name
 
 if TYPE_CHECKING:
     from benchlib.study.probing import Reader
 
 SUBAGENTS = "subagents"
-_BLOCK_BYTES = 2**20
-_SNIFFED_BYTES = 2**16
 _SKIPPED_FOLDERS = ("tool-results", "node_modules", "__MACOSX")
 # Streams get saved under all of these. Such a file is read only if it begins like a log.
 _OTHER_ENDINGS = (".json", ".ndjson", ".log", ".txt", ".out", ".stream")
@@ -42,16 +39,17 @@ def find_logs(path: Path) -> list[str]:
         if (path / "sessions").is_dir() and (path / "config.toml").is_file():
             folders = [path / "sessions", path / "archived_sessions"]
         return sorted(file for folder in folders for file in _walk(str(folder)))
-    head = _head(str(path))
+    head = head_of(str(path))
     if head.startswith(_SQLITE):
         return _sessions_in_database(str(path))
-    files = [str(path), *sorted(_walk(str(path.parent / path.stem / SUBAGENTS)))]
+    session = Path(plain_name(path.name)).stem
+    files = [str(path), *sorted(_walk(str(path.parent / session / SUBAGENTS)))]
     files += format_of(head).subagent_files(path)
     if not path.name.startswith("agent-"):
         # Client 2.0 keeps subagents beside their sessions.
-        named = re.compile(rb'"sessionId"\s*:\s*"%s"' % re.escape(os.fsencode(path.stem)))
+        named = re.compile(rb'"sessionId"\s*:\s*"%s"' % re.escape(os.fsencode(session)))
         files += sorted(
-            filter(lambda file: named.search(_head(file)), map(str, path.parent.glob("agent-*.jsonl")))
+            filter(lambda file: named.search(head_of(file)), map(str, path.parent.glob("agent-*.jsonl")))
         )
     return files
 
@@ -77,13 +75,12 @@ def read_log(file: str, keep_text: bool = False, reader: "Reader | None" = None)
     try:
         if (exported := _exported(file)) is not None:
             return opencode.parse_session(name, [exported], keep_text, reader)
-        with FileIO(file) as opened:
-            blocks = _blocks(opened)
-            first = next(blocks, b"")
-            if first.startswith(_SQLITE):
-                opencode.sessions_of(Path(file))  # It raises if that is why no session was found.
-                return Log(name)
-            return format_of(first).read(name, chain([first], blocks), keep_text, reader)
+        blocks = blocks_of(file)
+        first = next(blocks, b"")
+        if first.startswith(_SQLITE):
+            opencode_database.require_known_tables(Path(file))
+            return Log(name)
+        return format_of(first).read(name, chain([first], blocks), keep_text, reader)
     except OSError as error:
         return Log(name, problems=[Problem(None, f"cannot be read: {error.strerror}")])
 
@@ -94,77 +91,50 @@ def read_logs(files: Iterable[str], keep_text: bool = False, reader: "Reader | N
 
 
 def copy_log(file: str, copy: Path) -> None:
-    """Of a database, only the one session's rows are copied."""
+    """The copy is not compressed. Of a database, only the one session's rows are copied."""
     if (exported := _exported(file)) is None:
-        shutil.copyfile(file, copy)
+        with open_log(file) as source, copy.open("wb") as target:
+            shutil.copyfileobj(source, target)
     else:
         copy.write_bytes(exported)
 
 
 def _exported(file: str) -> bytes | None:
     found = _IN_DATABASE.fullmatch(file) if "#" in file and not Path(file).exists() else None
-    return opencode.export_session(Path(found[1]), found[2]) if found else None
+    return opencode_database.export_session(Path(found[1]), found[2]) if found else None
 
 
 def _sessions_in_database(file: str) -> list[str]:
-    """One that cannot be read is listed itself, so that reading it gives a problem."""
+    """One that cannot be read whole is also listed itself, so that reading it gives a problem."""
+    sessions = []
     try:
-        return [f"{file}#{session}" for session in opencode.sessions_of(Path(file))]
+        sessions = [f"{file}#{session}" for session in opencode_database.sessions_of(Path(file))]
+        opencode_database.require_known_tables(Path(file))
     except OSError:
-        return [file]
+        return [*sessions, file]
+    return sessions
 
 
 def _walk(folder: str) -> Iterator[str]:
+    """A folder that cannot be listed, and a link to nothing, are given too, to become problems."""
     try:
         with os.scandir(folder) as listing:
             entries = [entry for entry in listing if not entry.name.startswith(".")]
+    except (FileNotFoundError, NotADirectoryError):
+        return
     except OSError:
+        yield folder
         return
     for entry in entries:
         name = entry.name.lower()
         if entry.is_dir(follow_symlinks=False):
             if entry.name not in _SKIPPED_FOLDERS:
                 yield from _walk(entry.path)
-        elif not entry.is_file() or name.endswith(".meta.json"):
+        elif name.endswith(".meta.json") or (not entry.is_file() and os.access(entry, os.F_OK)):
             continue
         elif name.startswith("opencode") and name.endswith(".db"):
             yield from _sessions_in_database(entry.path)
-        elif name.endswith(".jsonl") or (
-            name.endswith(_OTHER_ENDINGS) and _SESSION_ID.search(_head(entry.path))
+        elif is_json_lines(entry.path) or (
+            name.endswith(_OTHER_ENDINGS) and _SESSION_ID.search(head_of(entry.path))
         ):
             yield entry.path
-
-
-def _head(file: str) -> bytes:
-    """Without zero bytes, so that ASCII can be found in UTF-16 too."""
-    try:
-        with Path(file).open("rb") as opened:
-            return opened.read(_SNIFFED_BYTES).replace(b"\0", b"")
-    except OSError:
-        return b""
-
-
-def _blocks(opened: FileIO) -> Iterator[bytes]:
-    """Whole lines in UTF-8, about a megabyte at a time. A line past the limit is cut just after it."""
-    is_small = os.fstat(opened.fileno()).st_size <= _BLOCK_BYTES
-    head = opened.readall() if is_small else opened.read(_SNIFFED_BYTES)
-    encoding = json.detect_encoding(head)
-    if is_small:
-        yield head if encoding == "utf-8" else head.decode(encoding, errors="replace").encode()
-        return
-    opened.seek(0)
-    with BufferedReader(opened) as buffered:
-        if encoding == "utf-8":
-            while block := buffered.read(_BLOCK_BYTES):
-                yield block + _rest_of_line(buffered, b"\n")
-            return
-        with TextIOWrapper(buffered, encoding, errors="replace") as text:
-            while chars := text.read(_BLOCK_BYTES):
-                yield (chars + _rest_of_line(text, "\n")).encode()
-
-
-def _rest_of_line(opened: IO[AnyStr], newline: AnyStr) -> AnyStr:
-    rest = last = opened.readline(MAX_LINE_BYTES + 1)
-    while last and not last.endswith(newline):
-        last = opened.readline(_BLOCK_BYTES)
-    return rest if rest.endswith(newline) else rest + newline

@@ -1,15 +1,14 @@
-"""Reads one of OpenCode's sessions, with its subagents, from its database or an export of its rows."""
+"""Reads one of OpenCode's sessions, with its subagents, from the rows of its database."""
 
 import re
-import sqlite3
-from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
-from pathlib import Path
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-import msgspec
+from msgspec import Raw
 
+from benchlib.parsers.transcripts.claude_records import Problem, value_of
 from benchlib.parsers.transcripts.events import MAIN, Call, Log, Message
+from benchlib.parsers.transcripts.gaps import COMPACTION
 from benchlib.parsers.transcripts.json_rows import (
     Json,
     finish,
@@ -29,56 +28,15 @@ TOOLS = {
     "read": "Read", "grep": "Grep", "glob": "Glob", "list": "Glob", "bash": "Bash", "task": "Agent",
     "edit": "Edit", "write": "Write", "apply_patch": "Edit", "webfetch": "WebFetch", "websearch": "WebSearch",
 }  # fmt: skip
+_TOOLS_OF_ANY_VERSION = TOOLS | {"shell": "Bash", "subagent": "Agent", "patch": "Edit"}
 # A server's tool is logged as `<server>_<tool>`, and these few of OpenCode's own look the same.
 _SERVER_TOOL = re.compile(r"(?!plan_(?:enter|exit)$|(?:list|read)_mcp_resource)([^_]+)_(.+)")
+_SHARED_OUTPUT = Problem(
+    None, "a script made several calls, and the log has only its output, which counts as one call's result"
+)
+_JSON_STRING = re.compile(r'"(?:[^"\\\n]|\\.)*+"')
+_SAVED = "full output saved to"
 _CUT = re.compile(r"\n\n\.\.\.(\d+) (bytes|lines) truncated\.\.\.\n\n")
-_FAMILY = """
-    WITH RECURSIVE family(id) AS (
-        SELECT ? UNION SELECT session.id FROM session JOIN family ON session.parent_id = family.id
-    )
-    SELECT {columns} FROM {table} WHERE {key} IN family ORDER BY time_created, id
-"""
-_TABLES = {
-    "session": ("id", "id, parent_id, directory, version, time_created"),
-    "message": ("session_id", "id, session_id, data"),
-    "part": ("session_id", "id, message_id, data"),
-}
-
-
-def sessions_of(database: Path) -> list[str]:
-    """The ids of the sessions that are not subagents, oldest first."""
-    with _opened(database) as connection:
-        query = "SELECT id FROM session WHERE parent_id IS NULL ORDER BY time_created"
-        return [row["id"] for row in connection.execute(query)]
-
-
-def export_session(database: Path, session: str) -> bytes:
-    """One line of JSON for each row. The database also holds logins, which are never read."""
-    lines = []
-    with _opened(database) as connection:
-        for table, (key, columns) in _TABLES.items():
-            for row in connection.execute(_FAMILY.format(columns=columns, table=table, key=key), [session]):
-                fields = {"table": table, **row}
-                if "data" in fields:
-                    fields["data"] = msgspec.Raw(str(fields["data"]).replace("\n", " "))
-                lines.append(fields)
-    return msgspec.json.Encoder().encode_lines(lines)
-
-
-@contextmanager
-def _opened(database: Path) -> Iterator[sqlite3.Connection]:
-    """Read-only, and as of one moment. A failure is an `OSError`, like that of any other file."""
-    database = database.resolve()
-    # With no write-ahead log, nobody has it open, and even a reader would leave one behind.
-    mode = "mode=ro" if Path(f"{database}-wal").exists() else "immutable=1"
-    try:
-        with closing(sqlite3.connect(f"{database.as_uri()}?{mode}", uri=True, timeout=30)) as connection:
-            connection.row_factory = sqlite3.Row
-            connection.text_factory = lambda text: text.decode(errors="replace")
-            connection.execute("BEGIN")
-            yield connection
-    except sqlite3.Error as error:
-        raise OSError(None, f"it is damaged, or is not OpenCode's database ({error})") from error
 
 
 def is_export(head: bytes) -> bool:
@@ -99,6 +57,8 @@ class _Parser:
         self.prompted: dict[str, str] = {}
         self.has_content: set[str] = set()
         self.counted: set[str] = set()
+        # The id of each message in version 1's tables, and its thread, role and time. Version 2 copies them.
+        self.migrated: set[str | tuple[str, str, float]] = set()
 
     def take(self, row: Json) -> None:
         log = self.log
@@ -108,12 +68,15 @@ class _Parser:
                 log.client = f"OpenCode {row['version']}"
             return
         data = row["data"] if isinstance(row["data"], dict) else json_object(row["data"])
-        if row["table"] == "message":
-            self._message(
-                str(row["id"]), MAIN if row["session_id"] == log.session else row["session_id"], data
-            )
-        elif row["table"] == "part":
+        if row["table"] == "part":
             self._part(row["message_id"], str(row["id"]), data)
+            return
+        message_id, thread = str(row["id"]), MAIN if row["session_id"] == log.session else row["session_id"]
+        if row["table"] == "message":
+            self._message(message_id, thread, data)
+            self.migrated |= {message_id, (thread, data["role"], data["time"]["created"])}
+        elif self.migrated.isdisjoint({message_id, (thread, row["type"], data["time"]["created"])}):
+            self._whole_message(message_id, thread, row["type"], data)
 
     def close(self) -> Log:
         """OpenCode stores a reply before it asks for it, so one that never came is left out."""
@@ -139,6 +102,26 @@ class _Parser:
                 log.spans.append([began, began])
             log.spans[-1][1] = max(log.spans[-1][1], ended)
 
+    def _whole_message(self, message_id: str, thread: str, kind: str, data: Json) -> None:
+        """Version 2 keeps a message's parts inside it."""
+        if kind == "compaction":
+            self.log.compactions.append((message_id, data["time"]["created"] / 1000))
+            if not data.get("tokens"):
+                return
+            kind, thread = "assistant", COMPACTION
+        if kind not in ("user", "assistant"):
+            return
+        self._message(message_id, thread, data | {"role": kind, "modelID": data.get("model", {}).get("id")})
+        parts = (
+            [{"type": "text", "text": data.get("text", "")}] if kind == "user" else data.get("content", [])
+        )
+        for number, part in enumerate(parts):
+            tools = _tool_parts(part) if part["type"] == "tool" else [part]
+            for place, each in enumerate(tools):
+                self._part(message_id, f"{message_id}:{number}.{place}", each)
+            if len(tools) > 1 and _SHARED_OUTPUT not in self.log.problems:
+                self.log.problems.append(_SHARED_OUTPUT)
+
     def _part(self, message_id: str, part_id: str, part: Json) -> None:
         reply = self.replies.get(message_id)
         if reply is None:
@@ -161,25 +144,68 @@ class _Parser:
         """It is named after its part, because a local model may use one id for many calls."""
         state, tool = part["state"], str(part["tool"])
         times, details = state.get("time", {}), state.get("metadata") or {}
-        if tool not in TOOLS and (found := _SERVER_TOOL.fullmatch(tool)):
-            tool = f"mcp__{found[1]}__{found[2]}"
         arguments = dict(state.get("input") or {})
-        if tool in TOOLS and "filePath" in arguments:
-            arguments["file_path"] = arguments.pop("filePath")
+        if tool in _TOOLS_OF_ANY_VERSION:
+            tool = _TOOLS_OF_ANY_VERSION[tool]
+            for key in arguments.keys() & {"filePath", "path"} if tool in ("Read", "Edit", "Write") else ():
+                arguments["file_path"] = arguments.pop(key)
+        elif not tool.startswith("mcp__") and (found := _SERVER_TOOL.fullmatch(tool)):
+            tool = f"mcp__{found[1]}__{found[2]}"
         at = times["start"] / 1000 if "start" in times else reply.at
-        call = new_call(part_id, reply.thread, TOOLS.get(tool, tool), arguments, at)
+        call = new_call(part_id, reply.thread, tool, arguments, at)
         call.message_id = reply.id
-        if call.kind == "subagent" and "sessionId" in details:
-            self.log.parents[details["sessionId"]] = call.id
+        if call.kind == "subagent" and (child := details.get("sessionId") or details.get("sessionID")):
+            self.log.parents[child] = call.id
         if state["status"] in ("completed", "error"):
             seen = str(state.get("output") or state.get("error") or "")
             set_result(call, seen, state["status"] == "error" or bool(details.get("exit")), self.reader)
             call.duration_s = (times["end"] - times["start"]) / 1000 if "end" in times else None
             # A read or a search is also "truncated" when it only stops at the limit that it was given.
-            call.is_cut = "outputPath" in details
-            if call.server:
+            call.is_cut = "outputPath" in details or (
+                bool(details.get("truncated")) and _SAVED in seen[-500:]
+            )
+            if call.server and "toolCalls" not in details:
                 call.sent_chars = _size_before_cut(seen) if call.is_cut else len(seen)
         return call
+
+
+def _tool_parts(item: Json) -> list[Json]:
+    """One of version 2's calls, as version 1's parts. A script gives way to its calls of servers."""
+    state, times = item["state"], item.get("time", {})
+    details = state.get("metadata") or {}
+    printed = [part.get("text", "") for part in state.get("content", [])]
+    own = {
+        "status": state["status"],
+        # It is text while it is being written.
+        "input": state["input"] if isinstance(state["input"], dict) else {},
+        "output": "\n".join(printed) or state.get("error", {}).get("message"),
+        "metadata": details,
+        "time": {"start": times.get("ran") or times["created"]},
+    }
+    if "completed" in times:
+        own["time"]["end"] = times["completed"]
+    # The scripts' other namespace holds OpenCode's own tools.
+    made = [call for call in details.get("toolCalls", []) if re.match(r"(?!opencode\.).+\.", call["tool"])]
+    if not made:
+        return [{"type": "tool", "tool": item["name"], "state": own}]
+    # The output goes to the first call that worked, and the others that worked have no known result.
+    first = next((call for call in made if call["status"] == "completed"), made[0])
+    parts = []
+    for call in made:
+        if call is first:
+            its = own | {"status": call["status"], "output": _readable(own["output"] or "")}
+        else:
+            its = {"status": "error" if call["status"] == "error" else "unknown"}
+        tool = "mcp__" + call["tool"].replace(".", "__", 1)
+        parts.append({"type": "tool", "tool": tool, "state": its | {"input": call.get("input")}})
+    return parts
+
+
+def _readable(printed: str) -> str:
+    """A script's value is shown as JSON unless it is text. The responses are then the strings in it."""
+    if not printed.startswith(("[\n", "{\n")):
+        return printed
+    return "\n".join(str(value_of(Raw(text))) for text in _JSON_STRING.findall(printed))
 
 
 def _usage(tokens: Json) -> Usage:
@@ -190,13 +216,14 @@ def _usage(tokens: Json) -> Usage:
 
 def _ending(message: Json) -> tuple[str, str | None]:
     error, reason = message.get("error"), message.get("finish")
-    if error and error["name"] != "MessageAbortedError":
-        return "error", str(error.get("data", {}).get("message") or error["name"])[:300]
+    # Version 1 gives an error a name and data, and version 2 a type.
+    if error and (name := error.get("name") or error["type"]) not in ("MessageAbortedError", "aborted"):
+        return "error", str(error.get("data", error).get("message") or name)[:300]
     if reason == "length":
         return "capped", "a reply reached the model's limit on output"
     if reason == "stop":
         return "ok", None
-    if reason in (None, "tool-calls"):
+    if error or reason in (None, "tool-calls"):
         return "incomplete", "the log ends before the answer"
     return "error", f'the last reply ended as "{reason}", so it may have been cut off'
 

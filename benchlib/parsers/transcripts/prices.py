@@ -17,7 +17,9 @@ from benchlib.study.files import read_text
 PRICES = "data/prices.toml"
 _MAX_TABLE_BYTES = 2**20
 # What the client and the cloud providers put around a model's id: a region, a date, a version, `[1m]`.
-_DECORATION = re.compile(r"^(\w+\.)?anthropic[./]|^openai/|([-@]\d{8}|-latest|-0)?(-v\d+(:\d+)?)?(\[\w+\])?$")
+_DECORATION = re.compile(
+    r"^(\w+\.)?anthropic[./]|^openai/|([-@]\d{8}|-\d{4}-\d\d-\d\d|-latest|-0)?(-v\d+(:\d+)?)?(\[\w+\])?$"
+)
 
 
 class Rates(NamedTuple):
@@ -49,9 +51,9 @@ class Prices(Struct, frozen=True):
         """The same for every name of one model: its alias, its dated id or a cloud provider's id."""
         return _undecorated(self.resolve(_undecorated(model)))
 
-    def in_fast_mode(self, model: str) -> str:
-        """The name under which the table lists the model's price in fast mode."""
-        return f"{self.plain_id(model)}-fast"
+    def in_tier(self, model: str, tier: str) -> str:
+        """The name under which the table lists the model's price in a tier such as `fast`."""
+        return f"{self.plain_id(model)}-{tier}"
 
     def price(self, model: str | None) -> Price | None:
         if model is None:
@@ -106,7 +108,9 @@ def load_prices(near: Path | None = None) -> Prices:
     for root in reversed(resources.roots(near)):
         path = root / PRICES
         if path.is_file():
-            table = _parse(path, read_text(path, _MAX_TABLE_BYTES))
+            # Telling a user's encoding loads a library that takes a tenth of a second.
+            is_ours = root == resources.SHIPPED
+            table = _parse(path, path.read_text("utf-8") if is_ours else read_text(path, _MAX_TABLE_BYTES))
             aliases |= table.aliases
             models |= table.models
     return Prices(aliases, models)

@@ -47,7 +47,9 @@ def cost_of_messages(messages: list[Message], prices: Prices) -> Spending:
     spending = Spending()
     by_model: dict[str | None, list[Usage]] = {}
     for message in messages:
-        model = prices.in_fast_mode(message.model) if message.is_fast and message.model else message.model
+        model = (
+            prices.in_tier(message.model, message.tier) if message.tier and message.model else message.model
+        )
         by_model.setdefault(model, []).append(message.usage)
     for model, requests in by_model.items():
         total = Usage.total(requests)

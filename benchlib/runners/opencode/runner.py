@@ -6,7 +6,7 @@ import shlex
 import shutil
 from typing import Any
 
-from benchlib.parsers.transcripts import opencode
+from benchlib.parsers.transcripts import opencode, opencode_database
 from benchlib.parsers.transcripts.prices import load_prices
 from benchlib.runners.agent_program import AgentProgram
 from benchlib.runners.protocol import Assignment
@@ -87,8 +87,8 @@ class OpenCode(AgentProgram):
 
     def keep_log(self) -> None:
         for database in (self.private.home / ".local/share/opencode").glob("opencode*.db"):
-            for session in opencode.sessions_of(database):
-                rows = opencode.export_session(database, session).decode()
+            for session in opencode_database.sessions_of(database):
+                rows = opencode_database.export_session(database, session).decode()
                 write_atomically(self.logs / f"{session}.jsonl", self.edit_request(rows))
 
     def edit_request(self, text: str) -> str:
