@@ -3,12 +3,15 @@
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from benchlib.cli import options
 from benchlib.study.errors import BenchlibError
+
+if TYPE_CHECKING:
+    from benchlib.execution.plan import Plan
 
 DEFAULT_COUNT = 200
 _VERSION = r"v?\d+(\.\d+)*([-+.a-z][\w.+!-]*)?"
@@ -91,7 +94,28 @@ def ab_command(
     study["targets"] = {name: {"source": source, **asked} for name, source in _named(repositories).items()}
     study["name"] = f"ab-{next(iter(study['targets']))}"
     plan = make_plan(study, runner=runner, model=model, repeats=repeats)
+    if dry_run:
+        _check_base_exists(plan)
     run_plan(plan, out, max_cost=max_cost, dry_run=dry_run, gate=gate)
+
+
+def _check_base_exists(plan: "Plan") -> None:
+    """A real run finds this out as it sets up."""
+    from benchlib.execution.history import published_versions
+    from benchlib.setup.builds import identify
+    from benchlib.setup.git import resolve
+
+    arm, preset = plan.study.arms["baseline"], plan.manifest.presets.get("baseline")
+    # Only releases are listed, and a version that the preset was tested with needs no look-up.
+    is_release = re.fullmatch(r"[\d.]+", arm.version or "")
+    if arm.checkout:
+        resolve(arm.checkout, arm.ref)
+    elif preset and not arm.version:
+        identify("baseline", arm, preset)
+    elif is_release and preset and preset.install and preset.install.versions:
+        is_known = arm.version in preset.tested or arm.version in published_versions(preset)
+        if not is_known:
+            raise BenchlibError(f"--base: {preset.name} has no published version {arm.version}")
 
 
 def _repositories_and_question(

@@ -45,6 +45,7 @@ def suite_command(
     target: dict[str, Any] = {"source": str(tree), "questions": [{"id": "q", "text": "A placeholder"}]}
     name = parse_source(str(tree)).name
     plan = make_plan({"name": name, "arms": {"new": arm}, "targets": {name: target}}, index_only=True)
+    arm = plan.source.table["arms"]["new"]
     suite = suite_from_logs(logs, tree, plan.manifest.presets["new"], logged_as)
 
     answers = [entry for question in suite.questions for entry in question["answer"]]
@@ -73,8 +74,8 @@ def _from_anywhere(arm: dict[str, Any]) -> dict[str, Any]:
     """A study's paths start from its own folder, which need not be this one."""
     import shlex
 
+    from benchlib.study.command_paths import anchored_command
     from benchlib.study.one_line import read_one_line, split_command
-    from benchlib.study.preset_files import anchored_command
 
     def anchored(command: str) -> str:
         return shlex.join(anchored_command(split_command(command), Path.cwd()))

@@ -15,7 +15,7 @@ from benchlib.execution.start import carry_out
 from benchlib.study.bars import Bar
 from benchlib.study.errors import BenchlibError, RunStopped, suggest
 from benchlib.study.files import user_path
-from benchlib.study.loading import StudyFile
+from benchlib.study.loading import StudyFile, recall_values
 from benchlib.study.lock_file import LOCK_FILE
 from benchlib.study.run import MANIFEST, Manifest, Run
 from benchlib.study.schema import Study
@@ -102,6 +102,7 @@ def _plan_of(run: Run) -> Plan:
     """The run's study and presets, on the run's own trees and questions."""
     if run.study.uses_model or run.manifest.imported:
         raise BenchlibError(f"{run.folder} was played by agents; give bisect its study file instead")
+    recall_values(run.manifest)
     study = run.study.model_copy(update={"lock": str(run.folder / LOCK_FILE)})
     manifest = Manifest(study=study, presets=run.manifest.presets, rounds=run.manifest.rounds)
     return Plan(StudyFile(study, {}, run.folder / "study.toml", run.folder), manifest, {}, study.bars)

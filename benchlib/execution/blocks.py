@@ -1,6 +1,6 @@
 """Executing one block's notebooks on a worker."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,8 @@ class Job:
     block: Block
     allowance_usd: float | None
     index_only: bool = False
+    # For a worker on another machine: the values that the run refers to and does not store.
+    withheld: dict[str, str] = field(default_factory=dict, repr=False)
 
 
 def run_notebook(run: Run) -> Path:

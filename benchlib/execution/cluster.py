@@ -4,6 +4,7 @@ import threading
 import uuid
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from benchlib.study.errors import BenchlibError
 from benchlib.study.files import write_atomically
 from benchlib.study.records import FileList, Reservation, TreeRecord
 from benchlib.study.run import FINISHED, MANIFEST, Run
+from benchlib.study.withholding import referred_to
 
 _CONNECT_TIMEOUT_S = 20
 _STOP_TIMEOUT_S = 20
@@ -95,6 +97,8 @@ class ClusterWorkers:
             run.save(held)
         returns = Queue(remote.returns_name(ticket), self._client)
         files = self._outgoing(job, tree)
+        values = referred_to(run.manifest.model_dump_json())
+        job = replace(job, withheld={name: value for name, value in values.items() if value})
         task = self._client.submit(remote.work, job, files, ticket, self._stop.name, key=f"block-{ticket}")
         try:
             while not self._closing.is_set():

@@ -25,13 +25,18 @@ class Candidate(NamedTuple):
     subject: str = ""
 
 
-def versions_between(preset: Preset, good: str | None, bad: str) -> list[Candidate]:
-    """The published versions from `good` (by default the first release) to `bad`."""
+def published_versions(preset: Preset) -> list[str]:
+    """Releases only, oldest first."""
     if preset.install is None or preset.install.versions is None:
         raise BenchlibError(f"the preset {preset.name} has no install.versions, the command that lists them")
     command = [fill(word, tool_values()) for word in preset.install.versions]
     listing = run_command(command, what=f"listing the versions of {preset.name}", env=user_environment())
-    published = sorted(set(_RELEASE.findall(listing.stdout)), key=_order)
+    return sorted(set(_RELEASE.findall(listing.stdout)), key=_order)
+
+
+def versions_between(preset: Preset, good: str | None, bad: str) -> list[Candidate]:
+    """The published versions from `good` (by default the first release) to `bad`."""
+    published = published_versions(preset)
     good = good or next(iter(published), bad)
     if _order(good) >= _order(bad):
         raise BenchlibError(f"the good version, {good}, must be older than the bad one, {bad}")

@@ -8,7 +8,6 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-import tomli_w
 from filelock import FileLock, Timeout
 from platformdirs import user_data_path
 
@@ -23,6 +22,7 @@ from benchlib.setup.workspace import release
 from benchlib.study import resources
 from benchlib.study.errors import BenchlibError
 from benchlib.study.files import write_atomically
+from benchlib.study.loading import storable_copy
 from benchlib.study.lock_file import LOCK_FILE
 from benchlib.study.presets import Preset
 from benchlib.study.probing import GREP_AND_READ
@@ -205,7 +205,7 @@ def _prompts(plan: Plan) -> dict[str, bytes]:
 def _settings_files(plan: Plan) -> dict[str, bytes]:
     """The study, prompt and price files that are copied into the run."""
     source = plan.source
-    written = source.path.read_bytes() if source.path else tomli_w.dumps(source.table).encode()
+    written = storable_copy(source)
     files = {"study.toml": written, PRICES: load_prices(source.folder).as_toml().encode(), **_prompts(plan)}
     if any(isinstance(target.questions, str) for target in plan.study.targets.values()):
         files[GREP_AND_READ] = resources.find(GREP_AND_READ, source.folder).read_bytes()

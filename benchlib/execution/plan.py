@@ -18,6 +18,7 @@ from benchlib.study.bars import Bar
 from benchlib.study.checks import check_runnable
 from benchlib.study.errors import BenchlibError, suggest
 from benchlib.study.loading import StudyFile, read_study
+from benchlib.study.one_line import withheld_server
 from benchlib.study.presets import Preset
 from benchlib.study.run import Manifest, Run
 from benchlib.study.schema import Study
@@ -113,6 +114,7 @@ def make_plan(
     workers: int | None = None,
     index_only: bool = False,
 ) -> Plan:
+    server = server and withheld_server(server, Path.cwd())
     options = {"runner": runner, "model": model, "server": server, "repeats": repeats, "workers": workers}
     loaded = read_study(study, server=server, runner=runner, model=model, repeats=repeats, workers=workers)
     check_bars(loaded.study, loaded.path)

@@ -1,5 +1,6 @@
 """A Dask worker plays a block in a folder of its own, and sends back each trial as it ends."""
 
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
@@ -38,6 +39,7 @@ def work(job: Job, files: Files, ticket: str, stop_name: str) -> BenchlibError |
         # Dask is retrying, with files and an allowance that no longer tell the truth.
         return WorkerLost("its worker was lost")
     begun.set()
+    os.environ.update(job.withheld)
     end_orphans()
     with cache.in_use(), cache.staging("block", ticket) as folder:
         for name, content in files.items():

@@ -11,6 +11,7 @@ from urllib.parse import quote
 from benchlib.study.errors import BenchlibError
 from benchlib.study.files import write_atomically
 from benchlib.study.presets import VARIABLE
+from benchlib.study.withholding import WITHHELD, may_be_secret
 
 MODEL_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
 # Anything shorter is a placeholder, and hiding it would mangle ordinary text.
@@ -43,23 +44,30 @@ def user_environment() -> dict[str, str]:
     kept = {
         name: value
         for name, value in os.environ.items()
-        if not _MODEL_SETTING.fullmatch(name) and value.strip() not in keys
+        if not (_MODEL_SETTING.fullmatch(name) or WITHHELD.fullmatch(name)) and value.strip() not in keys
     }
     return {**kept, **_QUIET}
 
 
 def variable(name: str) -> str:
-    """The value of a study's `${name}`, which `scrub` hides from then on."""
+    """The value of a study's `${name}`, which `scrub` hides from then on unless it is ordinary text."""
     if name in MODEL_KEYS:
         raise BenchlibError(f"${{{name}}} is the agent's key, which no server is given; use another variable")
     # A line end, as from a file, would make a header illegal.
     value = os.environ.get(name, "").rstrip("\r\n")
+    if not value and WITHHELD.fullmatch(name):
+        raise BenchlibError(
+            f"${{{name}}} stands for a value that may be secret, and that the run did not store; "
+            "set that variable to it, or give the server as it was first given"
+        )
     if not value:
         raise BenchlibError(
             f"${{{name}}} is used by the study or a preset, but is not set in the environment"
         )
-    if not (value.startswith("/") and os.path.exists(value)):  # noqa: PTH110 (Path.exists fails on long text)
-        _expanded.add(value)
+    if may_be_secret(name, value) and not (value.startswith("/") and os.path.lexists(value)):
+        # A server may print only a part, such as the password of a URL or the token after "Bearer".
+        parts = re.split(r"""[\s:;@=&?,"'{}]""", value)
+        _expanded.update([value, *(part for part in parts if "/" not in part and may_be_secret("", part))])
     return value
 
 
@@ -99,9 +107,9 @@ def _secrets(values: Iterable[str]) -> set[str]:
 
 
 def scrub(text: str) -> str:
-    """Stars out secrets, keeping the length, which is measured."""
+    """Stars out secrets, keeping the length and the lines, which are measured."""
     for value in secret_values():
-        text = text.replace(value, "*" * len(value))
+        text = text.replace(value, re.sub(".", "*", value))
     return text
 
 

@@ -16,6 +16,7 @@ from benchlib.setup.server import Server
 from benchlib.setup.trees import copy_tree, pinned_tree
 from benchlib.study.errors import ArmFailure, BenchlibError, RunStopped, suggest
 from benchlib.study.files import write_atomically
+from benchlib.study.loading import recall_values
 from benchlib.study.records import IndexRecord
 from benchlib.study.run import Run
 from benchlib.study.schema import FILE_TOOLS
@@ -54,6 +55,7 @@ def borrowed(run: Run, target: str, arm: str) -> Iterator[Workspace]:
 
 def prepare(run: Run, target: str, arm: str, copy: int = 0) -> Workspace:
     """Builds, copies and indexes whatever is not ready yet."""
+    recall_values(run.manifest)
     source, folder = pinned_tree(run, target), _folder(run, target, arm, copy)
     preset = run.manifest.presets.get(arm)
     # An index that came with the source would make one arm warm and give the others a second door.

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from benchlib.setup.environment import scrub
 from benchlib.study.files import decode, is_binary
 
 MAX_FILE_BYTES = 32 * 2**20
@@ -137,7 +138,8 @@ class LineIndex:
         if b"\n" in data and b"\0" not in data[:8192]:
             # As for git and most servers, a stray carriage return does not end a line.
             data = data.replace(b"\r", b"")
-        return decode(data).removesuffix("\n").split("\n") if data else []
+        # Responses have stars in place of secrets, and a line must still match.
+        return scrub(decode(data)).removesuffix("\n").split("\n") if data else []
 
 
 def within(positions: Sequence[int], bounds: range) -> Sequence[int]:

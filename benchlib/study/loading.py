@@ -4,24 +4,29 @@ import copy
 import re
 import shlex
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import tomli_w
+
 from benchlib.study import resources
 from benchlib.study.answers import HISTORY, composed
+from benchlib.study.command_paths import anchored_command
 from benchlib.study.errors import BenchlibError
 from benchlib.study.files import is_file, user_path
 from benchlib.study.languages import language_targets
-from benchlib.study.one_line import preset_of, read_one_line, step_command
-from benchlib.study.preset_files import anchored_command, check_placeholders
+from benchlib.study.one_line import preset_of, read_one_line, step_command, withheld_server
+from benchlib.study.preset_files import check_placeholders
 from benchlib.study.preset_files import read_preset as read_preset
 from benchlib.study.presets import Preset
 from benchlib.study.questions import QuestionSet
+from benchlib.study.run import MANIFEST, Manifest, Run
 from benchlib.study.schema import Arm, Study
 from benchlib.study.settings import name_from, read_toml, validate, where
 from benchlib.study.sources import anchored
+from benchlib.study.withholding import referred_to, withhold_in
 
 MINED = "mined"
 _ORIGIN_KEYS = ("version", "checkout", "ref", "command", "url")
@@ -66,17 +71,18 @@ def read_study(
     """`overrides` that are not None replace top-level settings, and `server` an arm's server."""
     path = None if isinstance(study, dict) else resources.named(str(study), "studies")
     table = read_toml(path) if path else copy.deepcopy(dict(study))  # type: ignore[arg-type]
-    folder = path.parent if path else Path.cwd()
+    folder = _folder_of(path) if path else Path.cwd()
     if path:
         table.setdefault("name", name_from(path.stem, "study"))
     options = {key: value for key, value in overrides.items() if value is not None}
     table |= options
     _add_languages(table, path, folder)
+    _withhold(table, folder)
     loaded = StudyFile(validate(Study, table, path, options), table, path, folder)
     if "runner" in options and loaded.study.runners != [str(options["runner"]).strip().lower()]:
         raise BenchlibError(f"{where(path)}the arms name their own runners, so no other can be chosen")
     if server:
-        _replace_server(loaded, server)
+        _replace_server(loaded, withheld_server(server, Path.cwd()))
         loaded = StudyFile(validate(Study, table, path), table, path, folder)
     _check_bars_have_targets(loaded)
     _anchor(loaded)
@@ -92,6 +98,49 @@ def server_origin(server: str) -> dict[str, str]:
     if is_file(keys["server"]):
         keys["server"] = str(Path(keys["server"]).absolute())
     return keys
+
+
+def storable_copy(loaded: StudyFile) -> bytes:
+    """The study as it was written, unless values have to be withheld from it."""
+    table = loaded.table
+    if loaded.path:
+        _withhold(table := read_toml(loaded.path), loaded.folder)
+        if table == read_toml(loaded.path):
+            return loaded.path.read_bytes()
+    return tomli_w.dumps(table).encode()
+
+
+def recall_values(manifest: Manifest) -> None:
+    """Reads the user's files again, for the values that a run refers to. Any that is gone stays unset."""
+    if all(referred_to(manifest.model_dump_json(include={"presets": True, "study": {"arms"}})).values()):
+        return
+    folder = Path(manifest.study_folder or "")
+    for arm in manifest.study.arms.values():
+        with suppress(BenchlibError):
+            if arm.server and not read_one_line(arm.server, folder):
+                read_preset(arm.server, folder)
+    for study_file in shlex.split(manifest.command or "")[2:3]:
+        with suppress(BenchlibError):
+            _withhold(read_toml(folder / Path(study_file).name), folder)
+
+
+def _folder_of(path: Path) -> Path:
+    """A run's copy of its study takes its paths and its withheld values from where the original was."""
+    if path.name == "study.toml" and path.with_name(MANIFEST).is_file():
+        manifest = Run.open(path.parent).manifest
+        if manifest.study_folder and Path(manifest.study_folder).is_dir():
+            recall_values(manifest)
+            return Path(manifest.study_folder)
+    return path.parent
+
+
+def _withhold(table: dict[str, Any], folder: Path) -> None:
+    for arm in table["arms"].values() if isinstance(table.get("arms"), dict) else ():
+        withhold_in(arm)
+        if isinstance(arm, dict) and isinstance(arm.get("server"), str):
+            # A mistake is reported with its line when the server is read.
+            with suppress(BenchlibError):
+                arm["server"] = withheld_server(arm["server"], folder)
 
 
 def _add_languages(table: dict[str, Any], path: Path | None, folder: Path) -> None:

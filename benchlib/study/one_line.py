@@ -1,30 +1,34 @@
-"""A server that is given in one line: a command, a URL or an entry of an `mcpServers` file."""
+"""A server that is given in one line: a command, a URL or an entry of an agent's settings file."""
 
 import os
 import re
 import shlex
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from benchlib.study import mcp_config, resources
-from benchlib.study.errors import BenchlibError, suggest
+from benchlib.study import resources
+from benchlib.study.command_paths import INTERPRETER, SCRIPT, Locator, is_input
+from benchlib.study.errors import BenchlibError
 from benchlib.study.files import is_file, user_path
 from benchlib.study.launchers import launched
+from benchlib.study.mcp_config import Entry, entries_named, read_server
 from benchlib.study.presets import Preset, Recipe, Serve
 from benchlib.study.schema import Arm
 from benchlib.study.settings import validate
+from benchlib.study.withholding import withheld, withheld_command
 
 _SHELL_WORDS = {"&&", "||", "|", ";", ">", "<", "2>", "2>&1", "&"}
-_INTERPRETER = re.compile(r"python[\d.]*|node|bun|bunx|deno|npx|uvx?|run|env|(ba)?sh|ruby|java|go|tsx|pipx")
-# What a checkout's own tools leave in it, and a copy of it does not have.
-_ENVIRONMENTS = {".venv", "venv", "node_modules"}
+_PROJECT_FILES = ("pyproject.toml", "setup.py", "package.json", "go.mod", "Cargo.toml")
+_CODE_PATHS = ("PATH", "PYTHONPATH", "NODE_PATH", "CLASSPATH", "VIRTUAL_ENV")
 
 
 @dataclass(frozen=True)
 class OneLine:
+    """Its values are already withheld."""
+
     name: str
     # Where its relative paths start from.
     folder: Path
@@ -32,29 +36,45 @@ class OneLine:
     env: dict[str, str] = field(default_factory=dict)
     url: str | None = None
     headers: dict[str, str] = field(default_factory=dict)
+    # Whether the server starts in `folder`, or its copy, and not at the top of the tree.
+    has_cwd: bool = False
 
 
 def each_server(server: str, folder: Path) -> list[str]:
-    """For an `mcpServers` file, `FILE#NAME` for each of its servers. Anything else is one server."""
-    if not (config := _config(server, folder)):
-        return [server]
-    path, name = config
-    return [f"{path}#{each}" for each in ([name] if name else mcp_config.server_names(path))]
+    """For a settings file, `FILE#NAME` for each of its servers. Anything else is one server."""
+    listed = entries_named(server, folder)
+    return [f"{listed[0]}#{entry.name}" for entry in listed[1]] if listed else [server]
 
 
 def read_one_line(server: str, folder: Path) -> OneLine | None:
     """None if `server` is a preset's name or file."""
-    if re.match(r"https?://", server.strip()):
-        return OneLine(_name(urlsplit(server.strip()).hostname or ""), folder, url=server.strip())
-    if config := _config(server, folder):
-        return _configured(*config)
+    if _is_url(server):
+        url = withheld(server.strip())
+        return OneLine(_name(urlsplit(url).hostname or ""), folder, url=url)
+    if listed := entries_named(server, folder):
+        path, (entry, *others) = listed
+        if others:
+            names = ", ".join(each.name for each in listed[1])
+            raise BenchlibError(f"{path} lists {names}; choose one, as in {path.name}#{entry.name}")
+        return _configured(path, entry)
     if _is_preset(server, folder):
         return None
-    words = [str(folder / server)] if is_file(folder / server) else split_command(server)
-    env = {}
-    while len(words) > 1 and (assignment := re.fullmatch(r"(\w+)=(.*)", words[0], re.DOTALL)):
-        env[assignment[1]], words = assignment[2], words[1:]
+    env, words = _parts([str(folder / server)] if is_file(folder / server) else split_command(server))
     return OneLine(_command_name(words), folder, words, env)
+
+
+def withheld_server(server: str, folder: Path) -> str:
+    """`server` as a run may store it."""
+    if _is_url(server):
+        return withheld(server.strip())
+    if (
+        entries_named(server, folder)
+        or is_file(folder / server)
+        or not (line := read_one_line(server, folder))
+    ):
+        return server
+    words = [*(f"{name}={value}" for name, value in line.env.items()), *line.words]
+    return server if words == split_command(server) else shlex.join(words)
 
 
 def split_command(command: str) -> list[str]:
@@ -71,8 +91,8 @@ def split_command(command: str) -> list[str]:
 
 def preset_of(line: OneLine, arm: Arm, sources: Sequence[str]) -> Preset:
     """`sources` are the targets' folders. A path to one of them comes to mean the server's copy of it."""
-    locate = _locator(line.folder, arm.checkout, sources)
-    env = {name: locate(value) for name, value in line.env.items()}
+    locator = Locator(line.folder, arm.checkout, sources)
+    env = {name: locator.path(value, name, is_code=name in _CODE_PATHS) for name, value in line.env.items()}
     preset = validate(Preset, {"name": _name(line.name), "env": env, "choose_query": True}, None)
     if line.url:
         preset.serve = validate(Serve, {"url": line.url, "headers": line.headers}, None)
@@ -81,9 +101,16 @@ def preset_of(line: OneLine, arm: Arm, sources: Sequence[str]) -> Preset:
     if launch and os.access(local := line.folder / "node_modules/.bin" / launch.name, os.X_OK):
         # Like npx, prefer the project's own copy of a package that is named with no version.
         words = [str(local), *launch.arguments] if launch.name in words else words
-    words = [locate(word) for word in words]
+    words = locator.command(words)
+    if line.has_cwd:
+        preset.serve.cwd = _start_folder(line, locator)
+        if "-m" in words:
+            # The tree of an old commit has the module's old code, or none.
+            code = Locator(line.folder, arm.checkout).path("./", is_code=True)
+            preset.env.setdefault("PYTHONPATH", code)
+            preset.env.setdefault("PYTHONSAFEPATH", "1")
     if arm.checkout:
-        if not any("{build}" in word for word in words):
+        if not any("{build}" in word for word in [*words, preset.serve.cwd]):
             raise BenchlibError(
                 f"the command names no file of the checkout {arm.checkout}, so every ref would run the "
                 "same program; write {build} for the checkout's copy, as in `node {build}/dist/cli.js`"
@@ -94,7 +121,7 @@ def preset_of(line: OneLine, arm: Arm, sources: Sequence[str]) -> Preset:
             preset.env.setdefault("PYTHONPATH", os.pathsep.join(["{build}/src", "{build}"]))
     elif launch := launched(words):
         preset.install = launch.install
-        preset.serve = Serve(command=["{program}", *launch.arguments])
+        preset.serve.command = ["{program}", *launch.arguments]
     else:
         preset.program = words
     return preset
@@ -104,7 +131,7 @@ def step_command(
     words: list[str], preset: Preset, arm: Arm, folder: Path, sources: Sequence[str]
 ) -> list[str]:
     """An index command that was typed beside the server. It must use the same build and the same copy."""
-    words = list(map(_locator(folder, arm.checkout, sources), words))
+    words = Locator(folder, arm.checkout, sources).command(words)
     launch = launched(words)
     if launch and preset.install and launch.install.commands[0] == preset.install.commands[0]:
         is_same_program = launch.install.program == preset.install.program
@@ -116,43 +143,54 @@ def step_command(
     return words
 
 
-def _config(server: str, folder: Path) -> tuple[Path, str] | None:
-    found = re.fullmatch(rf"(.+?(?i:{'|'.join(map(re.escape, mcp_config.SUFFIXES))}))(?:#(.+))?", server)
-    if not found:
-        return None
-    path = folder / user_path(found[1])
-    if is_file(path):
-        return path.resolve(), found[2] or ""
-    if " " in found[1]:
-        # A command whose last word is a file, as in `acme --config acme.json`.
-        return None
-    raise BenchlibError(f"{path}: no such file")
+def _parts(words: list[str], *, all_values: bool = False) -> tuple[dict[str, str], list[str]]:
+    """The variables that a command sets and its words, both with their values withheld."""
+    env = {}
+    words = words[1:] if len(words) > 2 and Path(words[0]).name == "env" and words[1][:1] != "-" else words
+    while len(words) > 1 and (assignment := re.fullmatch(r"(\w+)=(.*)", words[0], re.DOTALL)):
+        env[assignment[1]], words = withheld(assignment[2], assignment[1], all_values=all_values), words[1:]
+    # A launcher's own words name a package, and only a URL among them can hold a secret.
+    own = len(words) - len(launch.arguments) if (launch := launched(words)) else 1
+    start = [withheld(word) if "://" in word else word for word in words[:own]]
+    return env, start + withheld_command(words[own - 1 :], all_values=all_values)[1:]
 
 
-def _configured(path: Path, name: str) -> OneLine:
-    names = mcp_config.server_names(path)
-    if not name and len(names) > 1:
-        raise BenchlibError(f"{path} lists {', '.join(names)}; choose one, as in {path.name}#{names[0]}")
-    if name and name not in names:
-        raise BenchlibError(f'{path} has no server "{name}"; {suggest(name, names)}')
-    name = name or names[0]
-    entry, folder = mcp_config.read_server(path, name), mcp_config.project_of(path)
-    if entry.url:
-        return OneLine(name, folder, url=entry.url, headers=entry.headers)
-    command = entry.command or ""
-    # Cursor allows a whole command line here.
-    is_line = " " in command and not entry.args and not is_file(folder / command)
-    words = split_command(command) if is_line else [command, *entry.args]
-    # A server that lives in the project is run from there: the tree may be another project's.
-    beside = [word.replace("{tree}", str(folder)) for word in words]
-    words = [real if is_file(real) else word for word, real in zip(words, beside, strict=True)]
-    start = folder / user_path(entry.cwd.replace("{tree}", str(folder))) if entry.cwd else folder
-    return OneLine(name, start, words, entry.env)
+def _configured(path: Path, entry: Entry) -> OneLine:
+    server, project = read_server(path, entry), entry.project
+    env, headers = (
+        {name: withheld(value, name, all_values=True) for name, value in table.items()}
+        for table in (server.env, server.headers)
+    )
+    if server.url:
+        return OneLine(entry.name, project, url=withheld(server.url, all_values=True), headers=headers)
+    command = server.command
+    if isinstance(command, str):
+        # Cursor allows a whole command line here.
+        is_line = " " in command and not server.args and not is_file(project / command)
+        command = split_command(command) if is_line else [command]
+    words = [*command, *server.args]
+    start = project / user_path((server.cwd or ".").replace("{tree}", str(project)))
+    for place, word in enumerate(words):
+        # A server's code and settings are taken from the project: the tree may be another project's.
+        flag, found, rest = word.partition("{tree}/")
+        if found and is_input(project / rest, flag or words[place - 1]):
+            words[place] = f"{flag}./{os.path.relpath(project / rest, start)}"
+    assigned, words = _parts(words, all_values=True)
+    return OneLine(entry.name, start, words, env | assigned, has_cwd=start != project)
+
+
+def _start_folder(line: OneLine, locator: Locator) -> str:
+    """A server's own project can be large, so it is not copied."""
+    return locator.path("./", is_code=any(is_file(line.folder / name) for name in _PROJECT_FILES))
+
+
+def _is_url(server: str) -> bool:
+    return bool(re.match(r"https?://", server.strip()))
 
 
 def _is_preset(server: str, folder: Path) -> bool:
     path = folder / user_path(server)
-    if server.endswith(".toml") and " -" not in server:
+    if server.endswith(".toml") and (is_file(path) or " " not in server):
         return True
     if is_file(path):
         return not os.access(path, os.X_OK)
@@ -162,34 +200,12 @@ def _is_preset(server: str, folder: Path) -> bool:
     return bool(re.fullmatch(r"[\w.@+-]+", server)) and not shutil.which(server)
 
 
-def _locator(folder: Path, checkout: str | None, sources: Sequence[str]) -> Callable[[str], str]:
-    """A server starts in its copy of the tree, so a word that is a path has to be made to point right."""
-
-    def locate(word: str) -> str:
-        flag, text = found.groups() if (found := re.fullmatch(r"(--?[\w-]+=)(.*)", word)) else ("", word)
-        if text == "." or text.startswith("-") or not re.search(r"[./]", text):
-            return word
-        starts = [folder, *([Path(checkout)] if checkout else [])]
-        paths = (Path(os.path.abspath(start / user_path(text))) for start in starts)  # noqa: PTH100
-        if (path := next((path for path in paths if os.path.exists(path)), None)) is None:  # noqa: PTH110
-            return word
-        # Only folders are resolved: a virtual environment's Python is a link that must not be followed.
-        real = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
-        roots = [(source, "{tree}") for source in sources if path.is_dir()]
-        roots += [(checkout, "{build}")] if checkout else []
-        inside = [(real.relative_to(root), name) for root, name in roots if real.is_relative_to(root)]
-        relative, name = min(inside, key=lambda pair: len(pair[0].parts), default=(Path(), ""))
-        return flag + str(name / relative if name and _ENVIRONMENTS.isdisjoint(relative.parts) else path)
-
-    return locate
-
-
 def _command_name(words: list[str]) -> str:
     if launch := launched(words):
         return _name(launch.name)
-    names = (Path(word).name for word in words if not word.startswith("-"))
-    name = next((name for name in names if not _INTERPRETER.fullmatch(name)), "")
-    return _name(re.sub(r"\.(py|[cm]?[jt]s|sh|rb|jar)$", "", name))
+    names = (Path(word).name for word in words if not re.search(r"^-|=|\$\{", word))
+    name = next((name for name in names if not INTERPRETER.fullmatch(name)), "")
+    return _name(SCRIPT.sub("", name))
 
 
 def _name(text: str) -> str:

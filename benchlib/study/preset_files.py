@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from benchlib.study import resources
+from benchlib.study.command_paths import anchored_command
 from benchlib.study.errors import BenchlibError, suggest
 from benchlib.study.files import read_text
 from benchlib.study.presets import Preset
 from benchlib.study.probing import PROBE_VALUES, placeholders
 from benchlib.study.questions import ToolCall
 from benchlib.study.settings import read_toml, validate, where
+from benchlib.study.withholding import withhold_in
 
 _SERVER_VALUES = ("tree", "target", "home", "data", "short", "build", "version", "python", "uv")
 
@@ -21,18 +23,6 @@ def read_preset(name: str, near: Path | None = None) -> Preset:
     preset = _read(path.resolve(), ())
     check_placeholders(preset, path)
     return preset
-
-
-def anchored_command(words: list[str], folder: Path) -> list[str]:
-    """A server runs in the target's tree, so a word that names a nearby file is made absolute."""
-
-    def anchor(word: str) -> str:
-        if not re.fullmatch(r"[^-{$].{0,500}", word) or not re.search(r"[./]", word):
-            return word
-        path = folder / (Path(word).expanduser() if word.startswith("~/") else word)
-        return str(path) if path.is_file() else word
-
-    return [anchor(word) for word in words]
 
 
 def check_placeholders(preset: Preset, path: Path | None = None) -> None:
@@ -48,7 +38,7 @@ def check_placeholders(preset: Preset, path: Path | None = None) -> None:
     commands = {
         ("program",): [preset.program or []],
         ("index",): [*index.prepare, *index.commands, *stats],
-        ("serve",): [serve.command, *serve.stop, [serve.url or ""]],
+        ("serve",): [serve.command, *serve.stop, [serve.url or "", serve.cwd]],
         ("env",): [list(preset.env.values())],
     }
     for key, lines in commands.items():
@@ -71,6 +61,8 @@ def check_placeholders(preset: Preset, path: Path | None = None) -> None:
 
 def _read(path: Path, extending: tuple[Path, ...]) -> Preset:
     table = read_toml(path)
+    if not path.is_relative_to(resources.SHIPPED / "data"):
+        withhold_in(table)
     merged: dict[str, Any] = {"name": re.sub(r"[^A-Za-z0-9]+", "-", path.stem).strip("-")}
     if isinstance(base := table.get("extend"), str):
         inherited = _read(_base_path(base, path, extending), (*extending, path))

@@ -362,9 +362,12 @@ def test_recorded_responses_of_real_servers(shared):
     assert spans(references) == [("httpie/client.py", 60, 61)]
 
 
-def test_a_secret_that_was_starred_out_is_neither_wrong_nor_shown(index, monkeypatch):
-    monkeypatch.setenv("ANTHROPIC_API_KEY", "options.cache")
-    assert read_response(fenced(WHOLE).replace("options.cache", "*" * 13), index).wrong == []
+def test_a_line_whose_secret_was_starred_out_is_delivered(tmp_path, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "invented-4711")
+    lines = ["def connect(host):", "    client = Client(host, 'invented-4711')", "    return client.open()"]
+    text = layouts.grep([("a.py", 1, lines)]).replace("invented-4711", "*" * 13)
+    reading = read_response(text, index_of(write_files(tmp_path, {"a.py": "\n".join(lines)})))
+    assert (reading.delivered_lines, reading.wrong) == (3, [])
 
 
 @pytest.mark.parametrize("layout", [layouts.grep, layouts.json_then_text, layouts.plain])

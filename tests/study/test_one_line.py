@@ -11,6 +11,7 @@ from benchlib.study.call_lines import call_line, parse_call
 from benchlib.study.errors import BenchlibError
 from benchlib.study.loading import read_preset, read_study, server_origin
 from benchlib.study.questions import ToolCall
+from benchlib.study.withholding import with_ordinary_values
 from tests.support.studies import write_files
 
 VS_CODE = """﻿// Written by hand.
@@ -38,6 +39,67 @@ def project(tmp_path, monkeypatch):
 def preset(server, **arm):
     study = {"name": "s", "arms": {"a": {"server": server, **arm}}, "targets": {"t": {"source": "repo"}}}
     return read_study(study).presets()["a"]
+
+
+def shown(value):
+    return json.loads(with_ordinary_values(json.dumps(value)))
+
+
+@pytest.mark.parametrize(
+    ("word", "located"),
+    [
+        ("--db repo/.toy/index.json", "{tree}/.toy/index.json"),
+        ("--db=PROJECT/repo/.toy/index.json", "--db={tree}/.toy/index.json"),
+        ("--db .toy/index.json", "{data}/copy-ofPROJECT/.toy/index.json"),
+        ("--store ./.toy", "{data}/copy-ofPROJECT/.toy"),
+        ("--config repo/toy.json", "{data}/copy-ofPROJECT/repo/toy.json"),
+        ("--plugin repo/src/a.py", "PROJECT/repo/src/a.py"),
+        ("--root ./", "{tree}"),
+    ],
+)
+def test_only_code_is_used_where_it_lies(tmp_path, word, located):
+    write_files(tmp_path, dict.fromkeys(["repo/.toy/index.json", ".toy/index.json", "repo/toy.json"], "{}"))
+    command = f"node server.js {word}".replace("PROJECT", str(tmp_path))
+    made = preset(command, index=command)
+    assert made.program[-1] == made.index.commands[0][-1] == located.replace("PROJECT", str(tmp_path))
+
+
+ENTRY = {"command": "acme", "args": ["serve"], "env": {"LEVEL": "${env:LEVEL}"}}
+OPENCODE = {"type": "local", "command": ["acme", "serve"], "environment": {"LEVEL": "{env:LEVEL}"}}
+CODEX = {"command": "acme", "args": ["serve"], "env_vars": ["LEVEL"]}
+OFF = {"command": "other", "enabled": False}
+
+
+@pytest.mark.parametrize(
+    ("name", "document"),
+    [
+        ("opencode.json", {"mcp": {"toy": OPENCODE, "off": OFF}}),
+        (".codex/config.toml", {"model": "any", "mcp_servers": {"toy": CODEX, "off": OFF}}),
+        (
+            ".claude.json",
+            {
+                "mcpServers": {"toy": {"command": "replaced"}},
+                "projects": {
+                    "PROJECT": {"mcpServers": {"toy": ENTRY}},
+                    "/other": {"mcpServers": {"b": ENTRY}},
+                },
+            },
+        ),
+    ],
+)
+def test_an_agents_own_settings_name_a_server(tmp_path, monkeypatch, name, document):
+    monkeypatch.setenv("LEVEL", "info")
+    text = tomli_w.dumps(document) if name.endswith(".toml") else json.dumps(document)
+    write_files(tmp_path, {name: text.replace("PROJECT", str(tmp_path))})
+    (arm,) = server_arms([name]).values()
+    made = preset(arm["server"])
+    assert (made.name, made.program, made.env) == ("toy", ["acme", "serve"], {"LEVEL": "${LEVEL}"})
+
+
+def test_an_editors_and_a_plugins_variables_are_known(tmp_path):
+    words = ["${CLAUDE_PLUGIN_ROOT}/server.js", "${workspaceFolder:app}${/}src", "${workspaceFolderBasename}"]
+    write_files(tmp_path, {"app/m.json": json.dumps({"a": {"command": "node", "args": words}})})
+    assert shown(preset("app/m.json").program) == ["node", f"{tmp_path}/app/server.js", "{tree}/src", "app"]
 
 
 def test_a_command_reaches_the_copy_of_the_tree_and_its_own_script(tmp_path):
@@ -81,8 +143,8 @@ def test_each_server_of_a_file_is_an_arm_with_its_name(tmp_path):
         ["server", "version"],
     ]
     local, remote = preset(arms["local graph"]["server"]), preset(arms["remote"]["server"])
-    assert local.program == ["node", f"{tmp_path}/server.js", "--root", "{tree}", "--port", "0"]
-    assert local.env == {"API_KEY": "${ACME_KEY}", "LEVEL": "info"}
+    assert shown(local.program) == ["node", f"{tmp_path}/server.js", "--root", "{tree}", "--port", "0"]
+    assert shown(local.env) == {"API_KEY": "${ACME_KEY}", "LEVEL": "info"}
     assert (remote.serve.url, remote.serve.headers) == (
         "https://example.invalid/mcp",
         {"Authorization": "${T}"},
@@ -101,13 +163,9 @@ def test_only_a_preset_takes_a_version(server):
         ("m.json", '{"name": "a package"}', "lists no server"),
         ("m.json", '{"a": {"command": "x"}, "b": {"command": "y"}}', r"choose one, as in m\.json#a"),
         ("m.json#c", '{"a": {"command": "x"}}', 'no server "c"'),
-        (
-            "m.json",
-            '{"a": {"command": "x", "env": {"API_KEY": "hunter2"}}}',
-            'server "a": .*API_KEY would be',
-        ),
+        ("m.json", '{"a": {"command": "x", "args": ["${config:python.path}"]}}', "only the editor knows"),
         ("m.json", '{"a": {"type": "sse", "url": "http://example.invalid"}}', "not sse"),
-        ("m.json", '{"a": {"command": "x", "args": "--fast"}}', "args: should be a valid list"),
+        ("m.json", '{"a": {"command": "x", "args": "--key hunter2"}}', "args: should be a valid list"),
         ("absent.json", "", "no such file"),
         ("codegrph", "", 'did you mean "codegraph"'),
         ("acme index && acme serve", "", "cannot use &&"),
