@@ -13,15 +13,17 @@ import random
 import sys
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
 from statistics import fmean
+from typing import NamedTuple
+
+import polars as pl
 
 import benchlib
 from benchlib.analysis.evidence import Evidence
 from benchlib.analysis.gate import verdict_of
 from benchlib.analysis.metrics import metric_named
-from benchlib.analysis.rules import judge
-from benchlib.analysis.samples import Sample, TaskRuns
+from benchlib.analysis.pairs import GAIN, MEANS, complete, pairs_of
+from benchlib.analysis.rules import Case, judge
 from benchlib.cli.ab import DEFAULT_COUNT
 from benchlib.study.bars import Bar, history_bars
 
@@ -29,22 +31,34 @@ BARS = [Bar(**bar) for bar in history_bars()]
 MAX_FALSE_FAILS = 0.05
 POWER = 0.8
 
-# One question's results, for each bar. The first is recall.
-Question = tuple[TaskRuns, ...]
+
+class Question(NamedTuple):
+    """One row of the real pairs, and the real builds' results that the two simulated builds get."""
+
+    row: int
+    file: tuple[str, str]
+    # In recall.
+    gain: float
+    is_swapped: bool = False
+    is_moved: bool = True
+
+
 # Makes one simulated pair of builds from the drawn questions.
 Scenario = Callable[[list[Question], random.Random], list[Question]]
 
 
-def gain(question: Question) -> float:
-    return question[0].new[0].value - question[0].baseline[0].value
-
-
 def swapped(question: Question) -> Question:
-    return tuple(replace(task, baseline=task.new, new=task.baseline) for task in question)
+    return question._replace(is_swapped=True)
 
 
-def unmoved(question: Question) -> Question:
-    return tuple(replace(task, new=task.baseline) for task in question)
+def simulated(real: pl.DataFrame, questions: list[Question]) -> pl.DataFrame:
+    rows, _, _, is_swapped, is_moved = (pl.Series(column) for column in zip(*questions, strict=True))
+    old, new = pl.col("baseline_values"), pl.col("values")
+    sides = real[rows].with_columns(
+        baseline_values=pl.when(is_swapped).then(new).otherwise(old),
+        values=pl.when(is_moved & ~is_swapped).then(new).otherwise(old),
+    )
+    return sides.with_columns(MEANS, missing=[], refused=[], lines_sent=None)
 
 
 def reshuffled(share: float, losing: float = 0.5) -> Scenario:
@@ -52,8 +66,8 @@ def reshuffled(share: float, losing: float = 0.5) -> Scenario:
 
     def change(question: Question, draw: random.Random) -> Question:
         if draw.random() >= share:
-            return unmoved(question)
-        is_loss = gain(question) < 0 if gain(question) else draw.random() < 0.5
+            return question._replace(is_moved=False)
+        is_loss = question.gain < 0 if question.gain else draw.random() < 0.5
         return question if is_loss == (draw.random() < losing) else swapped(question)
 
     return lambda questions, draw: [change(question, draw) for question in questions]
@@ -61,18 +75,21 @@ def reshuffled(share: float, losing: float = 0.5) -> Scenario:
 
 def reshuffled_by_file(questions: list[Question], draw: random.Random) -> list[Question]:
     """All questions about one file are swapped together."""
-    files = dict.fromkeys((question[0].target, question[0].cluster) for question in questions)
+    files = dict.fromkeys(question.file for question in questions)
     swaps = {file: draw.random() < 0.5 for file in files}
-    return [swapped(each) if swaps[each[0].target, each[0].cluster] else each for each in questions]
+    return [swapped(each) if swaps[each.file] else each for each in questions]
 
 
-def rates(real: list[Question], scenario: Scenario, count: int, simulations: int) -> dict[str, float]:
+def rates(real: list[pl.DataFrame], scenario: Scenario, count: int, simulations: int) -> dict[str, float]:
+    """`real` has the pairs of each bar. The first is recall."""
     draw, verdicts = random.Random(0), Counter[str]()
+    rows = real[0].select("target", "file", GAIN).iter_rows()
+    asked = [Question(row, (target, file), gain) for row, (target, file, gain) in enumerate(rows)]
     for _ in range(simulations):
-        questions = scenario(draw.choices(real, k=count), draw)
+        questions = scenario(draw.choices(asked, k=count), draw)
         rulings = (
-            judge(bar, Sample(metric_named(bar.metric), "baseline", "new", tasks, replayed=True))
-            for bar, tasks in zip(BARS, zip(*questions, strict=True), strict=True)
+            judge(Case(bar, metric_named(bar.metric), "new", "baseline", simulated(pairs, questions)))
+            for bar, pairs in zip(BARS, real, strict=True)
         )
         verdicts[verdict_of([(ruling.verdict, False) for ruling in rulings])] += 1
     return {verdict: verdicts[verdict] / simulations for verdict in ("pass", "inconclusive", "fail")}
@@ -85,10 +102,10 @@ def main() -> None:
     parser.add_argument("--simulations", type=int, default=2000)
     options = parser.parse_args()
     evidence = Evidence(benchlib.load(options.run))
-    samples = (evidence.sample(metric_named(bar.metric), evidence.compared_arms[-1]) for bar in BARS)
-    real = list(zip(*(sample.pairs for sample in samples), strict=True))
-    spread = fmean(abs(gain(question)) for question in real)
-    print(f"{len(real)} questions, on which recall differs by {spread:.3f} on average")
+    arm = evidence.compared_arms[-1]
+    real = [complete(pairs_of(evidence, metric_named(bar.metric), arm)) for bar in BARS]
+    spread = fmean(real[0].select(GAIN.abs()).to_series())
+    print(f"{real[0].height} questions, on which recall differs by {spread:.3f} on average")
 
     def show(what: str, scenario: Scenario, simulations: int) -> dict[str, float]:
         found = rates(real, scenario, options.count, simulations)

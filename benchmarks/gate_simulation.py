@@ -13,16 +13,18 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from benchlib.analysis import schema
+from benchlib.analysis.estimator import estimate
 from benchlib.analysis.gate import gate
 from benchlib.analysis.metrics import metric_named
+from benchlib.analysis.pairs import pair_up
 from benchlib.analysis.results import Results
-from benchlib.analysis.rules import judge
-from benchlib.analysis.samples import Measured, Sample, TaskRuns
+from benchlib.analysis.rules import Case, judge
 from benchlib.analysis.sequential import goes_on
-from benchlib.analysis.statistics import FIRST_LOOK, sequential_alpha
+from benchlib.analysis.statistics import ALPHA, FIRST_LOOK, sequential_alpha
 from benchlib.study.bars import Bar
 from benchlib.study.schema import Arm, Study
 
@@ -32,6 +34,7 @@ SECONDS = {"small": 25.0, "medium": 35.0, "large": 50.0}
 BAR = Bar(name="No slower", metric="duration_s", margin=MARGIN)
 METRIC = metric_named(BAR.metric)
 CHECKED_AS_FRAMES = 20
+ARMS = ("baseline", "new")
 
 # By simulation, target, arm and round.
 Durations = NDArray[np.float64]
@@ -42,22 +45,26 @@ def draw(seed: int, simulations: int, slowdown: float, rounds: int) -> Durations
     return noise * np.array(list(SECONDS.values()))[:, None, None] * np.array([1, 1 + slowdown])[:, None]
 
 
-def sample_of(durations: Durations, rounds: int) -> Sample:
-    tasks = [
-        TaskRuns(target, "", *([Measured("", seconds) for seconds in arm] for arm in arms))
-        for target, arms in zip(SECONDS, durations[:, :, :rounds].tolist(), strict=True)
-    ]
-    return Sample(METRIC, "baseline", "new", tasks)
+def trials_of(simulations: Durations, rounds: int) -> pl.DataFrame:
+    """The first rounds of every simulation, each of which is a `task`."""
+    durations = simulations[..., :rounds]
+    task, target, arm, repeat = np.indices(durations.shape).reshape(durations.ndim, -1)
+    columns = {
+        "task": task.astype(str),
+        "target": np.array(list(SECONDS))[target],
+        "arm": np.array(ARMS)[arm],
+    }
+    trials = pl.DataFrame(columns | {"repeat": repeat + 1, "value": durations.ravel()})
+    return trials.with_columns(trial=pl.format("{}/{}/{}", "target", "arm", "repeat"))
 
 
-def check_as_frames(sample: Sample, verdict: str, max_rounds: int | None) -> None:
-    rows = [
-        {"trial": f"{task.target}/{arm}/{repeat}", "target": task.target, "arm": arm, "repeat": repeat}
-        | {"counted": True, "duration_s": run.value}
-        for task in sample.tasks
-        for arm, runs in (("baseline", task.baseline), ("new", task.new))
-        for repeat, run in enumerate(runs, 1)
-    ]
+def cases_of(simulations: Durations, rounds: int, alpha: float = ALPHA) -> list[Case]:
+    pairs = pair_up(trials_of(simulations, rounds), METRIC, *ARMS).with_columns(missing=[], refused=[])
+    return [Case(BAR, METRIC, "new", "baseline", each, alpha) for each in pairs.partition_by("task")]
+
+
+def check_as_frames(durations: Durations, rounds: int, verdict: str, max_rounds: int | None) -> None:
+    rows = trials_of(durations[None], rounds).with_columns(counted=True, duration_s="value").to_dicts()
     study = Study(name="simulation", arms={"baseline": Arm(), "new": Arm()}, bars=[BAR])
     if max_rounds:
         study.repeats, study.max_repeats = "auto", max_rounds
@@ -67,29 +74,29 @@ def check_as_frames(sample: Sample, verdict: str, max_rounds: int | None) -> Non
 
 def fixed(simulations: Durations, rounds: int, slowdown: float) -> dict[str, float]:
     tally: Counter[str] = Counter()
-    for place, durations in enumerate(simulations):
-        sample = sample_of(durations, rounds)
-        verdict = judge(BAR, sample).verdict
-        interval = sample.change().comparison()
+    for place, case in enumerate(cases_of(simulations, rounds)):
+        verdict = judge(case).verdict
+        interval = estimate(case.pairs).comparison()
         tally[verdict] += 1
         tally["covered"] += (interval.low or 0) <= 1 + slowdown <= (interval.high or math.inf)
         if place < CHECKED_AS_FRAMES:
-            check_as_frames(sample, verdict, None)
+            check_as_frames(simulations[place], rounds, verdict, None)
     return {name: tally[name] / len(simulations) for name in ("pass", "fail", "covered")}
 
 
 def auto(simulations: Durations, max_rounds: int) -> dict[str, float]:
     tally: Counter[str] = Counter()
+    alpha = sequential_alpha(max_rounds)
+    looks = {rounds: cases_of(simulations, rounds, alpha) for rounds in range(FIRST_LOOK, max_rounds + 1)}
     for place, durations in enumerate(simulations):
-        for rounds in range(FIRST_LOOK, max_rounds + 1):
-            sample = sample_of(durations, rounds)
-            ruling = judge(BAR, sample, sequential_alpha(max_rounds))
+        for rounds, cases in looks.items():
+            ruling = judge(cases[place])
             if not goes_on([ruling], rounds, max_rounds):
                 break
         tally[ruling.verdict] += 1
         tally["rounds"] += rounds
         if place < CHECKED_AS_FRAMES:
-            check_as_frames(sample, ruling.verdict, max_rounds)
+            check_as_frames(durations, rounds, ruling.verdict, max_rounds)
     return {name: tally[name] / len(simulations) for name in ("pass", "fail", "rounds")}
 
 

@@ -1,18 +1,16 @@
 """Each arm against the baseline: medians and ranges, and beside them the change with its interval."""
 
-import math
 from collections.abc import Sequence
-from functools import partial
 from statistics import median
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
 from benchlib.analysis import schema
+from benchlib.analysis.estimator import Change, estimate, scale_of
 from benchlib.analysis.evidence import Evidence
-from benchlib.analysis.metrics import Metric, Scale, Worse, metric_named, usual_metrics
-from benchlib.analysis.samples import Change, Sample, values
-from benchlib.analysis.sizing import shortfall
+from benchlib.analysis.metrics import Metric, Scale, Worse, usual_metrics
+from benchlib.analysis.pairs import complete, flat, pairs_of
 from benchlib.analysis.statistics import TOLERANCE, holm
 from benchlib.parsers.tables import column_name
 from benchlib.study.errors import BenchlibError, suggest
@@ -59,7 +57,7 @@ def changes(
     )
     rows = []
     for name in metrics:
-        rows += _rows(evidence, metric_named(name, worse or said.get(column_name(name))))
+        rows += _rows(evidence, evidence.metric(name, worse or said.get(column_name(name))))
     return pl.DataFrame(rows, schema=COLUMNS)
 
 
@@ -80,58 +78,46 @@ def metrics_to_compare(results: "Results", asked: str | Sequence[str] = ()) -> l
 
 
 def _rows(evidence: Evidence, metric: Metric) -> list[dict[str, Any]]:
-    samples = [evidence.sample(metric, arm) for arm in evidence.compared_arms]
-    samples = [sample for sample in samples if sample.pairs]
-    # One scale for every arm and target, so that they can share a chart.
-    is_ratio = all(sample.scale == "ratio" and not sample.is_replayed_sample for sample in samples)
-    scale: Scale = "ratio" if is_ratio else "difference"
-    overall: list[tuple[str | None, Sample]] = [(None, sample) for sample in samples]
-    by_target: list[tuple[str | None, Sample]] = [
-        item for sample in samples for item in sample.by_target().items()
+    arms = [pairs_of(evidence, metric, arm) for arm in evidence.compared_arms]
+    overall = [(None, pairs) for pairs in arms if complete(pairs).height]
+    by_target = [
+        (target, its_pairs)
+        for _, pairs in overall
+        for (target,), its_pairs in complete(pairs).group_by("target", maintain_order=True)
     ]
+    # One scale for every arm and target, so that they can share a chart.
+    scale: Scale = "ratio" if all(scale_of(pairs) == "ratio" for _, pairs in overall) else "difference"
     rows = []
     for family in (overall, by_target):
-        found = [sample.change(scale) for _, sample in family]
-        corrected = holm([change.estimate.p if change.estimate else None for change in found])
-        for (target, sample), change, p_holm in zip(family, found, corrected, strict=True):
-            row = _row(target, sample, change, p_holm, evidence.alpha)
-            if (
-                sample.replayed
-                and metric.name == "duration_s"
-                and abs(row["average"] - row["baseline_average"]) < _REPLAY_JITTER_S
-            ):
+        found = [estimate(pairs, scale) for _, pairs in family]
+        corrected = holm([change.p for change in found])
+        for (target, pairs), change, p_holm in zip(family, found, corrected, strict=True):
+            row = {"metric": metric.name, "target": target, **_spread(complete(pairs))}
+            row |= change.figures(evidence.alpha) | {"confidence": 1 - evidence.alpha, "p_holm": p_holm}
+            row["finding"] = _finding(metric, change, p_holm, evidence.alpha)
+            if change.method == "exact":
+                row |= dict.fromkeys(("confidence", "p", "p_holm"))
+            is_small = abs(row["average"] - row["baseline_average"]) < _REPLAY_JITTER_S
+            if evidence.replayed and metric.name == "duration_s" and is_small:
                 row["finding"] = "undecided"
             elif row["finding"] == "undecided":
-                row |= _more_runs(evidence, sample, change, evidence.alpha / len(family))
+                row |= _more_runs(evidence, change, evidence.alpha / len(family))
             rows.append(row)
     return sorted(rows, key=lambda row: evidence.arms.index(row["arm"]))
 
 
-def _row(
-    target: str | None, sample: Sample, change: Change, p_holm: float | None, alpha: float
-) -> dict[str, Any]:
-    row: dict[str, Any] = {"metric": sample.metric.name, "arm": sample.arm, "target": target}
-    for prefix, runs in (
-        ("baseline_", [run for task in sample.pairs for run in task.baseline]),
-        ("", [run for task in sample.pairs for run in task.new]),
-    ):
-        figures = values(runs)
-        spread = (len(runs), sum(run.capped for run in runs), median(figures), min(figures), max(figures))
-        row |= {f"{prefix}{name}": figure for name, figure in zip(_SPREAD, spread, strict=True)}
-
-    readable = math.exp if change.scale == "ratio" else partial(round, ndigits=12)
-    row |= {"baseline_average": readable(change.start), "average": readable(change.start + change.mean)}
-    row |= {"baseline": sample.baseline, **change.comparison(alpha)._asdict()}
-    if sample.metric.kind == "share" and row["low"] is not None and max(row["max"], row["baseline_max"]) <= 1:
-        row |= {"low": max(row["low"], -1), "high": min(row["high"], 1)}
-    row |= {"method": change.method, "confidence": 1 - alpha, "p_holm": p_holm}
-    if change.method == "exact":
-        row |= dict.fromkeys(("confidence", "p", "p_holm"))
-    return row | {"finding": _finding(sample.metric, change, p_holm, alpha)}
+def _spread(pairs: pl.DataFrame) -> dict[str, Any]:
+    """Each side's name, and the columns in `_SPREAD`."""
+    row, capped = {"arm": pairs["arm"][0], "baseline": pairs["baseline"][0]}, set(flat(pairs, "capped"))
+    for side in ("baseline_", ""):
+        values, its_capped = flat(pairs, f"{side}values"), capped.intersection(flat(pairs, f"{side}trials"))
+        spread = (len(values), len(its_capped), median(values), min(values), max(values))
+        row |= {side + name: figure for name, figure in zip(_SPREAD, spread, strict=True)}
+    return row
 
 
-def _more_runs(evidence: Evidence, sample: Sample, change: Change, alpha: float) -> dict[str, Any]:
-    needs = shortfall(sample, change, abs(change.mean), alpha)
+def _more_runs(evidence: Evidence, change: Change, alpha: float) -> dict[str, Any]:
+    needs = change.shortfall(abs(change.mean), alpha)
     if needs is None:
         return {}
     runs, cost = needs.runs_per_arm * len(evidence.arms), evidence.trial_cost

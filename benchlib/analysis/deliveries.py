@@ -1,117 +1,110 @@
 """Which files and lines each build delivered, for bars that a total would let a loss slip past."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from functools import partial
-from typing import NamedTuple
+from itertools import product
+from typing import Any, Literal
 
 import polars as pl
 
 from benchlib.analysis.evidence import Evidence
-from benchlib.analysis.samples import LinesSent, Measured, Sample, TaskRuns
+from benchlib.analysis.pairs import MEANS, flat
 from benchlib.study.answers import answer_files, is_answer, split_answer
 
 # A new layout of the same lines is no loss if a line that it pushes past a budget comes only this much later.
 LAYOUT_ALLOWANCE = 1.25
-_OF_ANSWER_FILES = ("answers_missed", "answer_lines")
 
-Line = tuple[str, int]
-
-
-class Arrival(NamedTuple):
-    """Whether a line of an answer came within the budget, and after how many characters."""
-
-    found: bool
-    chars: int | None
+# The lines that the arm delivered for a question, compared with the baseline's. "fewer" adds no new line.
+LinesSent = Literal["same", "fewer", "other"]
+# For each line of an answer: whether it came within the budget, and after how many characters.
+Arrivals = Sequence[tuple[bool, int | None]]
 
 
-def by_answer_file(evidence: Evidence, sample: Sample) -> Sample:
-    """The sample with a row for each answer file, so that gaining one file cannot make up for losing another.
+def by_answer_file(evidence: Evidence, pairs: pl.DataFrame, metric: str) -> pl.DataFrame:
+    """The pairs with a row for each `answer_file`, so that gaining one cannot make up for losing another.
 
-    Other metrics, and results that do not say which files came, are returned as they are.
+    For other metrics, and results that do not say which files came, `answer_file` is null.
     """
-    name, sections = sample.metric.name, evidence.results.sections
-    if name not in _OF_ANSWER_FILES or sections.is_empty():
-        return sample
-    if name == "answer_lines":
-        sent = _lines_sent(evidence, servers_only=True)
-    else:
-        paths = sections.group_by("trial").agg(pl.col("path").unique())
-        sent = {trial: [(path, 0) for path in its_paths] for trial, its_paths in paths.iter_rows()}
+    results, pairs = evidence.results, pairs.with_columns(answer_file=pl.lit(None, pl.String))
+    if metric not in ("answers_missed", "answer_lines") or results.sections.is_empty():
+        return pairs
+    sent = results.sections
+    if metric == "answer_lines":
+        served = results.spans.join(results.calls.filter(kind="server"), on=["trial", "call_id"], how="semi")
+        sent = _lines(served)
+    files = sent.group_by("trial", "path").len().rows_by_key("trial")
 
-    def of_file(entries: list[str], runs: Sequence[Measured]) -> list[Measured]:
-        counts = [sum(is_answer(path, entries) for path, _ in sent.get(run.trial, ())) for run in runs]
-        values = counts if name == "answer_lines" else [not count for count in counts]
-        return [run._replace(value=float(value)) for run, value in zip(runs, values, strict=True)]
+    def of_file(entries: list[str], trial: str) -> float:
+        count = sum(count for path, count in files.get(trial, ()) if is_answer(path, entries))
+        return float(count if metric == "answer_lines" else not count)
 
-    tasks = []
-    for task in sample.tasks:
-        asked = evidence.tasks.get((task.target, task.task))
-        files = [
-            replace(
-                task,
-                baseline=of_file(entries, task.baseline),
-                new=of_file(entries, task.new),
-                answer_file=split_answer(entries[0])[0],
-            )
+    rows = []
+    for pair in pairs.iter_rows(named=True):
+        asked = evidence.tasks.get((pair["target"], pair["task"]))
+        parts = [
+            pair
+            | {"answer_file": split_answer(entries[0])[0]}
+            | {"baseline_values": [of_file(entries, trial) for trial in pair["baseline_trials"]]}
+            | {"values": [of_file(entries, trial) for trial in pair["trials"]]}
             for entries in answer_files(asked.answer if asked else ())
         ]
         # `load(answer=...)` replaces the study's answers, and then the study's files do not add up.
-        adds_up = name == "answer_lines" or all(
-            sum(each.new[place].value for each in files) == run.value for place, run in enumerate(task.new)
-        )
-        tasks += files if files and adds_up else [task]
-    return replace(sample, tasks=tasks)
+        totals = [sum(values) for values in zip(*(part["values"] for part in parts), strict=True)]
+        rows += parts if parts and (metric == "answer_lines" or totals == pair["values"]) else [pair]
+    return pl.DataFrame(rows, schema=pairs.schema).with_columns(MEANS)
 
 
-def with_lines_compared(evidence: Evidence, sample: Sample) -> Sample:
-    """For recall under replay: marks each task's `lines_sent`, and makes tasks with the same lines tie."""
-    if sample.metric.name not in ("recall", "found") or not sample.replayed:
-        return sample
-    arrivals: dict[str, list[Arrival]] = defaultdict(list)
-    for trial, *arrival in evidence.results.expected.select("trial", "found", "arrived_chars").iter_rows():
-        arrivals[trial].append(Arrival(*arrival))
-    compare = partial(_compare_lines, _lines_sent(evidence, servers_only=False), arrivals)
-    tasks = []
-    for task in sample.tasks:
+def with_lines_compared(evidence: Evidence, pairs: pl.DataFrame, metric: str) -> pl.DataFrame:
+    """For recall under replay: marks each task's `lines_sent`, and makes tasks with the same lines tie.
+
+    `measured_value` is then the arm's `value` before that.
+    """
+    if metric not in ("recall", "found") or not evidence.replayed:
+        return pairs.with_columns(lines_sent=pl.lit(None, pl.String))
+    is_compared = pl.col("trial").is_in(flat(pairs, "baseline_trials", "trials"))
+    lines = _lines(evidence.results.spans.filter(is_compared))
+    sent = dict(lines.group_by("trial").agg(pl.format("{}:{}", "path", "line")).iter_rows())
+    arrivals = evidence.results.expected.select("trial", "found", "arrived_chars").rows_by_key("trial")
+    verdicts = []
+    for pair in pairs.iter_rows(named=True):
         # Other mined questions are answered by naming places, which lines do not show.
-        asked = evidence.tasks.get((task.target, task.task))
-        lines_sent = compare(task) if asked and asked.answer else None
-        new = [run._replace(value=task.baseline[0].value) for run in task.new if lines_sent == "same"]
-        tasks.append(replace(task, lines_sent=lines_sent, new=new or task.new))
-    return replace(sample, tasks=tasks)
+        asked = evidence.tasks.get((pair["target"], pair["task"]))
+        verdicts.append(_compare_lines(pair, sent, arrivals) if asked and asked.answer else None)
+    tied = pl.col("baseline_values").list.first().repeat_by(pl.col("values").list.len())
+    return (
+        pairs.with_columns(lines_sent=pl.Series(verdicts, dtype=pl.String))
+        .with_columns(
+            measured_value="value", values=pl.when(lines_sent="same").then(tied).otherwise("values")
+        )
+        .with_columns(MEANS)
+    )
 
 
 def _compare_lines(
-    sent: Mapping[str, list[Line]], arrivals: Mapping[str, list[Arrival]], task: TaskRuns
+    pair: Mapping[str, Any], sent: Mapping[str, list[str]], arrivals: Mapping[str, Arrivals]
 ) -> LinesSent | None:
-    pairs = [(old.trial, new.trial) for old in task.baseline for new in task.new]
-    if not pairs:
+    matches = list(product(pair["baseline_trials"], pair["trials"]))
+    if not matches:
         return None
-    if not any(sent.get(trial) for pair in pairs for trial in pair):
-        return "same" if len({run.value for run in (*task.baseline, *task.new)}) == 1 else None
+    if not any(trial in sent for match in matches for trial in match):
+        return "same" if len({*pair["baseline_values"], *pair["values"]}) == 1 else None
     if all(
-        sent.get(old) == sent.get(new) and all(map(_is_in_time, arrivals[old], arrivals[new]))
-        for old, new in pairs
+        sent.get(old) == sent.get(new) and _are_in_time(arrivals.get(old, ()), arrivals.get(new, ()))
+        for old, new in matches
     ):
         return "same"
-    return "fewer" if all(set(sent.get(new, ())) < set(sent.get(old, ())) for old, new in pairs) else "other"
+    only_drops = all(set(sent.get(new, ())) < set(sent.get(old, ())) for old, new in matches)
+    return "fewer" if only_drops else "other"
 
 
-def _is_in_time(old: Arrival, new: Arrival) -> bool:
-    if new.found or not old.found:
-        return True
-    return bool(old.chars and new.chars and new.chars <= LAYOUT_ALLOWANCE * old.chars)
+def _are_in_time(old: Arrivals, new: Arrivals) -> bool:
+    return all(
+        before and after and after <= LAYOUT_ALLOWANCE * before
+        for (was_found, before), (is_found, after) in zip(old, new, strict=False)
+        if was_found and not is_found
+    )
 
 
-def _lines_sent(evidence: Evidence, servers_only: bool) -> dict[str, list[Line]]:
-    """By trial, each line that was delivered, in the order in which it first came."""
-    spans = evidence.results.spans
-    if servers_only:
-        calls = evidence.results.calls.filter(pl.col("kind") == "server")
-        spans = spans.join(calls, on=["trial", "call_id"], how="semi", maintain_order="left")
-    lines: dict[str, dict[Line, None]] = defaultdict(dict)
-    for trial, path, first, last in spans.select("trial", "path", "first_line", "last_line").iter_rows():
-        lines[trial] |= dict.fromkeys((path, line) for line in range(first, last + 1))
-    return {trial: list(its_lines) for trial, its_lines in lines.items()}
+def _lines(spans: pl.DataFrame) -> pl.DataFrame:
+    """Each `line` that a trial was sent, in the order in which it first came."""
+    lines = spans.select("trial", "path", line=pl.int_ranges("first_line", pl.col("last_line") + 1))
+    return lines.explode("line").unique(maintain_order=True)

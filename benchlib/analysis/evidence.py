@@ -1,20 +1,16 @@
-"""Turns `trials` and the run's plan into the samples that comparisons and bars judge."""
+"""The trials beside the plan: which arms are compared, on which tasks, and which trials are absent."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable
-from dataclasses import replace
+from collections.abc import Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import polars as pl
 
-from benchlib.analysis.metrics import YES_NO, Metric
-from benchlib.analysis.samples import Measured, Sample, TaskRuns
+from benchlib.analysis.metrics import Metric, Worse, metric_named
 from benchlib.analysis.slots import SLOT, with_retries
 from benchlib.analysis.statistics import ALPHA, sequential_alpha
 from benchlib.study.answers import HISTORY, split_answer
 from benchlib.study.errors import BenchlibError, suggest
-from benchlib.study.probing import NOT_OFFERED
 from benchlib.study.questions import Task
 from benchlib.study.schema import Study
 
@@ -22,15 +18,11 @@ if TYPE_CHECKING:
     from benchlib.analysis.results import Results
 
 TaskKey = tuple[str, str]
-
-
-class _Attempt(NamedTuple):
-    trial: str
-    repeat: int
-    counted: bool
-    status: str | None
-    reason: str | None
-    value: float | None
+_PLANNED_TASKS = {
+    **dict.fromkeys(("target", "task", "repository", "file"), pl.String),
+    **dict.fromkeys(("mined", "has_answer", "unscored"), pl.Boolean),
+    "repeats": pl.Int64,
+}
 
 
 class Evidence:
@@ -46,9 +38,7 @@ class Evidence:
             pl.col("task").fill_null(""),
         )
         self.trials = with_retries(results.trials).with_columns(names)
-        self._filtered_out: dict[tuple[str, ...], set[int]] = defaultdict(set)
-        for *key, repeat in results.filtered_out.with_columns(names).select(SLOT).iter_rows():
-            self._filtered_out[tuple(key)].add(repeat)
+        self._filtered_out = results.filtered_out.with_columns(names)
         sequential = [each for each in (results.study, study) if each and each.repeats == "auto"]
         self.alpha = sequential_alpha(sequential[0].max_repeats) if sequential else ALPHA
 
@@ -104,36 +94,51 @@ class Evidence:
     def metrics(self) -> list[str]:
         return metric_columns(self.trials.schema)
 
-    def sample(
-        self, metric: Metric, arm: str, targets: Collection[str] | None = None, compared: bool = True
-    ) -> Sample:
-        """Unless `compared`, the baseline's missing trials do not matter."""
-        against = self.baseline_of(arm)
-        if self.trials.schema.get(metric.name) == pl.Boolean:
-            metric = replace(metric, unit=YES_NO)
-        attempts = self._attempts(metric.name, (against, arm))
-        is_measured = any(map(_measured, attempts.values()))
-        tasks, skipped = [], []
-        missing: dict[str, str] = {}
-        for key, planned in self.plan.items():
-            if targets is not None and key[0] not in targets:
-                continue
-            baseline, new = (_measured(attempts[*key, name]) for name in (against, arm))
-            applies = bool(baseline or new) or self._must_have(metric, key, is_measured)
-            if compared and any(each.reason == NOT_OFFERED for each in attempts[*key, against]):
-                applies = False
-            for name in dict.fromkeys((against, arm) if compared else (arm,)):
-                slot = "/".join(filter(None, (*key, name)))
-                missing |= _gaps(slot, attempts[*key, name], planned, applies, self._filtered_out[*key, name])
-            if applies:
-                drawn = (self.is_mined(key), self._changed_file(key))
-                tasks.append(TaskRuns(*key, baseline, new, self._repository(key[0]), *drawn))
-            elif any(each.counted for each in attempts[*key, arm]):
-                skipped.append(key[0])
-        judged = {task.target for task in tasks}
-        skipped = [target for target in dict.fromkeys(skipped) if target not in judged]
-        refused = [run.trial for task in tasks for run in task.new if run.trial in self.refused]
-        return Sample(metric, against, arm, tasks, self.replayed, missing, skipped, refused)
+    def metric(self, name: str, worse: Worse | None = None) -> Metric:
+        if name not in self.metrics():
+            raise BenchlibError(f'"{name}" is not a metric of the trials; {suggest(name, self.metrics())}')
+        return metric_named(name, worse, yes_no=self.trials.schema[name] == pl.Boolean)
+
+    @cached_property
+    def planned_tasks(self) -> pl.DataFrame:
+        """A row for each task of the plan. A grader left the questions of an `unscored` one out."""
+        graded = self.results.grades.select("trial", "applies").join(self.trials, on="trial")
+        unscored = graded.filter(~pl.col("applies").any().over("target", "task")).select("target", "task")
+        left_out = set(unscored.iter_rows())
+        rows = [
+            {"target": key[0], "task": key[1], "repeats": repeats, "unscored": key in left_out}
+            | {"repository": self._repository(key[0]), "file": self._changed_file(key)}
+            | {"mined": self.is_mined(key), "has_answer": key in self.tasks and bool(self.tasks[key].answer)}
+            for key, repeats in self.plan.items()
+        ]
+        return pl.DataFrame(rows, schema=_PLANNED_TASKS)
+
+    @cached_property
+    def gaps(self) -> pl.DataFrame:
+        """Each planned `trial` that has no counted attempt, and `why`. Those filtered out are excused."""
+        cell, counted = SLOT[:3], pl.col("counted").fill_null(False)
+        failed = (
+            self.trials.filter(~counted.any().over(SLOT))
+            .group_by(SLOT, maintain_order=True)
+            .agg(pl.last("trial"), why=pl.last("status").fill_null("not counted"))
+        )
+        filled = pl.concat(
+            [frame.select(SLOT) for frame in (self.trials.filter(counted), failed)]
+            + [self._filtered_out.select(SLOT).unique().join(self.trials, SLOT, "anti", nulls_equal=True)]
+        )
+        absent = pl.int_ranges(1, pl.col("repeats") + 1).list.set_difference("repeat").list.sort()
+        lacking = (pl.col("repeats") - pl.col("repeat").list.len()).clip(0)
+        name = pl.concat_str(pl.col(cell).replace("", None), "repeat", separator="/", ignore_nulls=True)
+        not_run = (
+            self.planned_tasks.join(pl.DataFrame({"arm": self.arms}, {"arm": pl.String}), how="cross")
+            .join(filled.group_by(cell).agg("repeat"), on=cell, how="left")
+            .with_columns(pl.col("repeat").fill_null([]))
+            .filter(lacking > 0)
+            .with_columns(repeat=absent.list.head(lacking))
+            .explode("repeat")
+            .select(*cell, trial=name, why=pl.lit("not run"))
+        )
+        return pl.concat([failed.drop("repeat"), not_run])
 
     @cached_property
     def refused(self) -> dict[str, str]:
@@ -167,42 +172,12 @@ class Evidence:
             for task in self.run.tasks(target)
         }
 
-    def _attempts(self, metric: str, arms: Collection[str]) -> dict[tuple[str, str, str], list[_Attempt]]:
-        if metric not in self.metrics():
-            raise BenchlibError(
-                f'"{metric}" is not a metric of the trials; {suggest(metric, self.metrics())}'
-            )
-        value = pl.col(metric).cast(pl.Float64)
-        rows = self.trials.filter(pl.col("arm").is_in(list(arms))).select(
-            "target", "task", "arm", "trial", "repeat", "counted", "status", "reason",
-            pl.when(value.is_finite()).then(value).alias("value"),
-        )  # fmt: skip
-        attempts: dict[tuple[str, str, str], list[_Attempt]] = defaultdict(list)
-        for row in rows.iter_rows():
-            attempts[row[:3]].append(_Attempt(*row[3:]))
-        return attempts
-
-    def _must_have(self, metric: Metric, key: TaskKey, is_measured: bool) -> bool:
-        """For a task where neither arm has a value: true if that is a gap, false if none was expected."""
-        if self.is_mined(key) or (metric.name == "score" and key in self._not_applicable):
-            return False
-        if metric.name == "answer_share":
-            # Where the study names answer files, no share means that nothing was delivered.
-            return key in self.tasks and bool(self.tasks[key].answer)
-        return is_measured and metric.on_every_task
-
-    @cached_property
-    def _not_applicable(self) -> set[TaskKey]:
-        """The tasks whose questions a grader left out of the score."""
-        graded = self.results.grades.select("trial", "applies").join(self.trials, on="trial")
-        left_out = graded.filter(~pl.col("applies").any().over("target", "task"))
-        return set(left_out.select("target", "task").iter_rows())
-
-    def _repository(self, target: str) -> str | None:
-        """A study that only brings other bars to a run need not name the sources again."""
+    def _repository(self, target: str) -> str:
+        """Targets that are parts of one repository are one cluster."""
+        # A study that only brings other bars to a run need not name the sources again.
         studies = filter(None, (self.study, self.run.study if self.run else None))
         sources = (study.targets[target].source for study in studies if target in study.targets)
-        return next(filter(None, sources), None)
+        return next(filter(None, sources), target)
 
     def is_mined(self, key: TaskKey) -> bool:
         """Whether the task is one question that was drawn from the source or from its history."""
@@ -230,26 +205,3 @@ def _spelled_as(column: str, names: Iterable[str]) -> pl.Expr:
     spellings = {name.lower(): name for name in names}
     written = pl.col(column).fill_null("")
     return written.str.to_lowercase().replace_strict(spellings, default=written, return_dtype=pl.String)
-
-
-def _measured(attempts: list[_Attempt]) -> list[Measured]:
-    return [
-        Measured(attempt.trial, attempt.value, attempt.status == "capped")
-        for attempt in attempts
-        if attempt.counted and attempt.value is not None
-    ]
-
-
-def _gaps(
-    slot: str, attempts: list[_Attempt], planned: int, applies: bool, filtered_out: set[int]
-) -> dict[str, str]:
-    """The planned trials of one arm and task that have no counted value, and why."""
-    counted = [attempt for attempt in attempts if attempt.counted]
-    gaps = {attempt.trial: "no value" for attempt in counted if applies and attempt.value is None}
-    done = {attempt.repeat for attempt in counted}
-    failed = {attempt.repeat: attempt for attempt in attempts if attempt.repeat not in done}
-    gaps |= {attempt.trial: attempt.status or "not counted" for attempt in failed.values()}
-    excused = filtered_out - done - failed.keys()
-    absent = [repeat for repeat in range(1, planned + 1) if repeat not in {*done, *failed, *excused}]
-    lacking = max(0, planned - len(counted) - len(failed) - len(excused))
-    return gaps | {f"{slot}/{repeat}": "not run" for repeat in absent[:lacking]}

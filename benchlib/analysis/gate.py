@@ -13,11 +13,12 @@ from benchlib.analysis import schema
 from benchlib.analysis.checks import run_checks
 from benchlib.analysis.checks.gaps import notes
 from benchlib.analysis.deliveries import by_answer_file, with_lines_compared
+from benchlib.analysis.estimator import estimate
 from benchlib.analysis.evidence import Evidence, metric_columns
 from benchlib.analysis.metrics import Metric, metric_named
 from benchlib.analysis.numbers import dollars, plural
-from benchlib.analysis.rules import Ruling, Verdict, judge, listing
-from benchlib.analysis.samples import Sample
+from benchlib.analysis.pairs import flat, pairs_of
+from benchlib.analysis.rules import Case, Ruling, Verdict, judge, listing
 from benchlib.parsers.tables import column_name
 from benchlib.study.bars import Bar
 from benchlib.study.errors import BenchlibError, suggest
@@ -235,22 +236,30 @@ def _check_arms(evidence: Evidence, study: Study) -> None:
             )
 
 
-def _result(evidence: Evidence, study: Study, bar: Bar) -> BarResult:
-    metric = metric_named(_column(bar, evidence.metrics()), bar.worse)
-    targets = None if bar.targets is None else study.targets_judged_by(bar)
-    if unknown := set(targets or ()) - {target for target, _ in evidence.plan}:
-        known = suggest(min(unknown), [target for target, _ in evidence.plan])
-        raise BenchlibError(f'bar "{bar.name}": no trial has the target "{min(unknown)}"; {known}')
-    sample = evidence.sample(metric, study.arm_judged_by(bar), targets, compared=bar.rule != "every")
+def case_of(evidence: Evidence, study: Study, bar: Bar) -> Case:
+    """A bar with the pairs that decide it."""
+    metric, arm = evidence.metric(_column(bar, evidence.metrics()), bar.worse), study.arm_judged_by(bar)
+    pairs = pairs_of(evidence, metric, arm, compared=bar.rule != "every")
+    if bar.targets is not None:
+        targets = study.targets_judged_by(bar)
+        if unknown := set(targets) - set(pairs["target"]):
+            known = suggest(min(unknown), pairs["target"].to_list())
+            raise BenchlibError(f'bar "{bar.name}": no trial has the target "{min(unknown)}"; {known}')
+        pairs = pairs.filter(pl.col("target").is_in(targets))
     if bar.rule in ("median", "worst"):
-        sample = by_answer_file(evidence, sample)
+        pairs = by_answer_file(evidence, pairs, metric.name)
     if bar.rule != "every":
-        sample = with_lines_compared(evidence, sample)
-    ruling = judge(bar, sample, evidence.alpha)
+        pairs = with_lines_compared(evidence, pairs, metric.name)
+    return Case(bar, metric, arm, evidence.baseline_of(arm), pairs, evidence.alpha)
+
+
+def _result(evidence: Evidence, study: Study, bar: Bar) -> BarResult:
+    case = case_of(evidence, study, bar)
+    ruling = judge(case)
 
     reason, more_runs, more_cost = ruling.reason, None, None
     if ruling.verdict == "inconclusive":
-        more_runs, advice = _more_runs(ruling, sample, len(evidence.arms))
+        more_runs, advice = _more_runs(ruling, case, len(evidence.arms))
         trial_cost = evidence.trial_cost
         if more_runs and trial_cost is not None:
             more_cost = more_runs * trial_cost
@@ -262,16 +271,16 @@ def _result(evidence: Evidence, study: Study, bar: Bar) -> BarResult:
         name=bar.name,
         verdict=ruling.verdict,
         reason=reason,
-        metric=metric.name,
+        metric=case.metric.name,
         rule=bar.rule,
-        arm=sample.arm,
+        arm=case.arm,
         hard=bar.hard,
         trials=list(ruling.trials),
         noisy=ruling.noisy,
         more_runs=more_runs,
         more_cost_usd=more_cost,
         miss_rate_at_most=ruling.miss_rate_at_most,
-        caveats=_caveats(bar, ruling, sample) + (_strangers(evidence, study) if sample.missing else []),
+        caveats=_caveats(ruling, case) + (_strangers(evidence, study) if case.missing else []),
     )
 
 
@@ -294,33 +303,39 @@ def _check_result(name: str, arm: str, ruling: Ruling) -> BarResult:
     )
 
 
-def _more_runs(ruling: Ruling, sample: Sample, arms: int) -> tuple[int | None, str]:
+def _more_runs(ruling: Ruling, case: Case, arms: int) -> tuple[int | None, str]:
     """How many more trials would decide an inconclusive bar, and a sentence that says so."""
     if not ruling.noisy:
         # A trial that ran well and gave no value would do the same again.
-        lost = sum(why != "no value" for why in sample.missing.values())
+        lost = sum(why != "no value" for why in case.missing.values())
         return (lost, f"Deciding it takes {plural(lost, 'more run')}") if lost else (None, "")
     if ruling.needs is None:
         return None, "No practical number of runs would decide it; widen the margin, or use another rule"
     runs = ruling.needs.runs_per_arm * arms
-    outcome = "give an interval" if sample.change().estimate is None else "likely decide it"
+    outcome = "give an interval" if estimate(case.pairs).estimate is None else "likely decide it"
     return runs, f"About {ruling.needs.step} ({plural(runs, 'run')}) would {outcome}"
 
 
-def _caveats(bar: Bar, ruling: Ruling, sample: Sample) -> list[str]:
+def _caveats(ruling: Ruling, case: Case) -> list[str]:
     if ruling.verdict == "not measured":
         return []
-    caveats = [ruling.caveat] if ruling.caveat else []
-    if sample.metric.scale == "ratio" and (margin := bar.margin or 0) >= _DOUBTFUL_MARGIN:
+    bar, pairs, caveats = case.bar, case.pairs, [ruling.caveat] if ruling.caveat else []
+    if case.metric.scale == "ratio" and (margin := bar.margin or 0) >= _DOUBTFUL_MARGIN:
         caveats.append(
             f'The margin of "{bar.name}" allows {margin:,.0%} worse. For {margin:g}%, write {margin / 100:g}.'
         )
-    if capped := [run.trial for task in sample.tasks for run in (*task.baseline, *task.new) if run.capped]:
+    if capped := list(dict.fromkeys(flat(pairs, "capped"))):
         caveats.append(
             f"Capped trials are counted, and their time and cost are lower bounds: {listing(capped)}."
         )
-    if sample.skipped:
-        caveats.append(f"{sample.metric.label} does not apply to {listing(sample.skipped)}.")
+    skipped = pairs.filter(pl.col("skipped"), ~pl.col("applies").any().over("target"))["target"]
+    if targets := list(dict.fromkeys(skipped)):
+        caveats.append(f"{case.metric.label} does not apply to {listing(targets)}.")
+    if "measured_value" in pairs.columns and (ties := int((pairs["value"] != pairs["measured_value"]).sum())):
+        caveats.append(
+            f'"{bar.name}" counts {plural(ties, "question")} as equal, since the same lines came in another '
+            f"layout. Its figures leave out what that does to {case.metric.in_sentence}."
+        )
     return caveats
 
 

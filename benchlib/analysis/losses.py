@@ -8,6 +8,7 @@ import polars as pl
 from benchlib.analysis.deliveries import with_lines_compared
 from benchlib.analysis.evidence import Evidence
 from benchlib.analysis.metrics import metric_named
+from benchlib.analysis.pairs import complete, pairs_of
 from benchlib.analysis.results import Results
 from benchlib.analysis.statistics import TOLERANCE
 
@@ -28,21 +29,29 @@ class Loss(NamedTuple):
 def worst_losses(results: Results, limit: int = 5) -> list[Loss]:
     """For replayed questions with a known answer, the largest losses first."""
     evidence = Evidence(results)
-    if not evidence.replayed or results.expected.is_empty():
+    if not (evidence.replayed and evidence.compared_arms) or results.expected.is_empty():
         return []
     lost = []
     for arm in evidence.compared_arms:
-        for task in with_lines_compared(evidence, evidence.sample(metric_named("recall"), arm)).pairs:
-            old, new = max(task.baseline, key=lambda run: run.value), min(task.new, key=lambda run: run.value)
-            if old.value - new.value > TOLERANCE:
-                lost.append((task, arm, old, new))
-    lost.sort(key=lambda each: each[3].value - each[2].value)
+        pairs = with_lines_compared(evidence, pairs_of(evidence, metric_named("recall"), arm), "recall")
+        lost.append(
+            complete(pairs).select(
+                *("target", "task", "arm"),
+                old=pl.col("baseline_trials").list.get(pl.col("baseline_values").list.arg_max()),
+                new=pl.col("trials").list.get(pl.col("values").list.arg_min()),
+                before=pl.col("baseline_values").list.max(),
+                after=pl.col("values").list.min(),
+            )
+        )
+    loss = pl.col("before") - pl.col("after")
+    worst = pl.concat(lost).filter(loss > TOLERANCE).sort(-loss, maintain_order=True).head(limit)
     losses = []
-    for task, arm, old, new in lost[:limit]:
-        asked = evidence.tasks.get((task.target, task.task))
+    for target, task, arm, old, new, before, after in worst.iter_rows():
+        asked = evidence.tasks.get((target, task))
         text = asked.questions[0].text if asked else ""
-        lines = _lost_lines(results.expected, old.trial, new.trial)
-        losses.append(Loss(task.target, task.task, text, arm, new.trial, old.value, new.value, lines))
+        losses.append(
+            Loss(target, task, text, arm, new, before, after, _lost_lines(results.expected, old, new))
+        )
     return losses
 
 

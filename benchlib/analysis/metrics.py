@@ -205,9 +205,9 @@ _ENTRIES = [
 METRICS = {metric.name: metric for metric in _ENTRIES}
 
 
-def metric_named(name: str, worse: Worse | None = None) -> Metric:
+def metric_named(name: str, worse: Worse | None = None, yes_no: bool = False) -> Metric:
     """The entry for a column. A table's or a notebook's own column has none, so its unit is guessed."""
-    metric = METRICS.get(name) or Metric(name, name, _guessed_unit(name))
+    metric = METRICS.get(name) or Metric(name, name, YES_NO if yes_no else _guessed_unit(name))
     return replace(metric, worse=worse, worse_only_in_bars=False) if worse else metric
 
 

@@ -2,17 +2,9 @@
 
 import polars as pl
 
-from benchlib.analysis.samples import MIN_CLUSTERS
-from benchlib.analysis.statistics import (
-    ALPHA,
-    Estimate,
-    clustered_change,
-    comparison_of,
-    holm,
-    mean,
-    sampled_change,
-    upper_bound,
-)
+from benchlib.analysis.estimator import estimates
+from benchlib.analysis.pairs import MEANS
+from benchlib.analysis.statistics import ALPHA, holm, upper_bound
 
 
 def mean_recall(trials: pl.DataFrame, *by: str) -> pl.DataFrame:
@@ -47,23 +39,12 @@ def answered_by_all(apart: pl.Expr | None = None) -> pl.Expr:
 def clustered_mean(scores: pl.DataFrame, column: str, *by: str) -> pl.DataFrame:
     """For each group of `history_scores`, the mean of `column` over questions, with `low`, `high` and `p`.
 
-    As in the gate, the 95% t interval is clustered by repository, or by file where there are fewer than ten
-    repositories, and is never narrower than that of independent questions. `p` tests the mean against zero.
+    It is the gate's estimate of a change from zero, so the interval is clustered as the gate's is.
     """
-    keys = dict.fromkeys((*by, "target", "repository", "file", "question"))
-    questions = scores.drop_nulls(column).group_by(list(keys), maintain_order=True).agg(pl.mean(column))
-    groups = questions.group_by(by, maintain_order=True).agg(
-        values=column, repositories="repository", files=pl.format("{}/{}", "target", "file")
-    )
-    rows = []
-    for *group, values, repositories, files in groups.iter_rows():
-        clusters = [names for names in (repositories, files) if len(set(names)) >= MIN_CLUSTERS]
-        estimates = [sampled_change([values], unit=1), *(clustered_change(values, c) for c in clusters[:1])]
-        estimate = max(filter(None, estimates), key=Estimate.half_width, default=None)
-        rows.append((*group, len(values), *comparison_of(mean(values), estimate, "difference")[1:]))
-    figures = {"questions": pl.Int64(), **dict.fromkeys((column, "low", "high", "p"), pl.Float64())}
-    means = pl.DataFrame(rows, schema={name: scores.schema[name] for name in by} | figures, orient="row")
-    return means.with_columns(pl.col("low", "high").clip(0 if column == "recall" else -1, 1))
+    questions = _questions(scores, column, *by).with_columns(baseline=None, baseline_values=[0.0])
+    means = _estimates(questions if "arm" in by else questions.with_columns(arm=None), *by)
+    ends = pl.col("low", "high").clip(0 if column == "recall" else -1, 1)
+    return means.select(*by, "questions", pl.col("change").alias(column), ends, "p")
 
 
 def paired_leads(scores: pl.DataFrame) -> pl.DataFrame:
@@ -71,14 +52,26 @@ def paired_leads(scores: pl.DataFrame) -> pl.DataFrame:
 
     A lead is `decided` if it holds after Holm's correction for the number of pairs.
     """
-    others = scores.group_by("target", "question", other="arm").agg(other_recall=pl.mean("recall"))
-    pairs = scores.join(others, on=["target", "question"]).filter(pl.col("arm") < pl.col("other"))
-    leads = clustered_mean(
-        pairs.with_columns(lead=pl.col("recall") - pl.col("other_recall")), "lead", "arm", "other"
+    questions = _questions(scores, "recall", "arm")
+    others = questions.select("target", "question", baseline="arm", baseline_values="values")
+    pairs = questions.join(others, on=["target", "question"], maintain_order="left_right")
+    leads = _estimates(pairs.filter(pl.col("arm") < pl.col("baseline")))
+    decided = pl.Series([p is not None and p < ALPHA for p in holm(leads["p"].to_list())], dtype=pl.Boolean)
+    leads = leads.rename({"baseline": "other", "change": "lead"}).select(
+        "arm", "other", "questions", "lead", "low", "high", "p", decided=decided
     )
-    decided = [p is not None and p < ALPHA for p in holm(leads["p"].to_list())]
-    leads = leads.with_columns(decided=pl.Series(decided, dtype=pl.Boolean))
     mirrored = leads.with_columns(
         arm="other", other="arm", lead=-pl.col("lead"), low=-pl.col("high"), high=-pl.col("low")
     )
     return pl.concat([leads, mirrored])
+
+
+def _questions(scores: pl.DataFrame, column: str, *by: str) -> pl.DataFrame:
+    keys = list(dict.fromkeys((*by, "target", "repository", "file", "question")))
+    values = pl.col(column).cast(pl.Float64)
+    return scores.drop_nulls(column).group_by(keys, maintain_order=True).agg(values=values)
+
+
+def _estimates(questions: pl.DataFrame, *by: str) -> pl.DataFrame:
+    pairs = questions.with_columns(MEANS, metric=pl.lit("recall"), mined=True, replayed=True, yes_no=False)
+    return estimates(pairs, *by).rename({"tasks": "questions"})

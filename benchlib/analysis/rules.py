@@ -1,17 +1,26 @@
-"""The four rules that decide a bar from a sample, and the sentence that explains each verdict."""
+"""The four rules that decide a bar from its pairs, and the sentence that explains each verdict."""
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from statistics import NormalDist, median
+from functools import cached_property
+from statistics import NormalDist
 from typing import Literal
 
+import polars as pl
+
+from benchlib.analysis.estimator import (
+    Change,
+    Shortfall,
+    are_replayed_questions,
+    clusters_of,
+    estimate,
+    is_exact,
+)
 from benchlib.analysis.metrics import Metric
 from benchlib.analysis.numbers import change_span, number, percent, plural
-from benchlib.analysis.samples import Change, Measured, Sample, TaskRuns, values
-from benchlib.analysis.sizing import Shortfall, shortfall
-from benchlib.analysis.statistics import ALPHA, TOLERANCE, holm, mean, upper_bound
+from benchlib.analysis.pairs import GAIN, LABEL, complete, flat
+from benchlib.analysis.statistics import ALPHA, TOLERANCE, holm, upper_bound
 from benchlib.analysis.yes_no import flipped_signs_p
 from benchlib.study.bars import Bar
 
@@ -41,33 +50,94 @@ class Ruling:
     example: str | None = None
 
 
-def judge(bar: Bar, sample: Sample, alpha: float = ALPHA) -> Ruling:
+@dataclass(frozen=True)
+class Case:
+    """A bar, and the pairs that decide it."""
+
+    bar: Bar
+    metric: Metric
+    arm: str
+    baseline: str
+    pairs: pl.DataFrame
+    alpha: float = ALPHA
+
+    @cached_property
+    def complete(self) -> pl.DataFrame:
+        return complete(self.pairs)
+
+    @cached_property
+    def missing(self) -> dict[str, str]:
+        return {gap["trial"]: gap["why"] for gap in flat(self.pairs, "missing")}
+
+    @property
+    def trials(self) -> list[str]:
+        return list(dict.fromkeys(flat(self.complete, "baseline_trials", "trials")))
+
+    @property
+    def sign(self) -> int:
+        """Multiplying a change by this makes a change for the worse positive."""
+        return -1 if self.metric.worse == "lower" else 1
+
+    @property
+    def margin(self) -> float:
+        default = RATIO_MARGIN if self.metric.scale == "ratio" else 0
+        return default if self.bar.margin is None else self.bar.margin
+
+    def margin_of(self, change: Change) -> float:
+        """The margin in the change's own terms: logs for a ratio, else an amount."""
+        if change.scale == "ratio":
+            return abs(math.log(1 + self.sign * self.margin)) if self.sign * self.margin > -1 else math.inf
+        if self.metric.scale == "ratio":
+            return self.margin * abs(math.fsum(self.complete["baseline_value"]) / self.complete.height)
+        return self.margin
+
+    @property
+    def shown_margin(self) -> str:
+        if self.metric.scale == "ratio":
+            return f"{number(100 * self.margin)}%"
+        return self.metric.show_change(self.margin, "difference").removeprefix("+")
+
+    @property
+    def allowance(self) -> str:
+        return f"The bar allows {f'{self.shown_margin} worse' if self.margin else 'no loss'}."
+
+    @property
+    def than(self) -> str:
+        return f"than {self.baseline} on {self.metric.in_sentence}"
+
+
+def judge(case: Case) -> Ruling:
     """A bar cannot pass while a planned trial has no value, so a build gains nothing by crashing."""
-    label = sample.metric.in_sentence
-    if not (any(task.new for task in sample.tasks) if bar.rule == "every" else sample.pairs):
-        arms = sample.arm if bar.rule == "every" else f"both {sample.arm} and {sample.baseline}"
+    label, rule, missing = case.metric.in_sentence, case.bar.rule, case.missing
+    if not (case.pairs["value"].count() if rule == "every" else case.complete.height):
+        arms = case.arm if rule == "every" else f"both {case.arm} and {case.baseline}"
         ruling = Ruling("not measured", f"There is no figure for {label} from {arms}.")
-    elif bar.rule == "every":
-        ruling = _every(bar, sample)
-    elif bar.rule != "interval":
-        ruling = _each_task(bar, sample)
-    elif sample.is_replayed_sample:
-        ruling = _replayed_questions(bar, sample, alpha)
+    elif rule == "every":
+        ruling = _every(case)
+    elif rule != "interval":
+        ruling = _each_task(case)
+    elif are_replayed_questions(case.pairs):
+        ruling = _replayed_questions(case, estimate(case.pairs))
     else:
-        ruling = _interval(bar, sample, sample.change(), alpha)
-    if sample.refused:
+        ruling = _interval(case, estimate(case.pairs))
+    if refused := list(dict.fromkeys(flat(case.pairs, "refused"))):
         # An error comes quickly and is short, so it would look like a gain.
-        reason = f"The server answered every call with an error in {listing(sample.refused)}."
+        reason = f"The server answered every call with an error in {listing(refused)}."
         failed = replace(ruling, reason=f"{reason} {ruling.reason}")
-        ruling = failed if ruling.verdict == "fail" else Ruling("inconclusive", reason, sample.refused)
-    if ruling.verdict == "fail" or not sample.missing:
+        ruling = failed if ruling.verdict == "fail" else Ruling("inconclusive", reason, refused)
+    if ruling.verdict == "fail" or not missing:
         return ruling
-    gaps = listing([f"{trial} ({why})" for trial, why in sample.missing.items()])
-    have = "has" if len(sample.missing) == 1 else "have"
-    reason = f"{plural(len(sample.missing), 'planned trial')} {have} no figure for {label}: {gaps}."
+    gaps = listing([f"{trial} ({why})" for trial, why in missing.items()])
+    have = "has" if len(missing) == 1 else "have"
+    reason = f"{plural(len(missing), 'planned trial')} {have} no figure for {label}: {gaps}."
     if ruling.verdict != "not measured":
         reason += f" Of the rest: {ruling.reason}"
-    return replace(ruling, verdict="inconclusive", reason=reason, trials=list(sample.missing))
+    return replace(ruling, verdict="inconclusive", reason=reason, trials=list(missing))
+
+
+def trials_of(pairs: pl.DataFrame) -> list[str]:
+    """The arm's own trials."""
+    return list(dict.fromkeys(flat(pairs, "trials")))
 
 
 def listing(items: Sequence[str], separator: str = ", ") -> str:
@@ -84,7 +154,9 @@ def chance_of(changes: Sequence[float]) -> float:
     return flipped_signs_p([change / largest for change in moved])
 
 
-def _every(bar: Bar, sample: Sample) -> Ruling:
+def _every(case: Case) -> Ruling:
+    bar, pairs, show, label = case.bar, case.pairs, case.metric.show, case.metric.in_sentence
+
     def meets(value: float) -> bool:
         return (
             (bar.at_most is None or value <= bar.at_most + TOLERANCE)
@@ -92,251 +164,193 @@ def _every(bar: Bar, sample: Sample) -> Ruling:
             and (bar.above is None or value > bar.above + TOLERANCE)
         )
 
-    show, label = sample.metric.show, sample.metric.in_sentence
     limits = {"at most": bar.at_most, "at least": bar.at_least, "above": bar.above}
     wanted = " and ".join(f"{words} {show(limit)}" for words, limit in limits.items() if limit is not None)
-    runs = [run for task in sample.tasks for run in task.new]
+    runs = dict(zip(flat(pairs, "trials"), flat(pairs, "values"), strict=True))
     trials = plural(len(runs), "trial")
-    if misses := [run for run in runs if not meets(run.value)]:
-        which = listing([f"{show(run.value)} in {run.trial}" for run in misses])
-        reason = (
-            f"{sample.arm} must keep {label} {wanted}, and did not in {len(misses)} of {trials}: {which}."
-        )
-        return Ruling("fail", reason, _ids(misses))
+    if misses := [trial for trial, value in runs.items() if not meets(value)]:
+        which = listing([f"{show(runs[trial])} in {trial}" for trial in misses])
+        reason = f"{case.arm} must keep {label} {wanted}, and did not in {len(misses)} of {trials}: {which}."
+        return Ruling("fail", reason, misses)
 
-    reason = (
-        f"{sample.arm} kept {label} {wanted} in {'its only trial' if len(runs) == 1 else f'all {trials}'}."
-    )
-    if sample.is_exact and not any(task.mined for task in sample.tasks):
-        return Ruling("pass", reason, _ids(runs))
+    reason = f"{case.arm} kept {label} {wanted} in {'its only trial' if len(runs) == 1 else f'all {trials}'}."
+    if is_exact(pairs) and not pairs.filter("applies")["mined"].any():
+        return Ruling("pass", reason, list(runs))
     # Replaying a question again tells nothing new.
-    bound = upper_bound(0, sum(bool(task.new) for task in sample.tasks) if sample.is_exact else len(runs))
+    bound = upper_bound(0, pairs["value"].count() if is_exact(pairs) else len(runs))
     reason += f" It could still miss that in up to {percent(bound)} of trials (95% bound)."
-    return Ruling("pass", reason, _ids(runs), miss_rate_at_most=bound)
+    return Ruling("pass", reason, list(runs), miss_rate_at_most=bound)
 
 
-def _each_task(bar: Bar, sample: Sample) -> Ruling:
+def _each_task(case: Case) -> Ruling:
     """The `median` and `worst` rules: one figure of each arm, compared on every task."""
-    metric, sign, arm, baseline = sample.metric, _sign(sample), sample.arm, sample.baseline
-    pick = median if bar.rule == "median" else max if sign > 0 else min
-    compared = []
-    for task in sample.pairs:
-        before, after = pick(values(task.baseline)), pick(values(task.new))
-        allowed = _margin(bar, sample) * (abs(before) if metric.scale == "ratio" else 1)
-        deciding = [run for run in task.new if sign * (run.value - before) - allowed > TOLERANCE]
-        if sign * (after - before) > TOLERANCE:
-            compared.append(
-                (sign * (after - before) - allowed, _versus(metric, task, before, after), deciding)
-            )
-    compared.sort(key=lambda each: -each[0])
+    metric, sign, arm, baseline, rule = case.metric, case.sign, case.arm, case.baseline, case.bar.rule
+    pick = pl.element().median() if rule == "median" else sign * (sign * pl.element()).max()
+    tasks = case.complete.with_columns(
+        before=pl.col("baseline_values").list.agg(pick), after=pl.col("values").list.agg(pick), label=LABEL
+    )
+    allowed = case.margin * (pl.col("before").abs() if metric.scale == "ratio" else 1)
+
+    def loss(column: str) -> pl.Expr:
+        return sign * (pl.col(column) - pl.col("before"))
+
+    worse = tasks.filter(loss("after") > TOLERANCE).sort(allowed - loss("after"), maintain_order=True)
+    failed = worse.filter(loss("after") - allowed > TOLERANCE)
 
     caveat = None
-    if not sample.is_exact:
+    if not is_exact(case.pairs):
         caveat = (
             "The median and worst rules ignore noise, so on timings they fail identical builds at least "
             "half the time. The interval rule allows for noise."
         )
-    has_repeats = any(len(task.new) > 1 for task in sample.pairs)
-    label = metric.in_sentence + (f" (its {bar.rule} trial)" if has_repeats else "")
-    margin = _show_margin(bar, sample)
-    if failed := [each for each in compared if each[0] > TOLERANCE]:
-        beyond = f", by more than the {margin} allowed" if _margin(bar, sample) else ""
-        which = listing([text for _, text, _ in failed], "; ")
-        reason = f"{arm} is worse than {baseline} on {label}{beyond}: {which}."
-        return Ruling("fail", reason, _ids([run for *_, runs in failed for run in runs]), caveat=caveat)
-    questions = len({task.label for task in sample.pairs})
-    where = f"any of the {questions:,} questions" if questions > 1 else sample.pairs[0].label or "this task"
-    if compared:
-        reason = f"{arm} is worse than {baseline} on {label}, at worst {compared[0][1]}."
-        reason += f" That is within the {margin} that the bar allows."
-    elif metric.name == "answers_missed" and sample.pairs[0].answer_file:
+    label = metric.in_sentence + (f" (its {rule} trial)" if (tasks["values"].list.len() > 1).any() else "")
+    if failed.height:
+        beyond = f", by more than the {case.shown_margin} allowed" if case.margin else ""
+        reason = (
+            f"{arm} is worse than {baseline} on {label}{beyond}: {listing(_versus(metric, failed), '; ')}."
+        )
+        deciding = failed.explode("values", "trials").filter(loss("values") - allowed > TOLERANCE)
+        return Ruling("fail", reason, list(dict.fromkeys(deciding["trials"])), caveat=caveat)
+    questions = tasks["label"].n_unique()
+    where = f"any of the {questions:,} questions" if questions > 1 else tasks["label"][0] or "this task"
+    if worse.height:
+        reason = f"{arm} is worse than {baseline} on {label}, at worst {_versus(metric, worse)[0]}."
+        reason += f" That is within the {case.shown_margin} that the bar allows."
+    elif metric.name == "answers_missed" and tasks["answer_file"][0]:
         reason = f"{arm} delivers every answer file that {baseline} delivers."
     else:
         reason = f"{arm} is no worse than {baseline} on {label} for {where}."
-    return Ruling("pass", reason, _all_ids(sample), caveat=caveat)
+    return Ruling("pass", reason, case.trials, caveat=caveat)
 
 
-def _versus(metric: Metric, task: TaskRuns, before: float, after: float) -> str:
-    if task.answer_file and metric.name == "answers_missed":
-        return f"it misses {task.answer_file} for {task.label}"
-    place = (f" of {task.answer_file}" if task.answer_file else "") + (task.label and f" for {task.label}")
-    return f"{metric.show(after)} against {metric.show(before)}{place}"
+def _versus(metric: Metric, tasks: pl.DataFrame) -> list[str]:
+    texts = []
+    for label, file, before, after in tasks.select("label", "answer_file", "before", "after").iter_rows():
+        place = (f" of {file}" if file else "") + (f" for {label}" if label else "")
+        if file and metric.name == "answers_missed":
+            texts.append(f"it misses {file} for {label}")
+        else:
+            texts.append(f"{metric.show(after)} against {metric.show(before)}{place}")
+    return texts
 
 
-def _replayed_questions(bar: Bar, sample: Sample, alpha: float) -> Ruling:
+def _replayed_questions(case: Case, change: Change) -> Ruling:
     """The `interval` rule where questions are a sample, but each question's result is free of noise.
 
     Most changes to a server move few questions, and the others would dilute a loss until it fits any
     margin. So the margin must hold for the questions that moved, too.
     """
-    # Sizes add up in a bill. On logs, one empty response that is now answered would outweigh many others.
-    change, sign = sample.change("difference"), _sign(sample)
-    losses = [sign * (mean(values(task.new)) - mean(values(task.baseline))) for task in sample.pairs]
-    worse = [task for task, loss in zip(sample.pairs, losses, strict=True) if loss > TOLERANCE]
-    better, questions = sum(loss < -TOLERANCE for loss in losses), plural(len(losses), "question")
-    arm, baseline, label = sample.arm, sample.baseline, sample.metric.in_sentence
-    if not worse and sample.is_exact:
-        if all(task.lines_sent == "same" for task in sample.pairs):
-            reason = f"{arm} delivers the same lines as {baseline} for all {questions}."
+    arm, metric, sign, alpha = case.arm, case.metric, case.sign, case.alpha
+    tasks = case.complete.with_columns(loss=sign * GAIN)
+    worse, better = tasks.filter(pl.col("loss") > TOLERANCE), int((tasks["loss"] < -TOLERANCE).sum())
+    questions, lines_sent = plural(tasks.height, "question"), set(tasks["lines_sent"])
+    if worse.is_empty() and is_exact(case.pairs):
+        if lines_sent == {"same"}:
+            reason = f"{arm} delivers the same lines as {case.baseline} for all {questions}."
         elif better:
-            reason = f"{arm} is better than {baseline} on {label} for {better:,} of {questions}, and never "
-            reason += f"worse: {_levels(sample, change)}."
+            reason = f"{arm} is better {case.than} for {better:,} of {questions}, and never worse: "
+            reason += f"{_levels(metric, change)}."
         else:
-            reason = f"{arm} and {baseline} are equal on {label} for all {questions}."
-        caveat = f"With only {questions}, a loss may go unseen." if len(losses) < _FEW else None
-        return Ruling("pass", reason, _all_ids(sample), caveat=caveat)
+            reason = f"{arm} and {case.baseline} are equal on {metric.in_sentence} for all {questions}."
+        caveat = f"With only {questions}, a loss may go unseen." if tasks.height < _FEW else None
+        return Ruling("pass", reason, case.trials, caveat=caveat)
 
-    ruling = _interval(bar, sample, change, alpha)
-    if not worse or (ruling.verdict == "pass" and sample.metric.scale == "ratio"):
+    ruling = _interval(case, change)
+    if worse.is_empty() or (ruling.verdict == "pass" and metric.scale == "ratio"):
         return ruling
-    moved = len(worse) + better
-    counts = f"It is worse on {len(worse):,} of {questions}, and better on {better or 'none'}."
-    margin, loss_where_moved = _margin_of_change(bar, sample, change), math.fsum(losses) / moved
-    is_diluted = sample.metric.scale == "difference" and loss_where_moved > margin + TOLERANCE
+    moved = worse.height + better
+    counts = f"It is worse on {worse.height:,} of {questions}, and better on {better or 'none'}."
+    loss_where_moved = math.fsum(tasks["loss"]) / moved
+    is_diluted = metric.scale == "difference" and loss_where_moved > case.margin_of(change) + TOLERANCE
     is_clear = change.estimate is not None and sign * change.mean > change.estimate.half_width(alpha)
     # A t interval calls four losses among many ties clear, though luck gives that one time in sixteen.
     # It is also too sure when one file has many of the questions.
-    by_cluster: dict[object, float] = defaultdict(float)
-    for cluster, loss in zip(sample.clusters or range(len(losses)), losses, strict=True):
-        by_cluster[cluster] += loss
-    may_be_luck = is_clear and chance_of(list(by_cluster.values())) >= alpha
+    clusters = pl.Series("cluster", clusters_of(tasks) or range(tasks.height))
+    by_cluster = tasks.group_by(clusters, maintain_order=True).agg(pl.sum("loss"))
+    may_be_luck = is_clear and chance_of(by_cluster["loss"].to_list()) >= alpha
     if (ruling.verdict == "pass" and not is_diluted) or (ruling.verdict == "fail" and not may_be_luck):
         return replace(ruling, reason=f"{ruling.reason} {counts}")
 
-    found, trials = _figures(sample, change, alpha), _ids([run for task in worse for run in task.new])
     # A build that only drops lines cannot gain on any question, so its losses are not bad luck.
-    only_drops = all(task.lines_sent in ("same", "fewer") for task in sample.pairs) and not better
+    only_drops = lines_sent <= {"same", "fewer"} and not better
     if is_diluted and ((is_clear and not may_be_luck) or only_drops):
-        average = sample.metric.show_change(sign * loss_where_moved, "difference")
+        average = metric.show_change(sign * loss_where_moved, "difference")
         reason = (
-            f"{arm} is worse than {baseline} on {label}: {_levels(sample, change)}. {counts} Where it "
-            f"differs, the average change is {average}. {_allowance(bar, sample)}"
+            f"{arm} is worse {case.than}: {_levels(metric, change)}. {counts} Where it differs, the average "
+            f"change is {average}. {case.allowance}"
         )
-        return Ruling("fail", reason, trials)
-    if ruling.verdict == "inconclusive" and not (is_diluted and 2 * moved <= len(losses)):
+        return Ruling("fail", reason, trials_of(worse))
+    if ruling.verdict == "inconclusive" and not (is_diluted and 2 * moved <= tasks.height):
         return replace(ruling, reason=f"{ruling.reason} {counts}")
-    reason = f"{arm} may be worse than {baseline} on {label}: {found}. {counts} That could be chance."
-    needs = shortfall(sample, change, abs(change.mean), alpha)
-    return Ruling("inconclusive", reason, trials, noisy=True, needs=needs)
+    reason = f"{arm} may be worse {case.than}: {_figures(case, change)}. {counts} That could be chance."
+    needs = change.shortfall(abs(change.mean), alpha)
+    return Ruling("inconclusive", reason, trials_of(worse), noisy=True, needs=needs)
 
 
-def _interval(bar: Bar, sample: Sample, change: Change, alpha: float) -> Ruling:
-    margin, allowed = _margin_of_change(bar, sample, change), _show_margin(bar, sample)
-    arm, trials = sample.arm, _all_ids(sample)
-    found = f"than {sample.baseline} on {sample.metric.in_sentence}: {_figures(sample, change, alpha)}."
-    undecided = (
-        f"The runs cannot tell whether {arm} is {f'more than {allowed} ' if margin else ''}worse {found}"
-    )
-    if change.estimate is None:
-        needs = shortfall(sample, change, margin, alpha)
-        return Ruling("inconclusive", undecided, trials, noisy=True, needs=needs)
-
-    worsening, half = _sign(sample) * change.mean, change.estimate.half_width(alpha)
-    target = _worse_target(bar, sample, change, alpha)
-    if worsening + half <= margin + TOLERANCE:
-        if worsening + half < -TOLERANCE:
-            reason = f"{arm} is better {found}"
-        elif worsening <= TOLERANCE:
-            reason = f"{arm} {'looks' if half else 'is'} no worse {found}"
-        else:
-            verb = "is" if worsening - half > TOLERANCE else "may be"
-            reason = f"{arm} {verb} worse {found} That is within the {allowed} that the bar allows."
-        return target or Ruling("pass", reason, trials)
-    if worsening - half > TOLERANCE:
-        doubt = " The interval reaches past that." if worsening <= margin else ""
-        return Ruling("fail", f"{arm} is worse {found} {_allowance(bar, sample)}{doubt}", trials)
-    if target and target.verdict == "fail":
-        return target
-    needs = shortfall(sample, change, max(margin - worsening, worsening), alpha)
-    return Ruling("inconclusive", undecided, trials, noisy=True, needs=needs)
+def _interval(case: Case, change: Change) -> Ruling:
+    arm, margin, allowed = case.arm, case.margin_of(change), case.shown_margin
+    found, worsening = f"{case.than}: {_figures(case, change)}.", case.sign * change.mean
+    if change.estimate is not None:
+        half, target = change.estimate.half_width(case.alpha), _worse_target(case, change)
+        if worsening + half <= margin + TOLERANCE:
+            if worsening + half < -TOLERANCE:
+                reason = f"{arm} is better {found}"
+            elif worsening <= TOLERANCE:
+                reason = f"{arm} {'looks' if half else 'is'} no worse {found}"
+            else:
+                verb = "is" if worsening - half > TOLERANCE else "may be"
+                reason = f"{arm} {verb} worse {found} That is within the {allowed} that the bar allows."
+            return target or Ruling("pass", reason, case.trials)
+        if worsening - half > TOLERANCE:
+            doubt = " The interval reaches past that." if worsening <= margin else ""
+            return Ruling("fail", f"{arm} is worse {found} {case.allowance}{doubt}", case.trials)
+        if target and target.verdict == "fail":
+            return target
+    reason = f"The runs cannot tell whether {arm} is {f'more than {allowed} ' if margin else ''}worse {found}"
+    needs = change.shortfall(max(margin - worsening, worsening), case.alpha)
+    return Ruling("inconclusive", reason, case.trials, noisy=True, needs=needs)
 
 
-def _worse_target(bar: Bar, sample: Sample, overall: Change, alpha: float) -> Ruling | None:
+def _worse_target(case: Case, overall: Change) -> Ruling | None:
     """Gains elsewhere must not hide a target that is clearly worse by itself."""
-    targets = sample.by_target()
+    targets = [replace(case, pairs=pairs) for pairs in case.complete.partition_by("target")]
     if len(targets) < 2:
         return None
-    changes = [each.change(overall.scale) for each in targets.values()]
-    corrected = holm([change.estimate.p if change.estimate else None for change in changes])
-    strict = alpha / len(targets)
-    rulings = []
-    for (name, target), change, p in zip(targets.items(), changes, corrected, strict=True):
-        worsening, margin = _sign(sample) * change.mean, _margin_of_change(bar, target, change)
-        if change.estimate is None or p is None or p >= alpha or worsening <= 0:
+    changes = [estimate(target.pairs, overall.scale) for target in targets]
+    strict, rulings = case.alpha / len(targets), []
+    for target, change, p in zip(targets, changes, holm([change.p for change in changes]), strict=True):
+        worsening, margin = case.sign * change.mean, target.margin_of(change)
+        if change.estimate is None or p is None or p >= case.alpha or worsening <= 0:
             continue
-        if worsening + change.estimate.half_width(alpha) <= margin + TOLERANCE:
+        if worsening + change.estimate.half_width(case.alpha) <= margin + TOLERANCE:
             continue
         reason = (
-            f"For {name} alone, {sample.arm} is worse than {sample.baseline} on {sample.metric.in_sentence}: "
-            f"{_figures(target, change, alpha)}. {_allowance(bar, sample)} "
-            f"Over all targets it is {_figures(sample, overall, alpha)}."
+            f"For {target.pairs['target'][0]} alone, {case.arm} is worse {case.than}: "
+            f"{_figures(case, change)}. {case.allowance} Over all targets it is {_figures(case, overall)}."
         )
         if worsening - change.estimate.half_width(strict) > margin + TOLERANCE:
-            return Ruling("fail", reason, _all_ids(target))
-        needs = shortfall(target, change, abs(worsening - margin), strict)
-        rulings.append(Ruling("inconclusive", reason, _all_ids(target), noisy=True, needs=needs))
+            return Ruling("fail", reason, target.trials)
+        needs = change.shortfall(abs(worsening - margin), strict)
+        rulings.append(Ruling("inconclusive", reason, target.trials, noisy=True, needs=needs))
     return rulings[0] if rulings else None
 
 
-def _sign(sample: Sample) -> int:
-    """Multiplying a change by this makes a change for the worse positive."""
-    return -1 if sample.metric.worse == "lower" else 1
+def _levels(metric: Metric, change: Change) -> str:
+    before, after = change.averages
+    return f"{metric.show(after)} against {metric.show(before)}"
 
 
-def _margin(bar: Bar, sample: Sample) -> float:
-    default = RATIO_MARGIN if sample.metric.scale == "ratio" else 0
-    return default if bar.margin is None else bar.margin
-
-
-def _margin_of_change(bar: Bar, sample: Sample, change: Change) -> float:
-    """The margin in the change's own terms: logs for a ratio, else an amount."""
-    margin, sign = _margin(bar, sample), _sign(sample)
-    if change.scale == "ratio":
-        return abs(math.log(1 + sign * margin)) if sign * margin > -1 else math.inf
-    if sample.metric.scale == "ratio":
-        return margin * abs(mean([mean(values(task.baseline)) for task in sample.pairs]))
-    return margin
-
-
-def _levels(sample: Sample, change: Change) -> str:
-    """The arm's average against the baseline's."""
-    ends = (change.start + change.mean, change.start)
-    after, before = (math.exp(end) if change.scale == "ratio" else round(end, 9) for end in ends)
-    return f"{sample.metric.show(after)} against {sample.metric.show(before)}"
-
-
-def _figures(sample: Sample, change: Change, alpha: float) -> str:
+def _figures(case: Case, change: Change) -> str:
     """Both arms' averages, and in brackets the change with its interval."""
-    metric, levels = sample.metric, _levels(sample, change)
-    scale, middle, low, high, _ = change.comparison(alpha)
+    metric, levels = case.metric, _levels(case.metric, change)
+    scale, middle, low, high, _ = change.comparison(case.alpha)
     shown = metric.show_change(middle, scale)
     if change.method == "exact":
         return f"{levels} ({shown})" if abs(change.mean) > TOLERANCE else levels
     if low is None or high is None:
         return f"{levels} ({shown}, from too few runs for an interval)"
-    if metric.kind == "share" and abs(middle) <= 1:
-        low, high = max(low, -1), min(high, 1)
     if scale == "ratio":
         ends = change_span(low, high)
     else:
         ends = f"{metric.show_change(low, scale).removesuffix(' pts')} to {metric.show_change(high, scale)}"
-    return f"{levels} ({shown}, {number(100 * (1 - alpha))}% interval {ends})"
-
-
-def _allowance(bar: Bar, sample: Sample) -> str:
-    return f"The bar allows {f'{_show_margin(bar, sample)} worse' if _margin(bar, sample) else 'no loss'}."
-
-
-def _show_margin(bar: Bar, sample: Sample) -> str:
-    margin = _margin(bar, sample)
-    if sample.metric.scale == "ratio":
-        return f"{number(100 * margin)}%"
-    return sample.metric.show_change(margin, "difference").removeprefix("+")
-
-
-def _ids(runs: Sequence[Measured]) -> list[str]:
-    return list(dict.fromkeys(run.trial for run in runs))
-
-
-def _all_ids(sample: Sample) -> list[str]:
-    return _ids([run for task in sample.pairs for run in (*task.baseline, *task.new)])
+    return f"{levels} ({shown}, {number(100 * (1 - case.alpha))}% interval {ends})"

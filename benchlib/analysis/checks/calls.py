@@ -4,20 +4,18 @@ Each is quick and small, so on time and size it looks like a gain. Builds are co
 wherever the run has them: its own under replay, and with agents the replays of their queries.
 """
 
-from collections import defaultdict
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import msgspec
 import polars as pl
 
 from benchlib.analysis.checks.arms import BLANK, PLACES, SOURCE, TEXT, ArmPair
+from benchlib.analysis.estimator import estimate
 from benchlib.analysis.metrics import metric_named
 from benchlib.analysis.numbers import percent, plural
+from benchlib.analysis.pairs import GAIN, LABEL, TASK, complete, pair_up
 from benchlib.analysis.rules import Ruling, chance_of, listing
-from benchlib.analysis.samples import Measured, Sample, TaskRuns
 from benchlib.analysis.statistics import TOLERANCE
 from benchlib.parsers.readings import Reading
 from benchlib.study.errors import BenchlibError
@@ -48,16 +46,6 @@ _FAILED = _Fault("is_error", "failed", decisive=1)
 _WRONG = _Fault("is_wrong", "returned wrong source", decisive=1)
 _EMPTY = _Fault("is_empty", "came back empty", decisive=4)
 _PARTIAL = _Fault("is_partial", "gave places with next to no source, or source with no path", decisive=4)
-
-
-class _Paired(NamedTuple):
-    """How many of the same calls were faulty on each build."""
-
-    label: str
-    baseline: float
-    new: float
-    # A written question whose repeats agree, so that any difference is the build's.
-    is_exact: bool = False
 
 
 def source_is_real(pair: ArmPair) -> Ruling | None:
@@ -164,11 +152,14 @@ def _compare(pair: ArmPair, fault: _Fault) -> Ruling | None:
         f"against {old[fault.column].sum():,} of {old.height:,} to {pair.baseline}."
     )
     if pair.evidence.replayed:
-        paired = list(_by_question(pair, calls, fault))
-        ruling = _judge_paired(paired, fault.decisive, old[fault.column].any())
+        paired = _pairs(pair, calls, pl.sum(fault.column), pair.evidence.planned_tasks)
+        # A written question whose repeats agree, so that any difference is the build's.
+        agree = (pl.col(side).list.n_unique() == 1 for side in ("baseline_values", "values"))
+        is_exact = pl.all_horizontal(~pl.col("mined"), *agree)
+        ruling = _judge_paired(paired, fault.decisive, old[fault.column].any(), is_exact)
         if ruling.trials:
             counts += f" {pair.arm} does worse on {listing(ruling.trials)}."
-            faulty = faulty.filter(pl.format("{}/{}", "target", "task").is_in(list(ruling.trials)))
+            faulty = faulty.filter(LABEL.is_in(list(ruling.trials)))
     else:
         ruling = _judge_agents(pair, calls, fault)
     reason = f"{counts} {ruling.reason}".strip()
@@ -192,24 +183,19 @@ def _with_faults(pair: ArmPair, calls: pl.DataFrame) -> pl.DataFrame:
     return calls.with_columns(is_wrong=is_wrong, is_empty=is_empty)
 
 
-def _by_question(pair: ArmPair, calls: pl.DataFrame, fault: _Fault) -> Iterator[_Paired]:
-    by_trial = calls.group_by("target", "task", "arm", "trial", maintain_order=True).agg(pl.sum(fault.column))
-    repeats: dict[tuple[str, str], dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
-    for target, task, arm, _, count in by_trial.iter_rows():
-        repeats[target, task][arm].append(count)
-    for key, by_arm in repeats.items():
-        if len(by_arm) == 2:
-            old, new = by_arm[pair.baseline], by_arm[pair.arm]
-            is_exact = not pair.evidence.is_mined(key) and len({*old}) == len({*new}) == 1
-            yield _Paired("/".join(key), sum(old) / len(old), sum(new) / len(new), is_exact)
+def _pairs(
+    pair: ArmPair, calls: pl.DataFrame, of_trial: pl.Expr, tasks: pl.DataFrame | None = None
+) -> pl.DataFrame:
+    """The complete pairs of a figure of each trial's calls."""
+    by_trial = calls.group_by(*TASK, "arm", "trial", maintain_order=True).agg(value=of_trial)
+    return complete(pair_up(by_trial, metric_named("faults"), pair.baseline, pair.arm, tasks))
 
 
-def _judge_paired(paired: list[_Paired], decisive: int, baseline_has_it: bool) -> Ruling:
-    """The ruling's `trials` are the labels of the pairs that got worse."""
-    changes = [each.new - each.baseline for each in paired]
-    worse = [each for each in paired if each.new > each.baseline]
-    labels = [each.label for each in worse]
-    if any(each.is_exact for each in worse) or (len(worse) >= decisive and not baseline_has_it):
+def _judge_paired(paired: pl.DataFrame, decisive: int, baseline_has_it: bool, is_exact: pl.Expr) -> Ruling:
+    """From the counts of faulty calls. The ruling's `trials` are the labels of the pairs that got worse."""
+    changes, worse = paired.select(GAIN).to_series().to_list(), paired.filter(GAIN > 0)
+    labels = worse.select(LABEL).to_series().to_list()
+    if worse.filter(is_exact).height or (worse.height >= decisive and not baseline_has_it):
         return Ruling("fail", "", labels)
     if sum(changes) <= TOLERANCE:
         return Ruling("pass", "")
@@ -224,11 +210,8 @@ def _judge_paired(paired: list[_Paired], decisive: int, baseline_has_it: bool) -
 def _judge_agents(pair: ArmPair, calls: pl.DataFrame, fault: _Fault) -> Ruling:
     """Agents make different calls in each trial, and some are the agent's own mistakes."""
     replays = _with_faults(pair, _replayed_calls(pair))
-    by_trial = replays.group_by("trial", maintain_order=True).agg(
-        pl.col(fault.column).filter(arm=arm).sum().alias(side)
-        for side, arm in (("baseline", pair.baseline), ("new", pair.arm))
-    )
-    paired = [_Paired(*row) for row in by_trial.iter_rows()]
+    # Each trial's calls, made again on both builds, are one pair.
+    paired = _pairs(pair, replays.with_columns(target=pl.lit(""), task="trial"), pl.sum(fault.column))
     # A call that is faulty on both builds is the agent's mistake, and says nothing about either.
     faulty_on_both = replays.group_by("trial", "call_id").agg(pl.col(fault.column).all()).filter(fault.column)
     own = calls.join(faulty_on_both, on=["trial", "call_id"], how="anti")
@@ -237,34 +220,22 @@ def _judge_agents(pair: ArmPair, calls: pl.DataFrame, fault: _Fault) -> Ruling:
             fault.column
         ]
     )
-    same_calls = _judge_paired(paired, max(2, fault.decisive), baseline_has_it)
+    same_calls = _judge_paired(paired, max(2, fault.decisive), baseline_has_it, is_exact=pl.lit(False))
     if same_calls.verdict != "pass":
-        worse = f"{len(same_calls.trials):,} of {plural(len(paired), 'trial')}"
+        worse = f"{len(same_calls.trials):,} of {plural(paired.height, 'trial')}"
         reason = f"Replayed on both builds, the calls of {worse} do worse on {pair.arm}. {same_calls.reason}"
         same_calls = replace(same_calls, reason=reason.strip())
 
-    sample = _shares(pair, own, fault)
-    if same_calls.verdict == "fail" or not sample.pairs:
+    shares = _pairs(pair, own, pl.mean(fault.column))
+    if same_calls.verdict == "fail" or shares.is_empty():
         return same_calls
-    change = sample.change()
+    change = estimate(shares)
     if change.mean > 0 and change.estimate and change.estimate.p < _ALPHA:
         return Ruling("fail", "That is more than noise explains.")
     unexplained = own.filter(fault.column, arm=pair.arm).join(replays, on=["trial", "call_id"], how="anti")
     if change.mean >= _SUSPICIOUS_RISE and unexplained.height:
         return Ruling("inconclusive", "The trials are too few to rule out chance.", noisy=True)
     return same_calls
-
-
-def _shares(pair: ArmPair, calls: pl.DataFrame, fault: _Fault) -> Sample:
-    """The share of each trial's calls that were faulty."""
-    by_trial = calls.group_by("target", "task", "arm", "trial", maintain_order=True).agg(
-        pl.mean(fault.column)
-    )
-    runs: dict[tuple[str, str], dict[str, list[Measured]]] = defaultdict(lambda: defaultdict(list))
-    for target, task, arm, trial, share in by_trial.iter_rows():
-        runs[target, task][arm].append(Measured(trial, share))
-    tasks = [TaskRuns(*key, by_arm[pair.baseline], by_arm[pair.arm]) for key, by_arm in runs.items()]
-    return Sample(metric_named("fault_rate"), pair.baseline, pair.arm, tasks)
 
 
 def _replayed_calls(pair: ArmPair) -> pl.DataFrame:

@@ -1,10 +1,12 @@
 """An answer file that a build still names but barely sends, which counts as delivered on other metrics."""
 
+import polars as pl
+
 from benchlib.analysis.checks.arms import ArmPair
 from benchlib.analysis.deliveries import by_answer_file
 from benchlib.analysis.metrics import metric_named
-from benchlib.analysis.rules import Ruling, listing
-from benchlib.analysis.samples import values
+from benchlib.analysis.pairs import LABEL, complete, pairs_of
+from benchlib.analysis.rules import Ruling, listing, trials_of
 from benchlib.analysis.sections import STUB_FRACTION, STUB_LINES
 
 
@@ -16,16 +18,19 @@ def answers_are_no_stubs(pair: ArmPair) -> Ruling | None:
     )
     if has_own_bar or not (pair.are_builds and evidence.replayed):
         return None
-    sample = by_answer_file(evidence, evidence.sample(metric_named("answer_lines"), pair.arm))
-    written = [task for task in sample.pairs if task.answer_file and not task.mined]
-    stubs, trials = [], []
-    for task in written:
-        before, after = min(values(task.baseline)), max(values(task.new))
-        if 0 < after <= STUB_LINES and after < STUB_FRACTION * before:
-            stubs.append(f"{after:.0f} against {before:,.0f} of {task.answer_file} for {task.label}")
-            trials += [run.trial for run in task.new]
-    if stubs:
-        which = listing(stubs, "; ")
-        reason = f"{pair.arm} sends far fewer lines of an answer file than {pair.baseline}: {which}."
-        return Ruling("fail", reason, list(dict.fromkeys(trials)))
-    return Ruling("pass", f"{pair.arm} cuts no answer file down to a stub.") if written else None
+    pairs = by_answer_file(
+        evidence, pairs_of(evidence, metric_named("answer_lines"), pair.arm), "answer_lines"
+    )
+    written = complete(pairs).drop_nulls("answer_file").filter(mined=False)
+    before, after = pl.col("baseline_values").list.min(), pl.col("values").list.max()
+    stubs = written.filter(after > 0, after <= STUB_LINES, after < STUB_FRACTION * before)
+    if stubs.is_empty():
+        return Ruling("pass", f"{pair.arm} cuts no answer file down to a stub.") if written.height else None
+    found = [
+        f"{lines:.0f} against {usual:,.0f} of {file} for {label}"
+        for lines, usual, file, label in stubs.select(after, before, "answer_file", LABEL).iter_rows()
+    ]
+    reason = (
+        f"{pair.arm} sends far fewer lines of an answer file than {pair.baseline}: {listing(found, '; ')}."
+    )
+    return Ruling("fail", reason, trials_of(stubs))
