@@ -26,6 +26,7 @@ from benchlib.study.questions import ToolCall
 from benchlib.study.records import IndexRecord
 from benchlib.study.run import Run
 from benchlib.study.sources import anchored, parse_source
+from benchlib.study.withholding import with_ordinary_values
 
 _CHARS_PER_TOKEN = 4
 _MOST_SHOWN = 12
@@ -115,4 +116,4 @@ def _draft(run: Run) -> str:
     elif arm.command:
         preset.program = arm.command
     heading = "# A draft from `benchlib tools`. Every key is described in docs/reference/preset.md.\n"
-    return heading + tomli_w.dumps(preset.model_dump(exclude_defaults=True))
+    return heading + with_ordinary_values(tomli_w.dumps(preset.model_dump(exclude_defaults=True)))

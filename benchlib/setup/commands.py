@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from benchlib.setup.environment import scrub
+from benchlib.setup.environment import scrub, unfilled
 from benchlib.setup.processes import Children
 from benchlib.study.errors import BenchlibError, RunStopped
 
@@ -91,7 +91,8 @@ def run_command(
     if code or watch.timed_out:
         ending = f"did not end in {timeout_s:g} s" if watch.timed_out else _ending(code)
         kind = RunStopped if "No space left on device" in stderr or "ENOSPC" in stderr else BenchlibError
-        raise kind(scrub(f"{what} failed: `{shlex.join(command)}` {ending}{last_lines(stderr or stdout)}"))
+        shown = shlex.join(map(unfilled, command))
+        raise kind(scrub(f"{what} failed: `{shown}` {ending}{last_lines(stderr or stdout)}"))
     return Finished(stdout, stderr, seconds, watch.peak_memory_bytes)
 
 

@@ -113,6 +113,14 @@ def scrub(text: str) -> str:
     return text
 
 
+def unfilled(word: str) -> str:
+    """A command's word with its withheld secrets as references again: they may be too short for `scrub`."""
+    for name, value in os.environ.items():
+        if name.startswith("BENCHLIB_SECRET_"):
+            word = re.sub(rf"(?<![^\s=:]){re.escape(value)}(?![^\s@&])", f"${{{name}}}", word)
+    return word
+
+
 def scrub_folder(folder: Path) -> None:
     secrets = [value.encode() for value in secret_values()]
     for path in folder.rglob("*") if secrets else ():

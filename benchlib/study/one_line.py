@@ -18,11 +18,10 @@ from benchlib.study.mcp_config import Entry, entries_named, read_server
 from benchlib.study.presets import Preset, Recipe, Serve
 from benchlib.study.schema import Arm
 from benchlib.study.settings import validate
-from benchlib.study.withholding import withheld, withheld_command
+from benchlib.study.withholding import CODE_PATHS, withheld, withheld_command
 
 _SHELL_WORDS = {"&&", "||", "|", ";", ">", "<", "2>", "2>&1", "&"}
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "package.json", "go.mod", "Cargo.toml")
-_CODE_PATHS = ("PATH", "PYTHONPATH", "NODE_PATH", "CLASSPATH", "VIRTUAL_ENV")
 
 
 @dataclass(frozen=True)
@@ -92,7 +91,7 @@ def split_command(command: str) -> list[str]:
 def preset_of(line: OneLine, arm: Arm, sources: Sequence[str]) -> Preset:
     """`sources` are the targets' folders. A path to one of them comes to mean the server's copy of it."""
     locator = Locator(line.folder, arm.checkout, sources)
-    env = {name: locator.path(value, name, is_code=name in _CODE_PATHS) for name, value in line.env.items()}
+    env = {name: locator.path(value, name, is_code=name in CODE_PATHS) for name, value in line.env.items()}
     preset = validate(Preset, {"name": _name(line.name), "env": env, "choose_query": True}, None)
     if line.url:
         preset.serve = validate(Serve, {"url": line.url, "headers": line.headers}, None)
@@ -169,7 +168,9 @@ def _configured(path: Path, entry: Entry) -> OneLine:
         is_line = " " in command and not server.args and not is_file(project / command)
         command = split_command(command) if is_line else [command]
     words = [*command, *server.args]
-    start = project / user_path((server.cwd or ".").replace("{tree}", str(project)))
+    start = project / user_path(os.path.expandvars((server.cwd or ".").replace("{tree}", str(project))))
+    if server.cwd and not start.is_dir():
+        raise BenchlibError(f'{path}: server "{entry.name}": its cwd, {start}, is no folder')
     for place, word in enumerate(words):
         # A server's code and settings are taken from the project: the tree may be another project's.
         flag, found, rest = word.partition("{tree}/")

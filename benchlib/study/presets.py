@@ -29,7 +29,7 @@ def _no_literal_secret(values: dict[str, str]) -> dict[str, str]:
 
 def _no_password(url: str) -> str:
     found = re.match(r"https?://([^/@]+)@", url)
-    if found and not VARIABLE.search(found[1]) and (":" in found[1] or len(found[1]) >= 32):
+    if found and not VARIABLE.search(found[1]) and (":" in found[1] or len(found[1]) >= 20):
         raise ValueError("the URL's password would be stored in the run; take it from a variable: ${NAME}")
     if re.match(r"https?://", url):
         _no_literal_secret(dict(parse_qsl(url.partition("?")[2])))

@@ -14,6 +14,8 @@ from functools import cache
 from typing import Any
 
 WITHHELD = re.compile(r"BENCHLIB_(SECRET|VALUE)_[0-9A-F]{8}")
+# Variables that list folders of code.
+CODE_PATHS = ("PATH", "PYTHONPATH", "NODE_PATH", "CLASSPATH", "VIRTUAL_ENV")
 
 # A name only ever adds to what is hidden: it catches a password that looks like a word.
 _SECRET_NAME = re.compile(
@@ -45,6 +47,8 @@ def may_be_secret(name: str, value: str) -> bool:
 
 def withheld(text: str, name: str = "", *, all_values: bool = False) -> str:
     """`text` is the value of the option, variable or header `name`. With `all_values`, words go too."""
+    if name in CODE_PATHS:
+        return text
     if re.search(r"\s", text) and not os.path.lexists(text):
         # A script, a header's line or a phrase.
         pieces = re.split(r"(\s+)", text)

@@ -121,3 +121,17 @@ def test_with_no_question_it_gates_on_history_and_bisect_finds_the_commit(tmp_pa
 
     found = bisect(tmp_path / "clipped", out=tmp_path / "steps", say=lambda _: None)
     assert (found.first_bad.revision, found.skipped) == (culprit, [])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (("--server", "python server/s.py", "--checkout", "server", "--base", "mian"), 'or commit "mian"'),
+        (("--server", "python server/s.py", "--base", "no-such-program serve"), "no-such-program"),
+    ],
+)
+def test_a_dry_run_refuses_a_base_that_does_not_exist(tmp_path, monkeypatch, options, message):
+    commit_all(write_files(tmp_path / "server", {"s.py": ""}))
+    monkeypatch.chdir(tmp_path)
+    done = CliRunner().invoke(app, ["ab", "server", "greet", "--answer", "s.py", *options, "--dry-run"])
+    assert done.exit_code and message in f"{done.exception}{done.output}"

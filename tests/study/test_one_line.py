@@ -166,6 +166,7 @@ def test_only_a_preset_takes_a_version(server):
         ("m.json", '{"a": {"command": "x", "args": ["${config:python.path}"]}}', "only the editor knows"),
         ("m.json", '{"a": {"type": "sse", "url": "http://example.invalid"}}', "not sse"),
         ("m.json", '{"a": {"command": "x", "args": "--key hunter2"}}', "args: should be a valid list"),
+        ("m.json", '{"a": {"command": "x", "cwd": "absent"}}', "absent, is no folder"),
         ("absent.json", "", "no such file"),
         ("codegrph", "", 'did you mean "codegraph"'),
         ("acme index && acme serve", "", "cannot use &&"),
