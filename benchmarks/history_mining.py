@@ -5,8 +5,8 @@ import resource
 import tempfile
 from pathlib import Path
 
-from benchlib.execution.commit_range import mine_history
 from benchlib.study.schema import Target
+from benchlib.tasks.commit_range import mine_history
 from tests.support.history import long_history
 from tests.support.studies import git
 

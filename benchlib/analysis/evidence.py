@@ -9,10 +9,11 @@ import polars as pl
 from benchlib.analysis.metrics import Metric, Worse, metric_named
 from benchlib.analysis.slots import SLOT, with_retries
 from benchlib.analysis.statistics import ALPHA, sequential_alpha
-from benchlib.study.answers import HISTORY, split_answer
+from benchlib.study.answers import split_answer
 from benchlib.study.errors import BenchlibError, suggest
 from benchlib.study.questions import Task
 from benchlib.study.schema import Study
+from benchlib.tasks.protocol import kind_of
 
 if TYPE_CHECKING:
     from benchlib.analysis.results import Results
@@ -182,7 +183,7 @@ class Evidence:
     def is_mined(self, key: TaskKey) -> bool:
         """Whether the task is one question that was drawn from the source or from its history."""
         questions = self.tasks[key].questions if key in self.tasks else ()
-        return len(questions) == 1 and (bool(questions[0].expected) or questions[0].kind == HISTORY)
+        return len(questions) == 1 and kind_of(questions[0]).is_sample
 
     def _changed_file(self, key: TaskKey) -> str | None:
         """For a question from history, the first file of its answer."""

@@ -1,7 +1,7 @@
 """Trials marked against known answers: rows of the `expected` frame, and `recall` and its neighbours."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache, partial
 from statistics import fmean
 from typing import Any
@@ -10,18 +10,12 @@ from benchlib.parsers.answers import answers_in
 from benchlib.parsers.listed_places import listed_places
 from benchlib.parsers.responses import Hit
 from benchlib.parsers.transcripts.timeline import Timeline
-from benchlib.parsers.transcripts.tools import split_tool
-from benchlib.source.grammars import grammars
-from benchlib.source.hits import hits_in
-from benchlib.source.kinds import KINDS, mark
-from benchlib.source.marking import Marks
-from benchlib.study.answers import HISTORY, HISTORY_BUDGET, answer_lines, composed
 from benchlib.study.blank_lines import BlankLines
-from benchlib.study.globs import matches
-from benchlib.study.probing import NOT_OFFERED, Probing, mined_kind, probing_of
-from benchlib.study.questions import MinedKind, Question, Task
+from benchlib.study.probing import NOT_OFFERED, probing_of
+from benchlib.study.questions import Question, Task
 from benchlib.study.records import COUNTED_STATUSES, IndexRecord, TreeRecord, TrialRecord
 from benchlib.study.run import Run
+from benchlib.tasks.protocol import Attempt, kind_of
 
 Row = dict[str, Any]
 
@@ -42,97 +36,40 @@ class Marker:
         figures: Row = {"tool_definition_chars": self._definition_chars(record.target, record.arm)}
         if record.status not in COUNTED_STATUSES or record.reason == NOT_OFFERED:
             return figures | ({"response_chars": None} if record.reason == NOT_OFFERED else {}), []
-        recalls, marked, expected = [], [], []
+        run, blanks = self._run, partial(self._blanks, record.target)
+        probing = probing_of(run.manifest.presets.get(record.arm), run.folder) if record.is_replay else None
+        scored, expected = [], []
         for question in task.questions:
-            if kind := mined_kind(question):
-                places, marks = self._mark_mined(record, timeline, question, kind)
-                marked += [marks] if marks else []
-            else:
-                blanks = partial(self._blanks, record.target)
-                places = mark_lines(timeline, answer or question.answer, blanks, question)
-            if places:
-                recalls.append(fmean(place["found"] for place in places))
+            named = partial(self._named, record, timeline, question)
+            attempt = Attempt(timeline, answer or question.answer, blanks, probing, named)
+            marked = kind_of(question).mark(question, attempt)
+            if marked.places:
+                scored.append(marked)
                 about = {"question": question.id, "kind": question.kind, "language": question.language}
-                expected += [{"trial": record.trial, **about, **place} for place in places]
+                expected += [{"trial": record.trial, **about, **place} for place in marked.places]
         if not expected:
             return figures, []
-        found = sum(place["found"] for place in expected)
-        precisions = [marks.precision for marks in marked if marks.precision is not None]
         return figures | {
-            "recall": fmean(recalls),
-            "precision": fmean(precisions) if precisions else None,
-            "f1": fmean(marks.f1 for marks in marked) if marked else None,
-            "found": found,
+            "recall": fmean(fmean(place["found"] for place in marked.places) for marked in scored),
+            "precision": _mean_of_known(marked.precision for marked in scored),
+            "f1": _mean_of_known(marked.f1 for marked in scored),
+            "found": sum(place["found"] for place in expected),
         }, expected
 
-    def _mark_mined(
-        self, record: TrialRecord, timeline: Timeline, question: Question, kind: MinedKind
-    ) -> tuple[list[Row], Marks | None]:
-        run = self._run
-        if record.is_replay:
-            probing = probing_of(run.manifest.presets.get(record.arm), run.folder)
-            if kind not in probing.probe or any(c.reading and c.reading.refused for c in timeline.calls):
-                return [], None
-            hits = _replayed_hits(timeline, question, kind, probing)
-        else:
-            answer = _answer_to(question, timeline.final_text or "", run, record)
-            listed = listed_places(answer, self._files(record.target), timeline.tree)
-            hits = KINDS[kind].from_agent(listed, question.subject.symbol if question.subject else None)
-        marks = mark(question, kind, hits)
-        return [
-            vars(place) | {"found": found, "is_test": matches(place.path, grammars().paths.tests)}
-            for place, found in zip(question.expected, marks.found, strict=True)
-        ], marks
+    def _named(self, record: TrialRecord, timeline: Timeline, question: Question) -> list[Hit]:
+        answer = _answer_to(question, timeline.final_text or "", self._run, record)
+        return listed_places(answer, self._files(record.target), timeline.tree)
 
 
-def mark_lines(
-    timeline: Timeline,
-    answer: Sequence[str],
-    blanks: Callable[[], BlankLines],
-    question: Question | None = None,
-) -> list[Row]:
-    """For each non-blank line that the answer names, whether and when a response delivered it."""
-    wanted = answer_lines(answer)
-    if not wanted or not timeline.verified:
-        return []
-    arrivals: dict[tuple[str, int], int] = {}
-    so_far = 0
-    for call in timeline.calls:
-        if call.reading is None or (question and call.question not in (None, question.id)):
-            continue
-        for span in call.reading.spans:
-            if (path := composed(span.path)) in wanted:
-                for line, arrival in zip(span.lines, span.arrivals, strict=True):
-                    arrivals.setdefault((path, line), so_far + arrival)
-        so_far += call.reading.chars
-    budget = HISTORY_BUDGET if question and question.kind == HISTORY else so_far
-    places = []
-    for path, lines in wanted.items():
-        for line in blanks().without_blanks(path, lines):
-            arrived = arrivals.get((path, line))
-            found = arrived is not None and arrived <= budget
-            places.append({"path": path, "line": line, "found": found, "arrived_chars": arrived})
-    return places
+def _mean_of_known(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None
 
 
 def _stored_blanks(run: Run, target: str, otherwise: BlankLines | None) -> BlankLines:
     tree = run.find(TreeRecord, target)
     stored = run.find(BlankLines, tree.digest) if tree and tree.digest else None
     return stored or otherwise or BlankLines(digest="", filled={})
-
-
-def _replayed_hits(timeline: Timeline, question: Question, kind: MinedKind, probing: Probing) -> list[Hit]:
-    """The last response of the probe's own tools is the answer; the earlier ones only led to it."""
-    probe = probing.probe[kind]
-    tools = {call.tool for call in probe.calls}
-    for call in reversed(timeline.calls):
-        if call.question == question.id and split_tool(call.tool)[1] in tools:
-            text, path = (
-                "" if call.is_error else call.result or "",
-                question.subject and question.subject.path,
-            )
-            return hits_in(text, call.reading, kind, probing, timeline.tree, path or "")
-    return []
 
 
 def _answer_to(question: Question, final_text: str, run: Run, record: TrialRecord) -> str:

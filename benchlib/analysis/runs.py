@@ -24,7 +24,6 @@ from benchlib.parsers.transcripts.timeline import Timeline, trial_timeline
 from benchlib.parsers.transcripts.tools import LOOKUPS
 from benchlib.parsers.transcripts.window import Turn, answering_window
 from benchlib.study.errors import BenchlibError
-from benchlib.study.probing import mined_kind
 from benchlib.study.questions import Task
 from benchlib.study.records import COUNTED_STATUSES, IndexRecord, TrialRecord
 from benchlib.study.run import TRANSCRIPT, Run
@@ -210,7 +209,7 @@ def _doubt_unlisted_tools(rows: Rows, run: Run, index: IndexRecord) -> None:
     preset = run.manifest.presets.get(index.arm)
     if preset is None or index.error or run.study.uses_model or run.study.arms[index.arm].unlisted_tools:
         return
-    kinds = {mined_kind(question) for question in run.questions(index.target)}
+    kinds = {question.kind for question in run.questions(index.target) if question.expected}
     called = {call.tool for kind, probe in preset.probe.items() if kind in kinds for call in probe.calls}
     if unlisted := sorted(called - {tool["name"] for tool in index.tools}):
         rows.problem(

@@ -7,7 +7,6 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from benchlib.analysis.retrieval import mark_lines
 from benchlib.parsers.readings import Reading, save_readings
 from benchlib.parsers.transcripts.timeline import Timeline, trial_timeline
 from benchlib.parsers.transcripts.tools import LOOKUPS
@@ -21,6 +20,7 @@ from benchlib.study.errors import BenchlibError
 from benchlib.study.files import user_path
 from benchlib.study.records import TrialRecord
 from benchlib.study.run import Run
+from benchlib.tasks.written import mark_lines
 
 
 def read_calls(timeline: Timeline, index: LineIndex) -> dict[str, Reading]:

@@ -70,10 +70,10 @@ def probe_command(
 
 def _add_history(study: dict[str, Any], name: str, is_dry: bool) -> None:
     """Puts a target with questions from history first, and adds its baselines, if the source has any."""
-    from benchlib.execution.commit_range import NoHistory, mine_history
     from benchlib.study.presets import BASELINES
     from benchlib.study.schema import Target
     from benchlib.study.sources import parse_source
+    from benchlib.tasks.commit_range import NoHistory, mine_history
 
     target = study["targets"][name] | {"questions": "history"}
     source = parse_source(target["source"])

@@ -1,17 +1,18 @@
 """Fixing what a run measures, before its trials: each target's tree and each arm's build."""
 
+from functools import partial
 from itertools import combinations
 from pathlib import Path
 
 from benchlib.setup import cache
 from benchlib.setup.builds import identify
 from benchlib.setup.trees import Tree, fetch_tree, is_working_tree
-from benchlib.study.answers import HISTORY
 from benchlib.study.errors import BenchlibError, RunStopped
 from benchlib.study.lock_file import Pin, read_lock_file, write_lock_file
 from benchlib.study.records import BuildRecord, FileList, TreeRecord
 from benchlib.study.run import Manifest, Run
 from benchlib.study.schema import Agent, Arm, Study
+from benchlib.tasks.protocol import kind_of
 
 
 def pin_target(run: Run, name: str) -> TreeRecord:
@@ -75,11 +76,22 @@ def _pin(run: Run, name: str) -> TreeRecord:
     pin = _locked(run.study).get(name) or _pin_of_twin(run, name)
     if pin and pin.source != target.source:
         raise BenchlibError(f"{run.study.lock} pins it to {pin.source}, but its source is {target.source}")
-    record = TreeRecord(target=name, source=target.source or "")
-    if target.questions == HISTORY:
-        _mine_history(run, record, pin)
-    if record.last_commit:
-        tree = fetch_tree(target.model_copy(update={"ref": record.commit}))
+    drawn = kind_of(target).draw(target, run.study.seed, pin, partial(_fetch, run, name, pin))
+    return TreeRecord(
+        target=name,
+        source=target.source or "",
+        files=len(drawn.tree.lines()),
+        **vars(drawn.tree),
+        mined=drawn.questions,
+        last_commit=drawn.last_commit,
+        no_history=drawn.no_history,
+    )
+
+
+def _fetch(run: Run, name: str, pin: Pin | None, commit: str | None) -> Tree:
+    target = run.study.targets[name]
+    if commit:
+        tree = fetch_tree(target.model_copy(update={"ref": commit}))
     else:
         tree = fetch_tree(target, version=pin.version, commit=pin.commit) if pin else fetch_tree(target)
     if pin and pin.digest not in (None, tree.digest):
@@ -88,45 +100,7 @@ def _pin(run: Run, name: str) -> TreeRecord:
     if not lines:
         raise BenchlibError(f"{target.source} has no files")
     run.save(FileList(digest=tree.digest, lines=lines))
-    record = record.model_copy(update={"files": len(lines), **vars(tree)})
-    if record.last_commit:
-        _mark_named(record, tree)
-    elif isinstance(target.questions, str):
-        _mine(run, record, tree)
-    return record
-
-
-def _mine_history(run: Run, record: TreeRecord, locked: Pin | None) -> None:
-    """Fills in the record's commits and questions, or why there are none. A fixed pin must give some."""
-    from benchlib.execution.commit_range import NoHistory, mine_history
-
-    target = run.study.targets[record.target]
-    if locked and locked.last_commit:
-        target = target.model_copy(update={"pin": locked.commit, "ref": locked.last_commit})
-    try:
-        record.commit, record.last_commit, record.mined = mine_history(target, run.study.seed)
-    except NoHistory as reason:
-        if target.pin:
-            raise
-        record.no_history = str(reason)
-
-
-def _mark_named(record: TreeRecord, tree: Tree) -> None:
-    from benchlib.source.history import names_its_place
-    from benchlib.source.tree import SourceTree
-
-    source = SourceTree(tree.path)
-    for question in record.mined:
-        question.named = names_its_place(question, source)
-
-
-def _mine(run: Run, record: TreeRecord, tree: Tree) -> None:
-    from benchlib.source.mining import mine
-
-    target = run.study.targets[record.target]
-    record.mined = mine(tree.path, target.mining, run.study.seed, target.generated)
-    if not record.mined:
-        raise BenchlibError(f"{target.source} has no source from which a question could be mined")
+    return tree
 
 
 def _locked(study: Study) -> dict[str, Pin]:

@@ -49,10 +49,7 @@ def agents_at_once(study: Study) -> int:
 
 
 def task_count(study: Study, name: str) -> int:
-    target = study.targets[name]
-    if study.ask == "together":
-        return 1
-    return len(target.questions) if isinstance(target.questions, list) else target.mining.count
+    return 1 if study.ask == "together" else study.targets[name].question_count
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,7 @@ def _targets_heading(plan: Plan) -> str:
 
 def _target(plan: Plan, name: str, target: Target) -> list[str]:
     source = " ".join(filter(None, (target.source, target.ref, target.subfolder)))
-    asked = len(target.questions) if isinstance(target.questions, list) else target.mining.count
+    asked = target.question_count
     together = " together" if asked > task_count(plan.study, name) else ""
     questions = f"{asked} question{'s' * (asked != 1)}{together}"
     return [name, target.group or "", source, questions + (", control" if target.control else "")]

@@ -10,6 +10,7 @@ from benchlib.study.grades import Grader, GradeRecord
 from benchlib.study.questions import Question
 from benchlib.study.records import COUNTED_STATUSES
 from benchlib.study.run import Run
+from benchlib.tasks.protocol import kind_of
 
 
 @dataclass(frozen=True)
@@ -52,8 +53,7 @@ def submissions(run: Run) -> list[Submission]:
             text = texts.get((trial.trial, question.id), "").strip()
             if trial.tree_path:
                 text = text.replace(f"{trial.tree_path}/", "").replace(trial.tree_path, ".")
-            # For other questions, `expected` says what the tools delivered, not what the agent answered.
-            recall = recalls.get((trial.trial, question.id)) if question.expected else None
+            recall = recalls.get((trial.trial, question.id)) if kind_of(question).marks_answer else None
             found.append(
                 Submission(trial.trial, trial.target, trial.arm, trial.repeat, question, text, recall)
             )

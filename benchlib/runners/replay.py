@@ -6,12 +6,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from benchlib.runners.follow_up import follow_up_reads
-from benchlib.runners.probing import ask
 from benchlib.runners.protocol import Assignment
 from benchlib.runners.tools.file_tools import FileTools
 from benchlib.runners.tools.tool import Tool, ToolError
@@ -21,20 +18,17 @@ from benchlib.setup.environment import fill
 from benchlib.setup.readiness import call_when_ready
 from benchlib.setup.server import Server
 from benchlib.setup.trees import pinned_tree
-from benchlib.source.line_index import index_of
-from benchlib.source.reading import read_response
-from benchlib.study.answers import HISTORY, HISTORY_BUDGET
+from benchlib.source.line_index import LineIndex, index_of
 from benchlib.study.errors import BenchlibError, suggest
-from benchlib.study.loading import MINED
 from benchlib.study.presets import Preset
-from benchlib.study.probing import NOT_OFFERED, Probing, mined_kind, probing_of
+from benchlib.study.probing import NOT_OFFERED, Probing, probing_of
 from benchlib.study.questions import Question, ToolCall
 from benchlib.study.records import Outcome
 from benchlib.study.replays import DIAGNOSTIC
 from benchlib.study.run import Run
+from benchlib.tasks.protocol import kind_of
 
 SERVER_LOG = "server.log"
-_NO_DEFINITION = "benchlib could not fill in {found_...}: the definition probe did not find the symbol."
 
 
 @dataclass
@@ -73,40 +67,18 @@ def sharing_connections() -> Iterator[None]:
 
 
 def check(run: Run) -> None:
-    """Each arm must be able to take all written questions, and some of those that are mined."""
+    """Each arm must be able to take all written questions, and those of one target that draws them."""
     targets = run.study.targets
+    drawing = {name for name, target in targets.items() if target.drawn_from}
     for arm in run.study.arms:
         preset = run.manifest.presets.get(arm)
         if preset and preset.choose_query:
             continue
-        for name in (name for name, target in targets.items() if isinstance(target.questions, list)):
-            written = [each for each in run.questions(name) if not mined_kind(each)]
-            if written and (preset is None or any(map(_queries, written))):
-                _require_query(arm, preset, name)
-        from_history = [name for name, target in targets.items() if target.questions == HISTORY]
-        kinds = [kind for each in targets.values() if each.questions == MINED for kind in each.mining.kinds]
-        if probing_of(preset, run.folder).probe.keys() & set(kinds):
-            continue
-        if from_history:
-            _require_query(arm, preset, from_history[0])
-        elif kinds:
-            raise BenchlibError(
-                f"arm {arm}: its preset has no [probe] table for {' or '.join(dict.fromkeys(kinds))}; "
-                "docs/probe.md shows how to write one"
-            )
-
-
-def _require_query(arm: str, preset: Preset | None, target: str) -> None:
-    if preset is None:
-        raise BenchlibError(
-            f"arm {arm} has no server, so replay has nothing to send {target}'s questions to; "
-            'choose an agent with --runner, give it server = "bm25", or use questions = "mined"'
-        )
-    if preset.query is None:
-        raise BenchlibError(
-            f"arm {arm}: the preset {preset.name} has no `query`, so replay cannot send {target}'s "
-            "questions; add one, or give each question `calls`"
-        )
+        probing = probing_of(preset, run.folder)
+        lacks = {name: kind_of(target).lacks(target, preset, probing) for name, target in targets.items()}
+        for name, reason in lacks.items():
+            if reason and (name not in drawing or all(lacks[each] for each in drawing)):
+                raise BenchlibError(f"replay cannot ask arm {arm} about {name}: {reason}")
 
 
 def play(assignment: Assignment) -> Outcome:
@@ -114,34 +86,22 @@ def play(assignment: Assignment) -> Outcome:
     preset = server.preset if server else None
     probing = probing_of(preset, assignment.run.folder)
     transcript = Transcript(assignment.folder, assignment.workspace.tree)
-    offered = [each for each in assignment.task.questions if _is_offered(each, preset, probing)]
+    offered = [each for each in assignment.task.questions if kind_of(each).is_offered(each, preset, probing)]
     if not offered:
         transcript.user(assignment.prompt)
         return Outcome(status="ok", reason=NOT_OFFERED)
-    may_share = preset is not None and all(_leaves_no_state(each, preset) for each in offered)
+    may_share = preset is not None and (
+        preset.serve.reuse_connection or all(kind_of(each).leaves_no_state(each, preset) for each in offered)
+    )
+    seconds = 0.0
     with _tools_of(assignment, may_share) as tools:
         transcript.user(assignment.prompt)
-        player = _Player(tools, transcript, probing, assignment)
         for question in offered:
-            player.put(question)
-    return Outcome(status="ok", duration_s=player.seconds)
-
-
-def _is_offered(question: Question, preset: Preset | None, probing: Probing) -> bool:
-    if question.kind == HISTORY:
-        return bool(preset and preset.query)
-    return mined_kind(question) in (None, *probing.probe)
-
-
-def _leaves_no_state(question: Question, preset: Preset) -> bool:
-    if preset.serve.reuse_connection or (question.kind == HISTORY and preset.serve.reuse_env):
-        return True
-    kind = mined_kind(question)
-    return kind is not None and preset.probe[kind].reuse_connection
-
-
-def _queries(question: Question) -> list[str]:
-    return question.queries if question.queries or question.calls else [question.text]
+            tree = str(assignment.workspace.tree)
+            caller = _Caller(question, tools, transcript, assignment, preset, probing, tree)
+            kind_of(question).replay(question, caller)
+            seconds += caller.seconds
+    return Outcome(status="ok", duration_s=seconds)
 
 
 @dataclass(frozen=True)
@@ -217,63 +177,48 @@ def _tools_of(assignment: Assignment, may_share: bool) -> Iterator[_ServerTools 
 
 
 @dataclass
-class _Player:
+class _Caller:
+    """A `tasks.protocol.Caller`."""
+
+    question: Question
     tools: _ServerTools | _BuiltInTools
     transcript: Transcript
-    probing: Probing
     assignment: Assignment
+    preset: Preset | None
+    probing: Probing
+    tree: str
     # The arm's own tools' time, without the time that it takes to record them.
     seconds: float = 0
 
-    def put(self, question: Question) -> None:
-        send = partial(self._send_for_preset, question)
-        if (kind := mined_kind(question)) and question.subject:
-            refuse = partial(self._record, self.tools, question, arguments={}, refusal=_NO_DEFINITION)
-            tree = str(self.assignment.workspace.tree)
-            index = index_of(pinned_tree(self.assignment.run, self.assignment.workspace.target))
-            ask(self.probing, kind, question.subject, send, tree, index=index, cannot_fill=refuse)
-            return
-        query_call = self.tools.server.preset.query if isinstance(self.tools, _ServerTools) else None
-        for query in _queries(question):
-            if query_call is None:
-                raise BenchlibError(
-                    f"question {question.id} has queries, and the arm has no `query` for them"
-                )
-            response = send(query_call, {"query": query})
-            if question.kind == HISTORY:
-                self._follow_up(question, response, self.tools.arguments(query_call, {"query": query}))
-        for call in question.calls:
-            self._send(question, call, {})
+    def index(self) -> LineIndex:
+        return index_of(self._pinned_tree())
 
-    def _follow_up(self, question: Question, response: str, arguments: dict[str, Any]) -> None:
-        workspace = self.assignment.workspace
-        tree = pinned_tree(self.assignment.run, workspace.target)
-        reading = read_response(response, index_of(tree), str(workspace.tree), arguments)
-        spent = reading.chars
-        for call in follow_up_reads(reading):
-            if spent >= HISTORY_BUDGET:
-                break
-            spent += len(self._record(_BuiltInTools.of(tree), question, call, call.arguments).text)
+    def arguments(self, call: ToolCall, values: Mapping[str, object]) -> dict[str, Any]:
+        return self.tools.arguments(call, values)
 
-    def _send_for_preset(self, question: Question, call: ToolCall, values: Mapping[str, object]) -> str:
-        """A preset that names a missing tool must not pass for a server that finds nothing."""
-        result = self._send(question, call, values)
-        if result.is_error and call.tool not in (listed := self.tools.listed()):
+    def send(self, call: ToolCall, values: Mapping[str, object], is_presets: bool = True) -> str:
+        result = self._record(self.tools, call, self.arguments(call, values))
+        self.seconds += result.seconds
+        # A preset that names a missing tool must not pass for a server that finds nothing.
+        if is_presets and result.is_error and call.tool not in (listed := self.tools.listed()):
             raise BenchlibError(
                 f"the preset calls {call.tool}, which the server does not list ({result.text[:200]}); "
                 f"{suggest(call.tool, listed)}"
             )
         return "" if result.is_error else result.text
 
-    def _send(self, question: Question, call: ToolCall, values: Mapping[str, object]) -> ToolResult:
-        result = self._record(self.tools, question, call, self.tools.arguments(call, values))
-        self.seconds += result.seconds
-        return result
+    def read(self, call: ToolCall) -> str:
+        return self._record(_BuiltInTools.of(self._pinned_tree()), call, call.arguments).text
+
+    def refuse(self, call: ToolCall, why: str) -> None:
+        self._record(self.tools, call, {}, refusal=why)
+
+    def _pinned_tree(self) -> Path:
+        return pinned_tree(self.assignment.run, self.assignment.workspace.target)
 
     def _record(
         self,
         tools: _ServerTools | _BuiltInTools,
-        question: Question,
         call: ToolCall,
         arguments: dict[str, Any],
         refusal: str | None = None,
@@ -281,7 +226,7 @@ class _Player:
         unique = uuid.uuid4().hex[:16]
         use = {"type": "tool_use", "id": f"call_{unique}", "name": tools.name(call), "input": arguments}
         message = {"id": f"replay_{unique}", "model": REPLAY_MODEL, "content": [use]}
-        self.transcript.assistant(message, question=question.id)
+        self.transcript.assistant(message, question=self.question.id)
         result = ToolResult(refusal, True, 0) if refusal else tools.call(call.tool, arguments)
         self.transcript.tool_result(f"call_{unique}", result.text, result.is_error, result.seconds)
         return result

@@ -12,7 +12,7 @@ from typing import Any
 import tomli_w
 
 from benchlib.study import resources
-from benchlib.study.answers import HISTORY, composed
+from benchlib.study.answers import composed
 from benchlib.study.command_paths import anchored_command
 from benchlib.study.errors import BenchlibError
 from benchlib.study.files import is_file, user_path
@@ -21,14 +21,13 @@ from benchlib.study.one_line import preset_of, read_one_line, step_command, with
 from benchlib.study.preset_files import check_placeholders
 from benchlib.study.preset_files import read_preset as read_preset
 from benchlib.study.presets import Preset
-from benchlib.study.questions import QuestionSet
+from benchlib.study.questions import DRAWN, QuestionSet
 from benchlib.study.run import MANIFEST, Manifest, Run
 from benchlib.study.schema import Arm, Study
 from benchlib.study.settings import name_from, read_toml, validate, where
 from benchlib.study.sources import anchored
 from benchlib.study.withholding import referred_to, withhold_in
 
-MINED = "mined"
 _ORIGIN_KEYS = ("version", "checkout", "ref", "command", "url")
 
 
@@ -198,7 +197,7 @@ def _anchor(loaded: StudyFile) -> None:
         if target.source:
             with loaded.at("targets", name, "source"):
                 target.source = anchored(target.source, folder)
-        if isinstance(target.questions, str) and target.questions not in (MINED, HISTORY):
+        if isinstance(target.questions, str) and target.questions not in DRAWN:
             with loaded.at("targets", name, "questions"):
                 path = resources.named(target.questions, "questions", near=folder)
             target.questions = validate(QuestionSet, read_toml(path), path).questions

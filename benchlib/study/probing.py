@@ -8,7 +8,7 @@ from typing import Annotated, ClassVar, Literal, Protocol, Self, get_args
 from pydantic import AfterValidator, Field, model_validator
 
 from benchlib.study import resources
-from benchlib.study.questions import MinedKind, Question, ToolCall
+from benchlib.study.questions import MinedKind, ToolCall
 from benchlib.study.settings import Settings, read_toml, validate
 
 HitField = Literal["path", "line", "end_line", "symbol", "code"]
@@ -127,13 +127,6 @@ def probing_of(preset: Probing | None, near: Path | None = None) -> Probing:
         return preset
     path = resources.find(GREP_AND_READ, near)
     return _grep_and_read(path, path.stat().st_mtime)
-
-
-def mined_kind(question: Question) -> MinedKind | None:
-    """Its kind, if it has a subject to ask about and a known answer."""
-    kinds: tuple[MinedKind, ...] = get_args(MinedKind)
-    has_key = question.subject is not None and bool(question.expected)
-    return next((kind for kind in kinds if has_key and kind == question.kind), None)
 
 
 def needs_definition(call: ToolCall) -> bool:

@@ -1,15 +1,18 @@
 """What is asked about a target, and how questions become tasks."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from benchlib.study.answers import check_answer
+from benchlib.study.answers import HISTORY, check_answer
 from benchlib.study.settings import Command, Name, Settings, Strings
 
 MinedKind = Literal["definition", "source", "callers", "callees", "imports", "ambiguous_callers"]
 ALL_QUESTIONS = "all"
+MINED = "mined"
+# What a target's `questions` can name, and the module of that kind of task; see `tasks.protocol`.
+DRAWN = {HISTORY: "benchlib.tasks.history", MINED: "benchlib.structure.questions"}
 
 
 class ToolCall(Settings):
@@ -73,6 +76,13 @@ class Question(Settings):
     @property
     def has_known_answer(self) -> bool:
         return bool(self.answer or self.expected)
+
+    @property
+    def drawn_from(self) -> str | None:
+        """Its key in `DRAWN`; None for a written question, whose `kind` is only a label."""
+        if self.subject and self.expected and self.kind in get_args(MinedKind):
+            return MINED
+        return self.kind if self.kind in DRAWN and self.kind != MINED else None
 
 
 class QuestionSet(Settings):

@@ -147,6 +147,15 @@ class Target(Settings):
             _distinct("question", [question.id for question in self.questions])
         return self
 
+    @property
+    def drawn_from(self) -> str | None:
+        """In a loaded study, its key in `questions.DRAWN`; None if its questions are written."""
+        return self.questions if isinstance(self.questions, str) else None
+
+    @property
+    def question_count(self) -> int:
+        return self.mining.count if self.drawn_from else len(self.questions)
+
 
 class ClaudeCode(Settings):
     """The client that the `headless` and `interactive` runners drive."""

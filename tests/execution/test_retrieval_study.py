@@ -6,6 +6,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+from benchlib.runners.follow_up import follow_up_reads
 
 import benchlib
 from benchlib.analysis.history import PUBLISHED, history_scores
@@ -17,7 +18,6 @@ from benchlib.execution.preview import preview
 from benchlib.execution.reproduce import reproduce
 from benchlib.parsers.readings import Delivery, NamedPlace, Reading, Span
 from benchlib.reporting.export import write_reports
-from benchlib.runners.follow_up import follow_up_reads
 from benchlib.runners.prompts import build_prompt
 from tests.support import toy_server
 from tests.support.browser import chromium_page, unreadable_parts

@@ -2,11 +2,11 @@
 
 import pytest
 
-from benchlib.execution.commit_range import mine_history
 from benchlib.execution.history import commits_between
 from benchlib.setup.trees import fetch_checkout, fetch_tree
 from benchlib.study.errors import BenchlibError
 from benchlib.study.schema import Target
+from benchlib.tasks.commit_range import mine_history
 from tests.support.history import TOPICS, module, shop_history
 from tests.support.real import require
 from tests.support.studies import commit_all, git, write_files

@@ -1,13 +1,13 @@
 import pytest
 
-from benchlib.execution import commit_range
-from benchlib.execution.commit_range import NoHistory, mine_history
 from benchlib.setup import cache
 from benchlib.setup.trees import pinned_tree
 from benchlib.source.messages import query_of
 from benchlib.study.errors import BenchlibError
 from benchlib.study.records import TreeRecord
 from benchlib.study.schema import Target
+from benchlib.tasks import commit_range
+from benchlib.tasks.commit_range import NoHistory, mine_history
 from tests.support.history import TOPICS, commit, long_history, module, shop_history
 from tests.support.studies import git, prepared_run
 

@@ -1,0 +1,100 @@
+"""Questions that a study spells out, scored by the lines of their answer that the tools deliver."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from benchlib.parsers.transcripts.timeline import Timeline
+from benchlib.study.answers import answer_lines, composed
+from benchlib.study.blank_lines import BlankLines
+from benchlib.study.errors import BenchlibError
+from benchlib.study.lock_file import Pin
+from benchlib.study.presets import Preset
+from benchlib.study.probing import Probing
+from benchlib.study.questions import Question, ToolCall
+from benchlib.study.schema import Target
+from benchlib.tasks.protocol import Attempt, Caller, Drawn, Fetch, Marked, TaskKind
+
+
+class Written(TaskKind):
+    is_sample = False
+    marks_answer = False
+    # How many characters of responses count; None is all.
+    budget: int | None = None
+
+    def draw(self, target: Target, seed: int, locked: Pin | None, fetch: Fetch) -> Drawn:
+        return Drawn(fetch(None), [])
+
+    def lacks(self, target: Target, preset: Preset | None, probing: Probing) -> str | None:
+        own = [each for each in target.questions if isinstance(each, Question) and not each.expected]
+        return no_query(preset) if own and (preset is None or any(map(_queries, own))) else None
+
+    def is_offered(self, question: Question, preset: Preset | None, probing: Probing) -> bool:
+        return True
+
+    def leaves_no_state(self, question: Question, preset: Preset) -> bool:
+        return False
+
+    def replay(self, question: Question, caller: Caller) -> None:
+        for query in _queries(question):
+            if caller.preset is None or caller.preset.query is None:
+                raise BenchlibError(
+                    f"question {question.id} has queries, and the arm has no `query` for them"
+                )
+            self.ask(caller.preset.query, query, caller)
+        for call in question.calls:
+            caller.send(call, {}, is_presets=False)
+
+    def ask(self, call: ToolCall, query: str, caller: Caller) -> None:
+        caller.send(call, {"query": query})
+
+    def mark(self, question: Question, attempt: Attempt) -> Marked:
+        return Marked(mark_lines(attempt.timeline, attempt.answer, attempt.blanks, question.id, self.budget))
+
+
+KIND = Written()
+
+
+def no_query(preset: Preset | None) -> str | None:
+    """Why an arm cannot be sent a query, if it cannot."""
+    if preset is None:
+        return (
+            "it has no server; "
+            'choose an agent with --runner, give it server = "bm25", or use questions = "mined"'
+        )
+    if preset.query is None:
+        return f"the preset {preset.name} has no `query`; add one, or give each question `calls`"
+    return None
+
+
+def _queries(question: Question) -> list[str]:
+    return question.queries if question.queries or question.calls else [question.text]
+
+
+def mark_lines(
+    timeline: Timeline,
+    answer: Sequence[str],
+    blanks: Callable[[], BlankLines],
+    question: str | None = None,
+    budget: int | None = None,
+) -> list[dict[str, Any]]:
+    """For each non-blank line that the answer names, whether and when a response delivered it."""
+    wanted = answer_lines(answer)
+    if not wanted or not timeline.verified:
+        return []
+    arrivals: dict[tuple[str, int], int] = {}
+    so_far = 0
+    for call in timeline.calls:
+        if call.reading is None or (question and call.question not in (None, question)):
+            continue
+        for span in call.reading.spans:
+            if (path := composed(span.path)) in wanted:
+                for line, arrival in zip(span.lines, span.arrivals, strict=True):
+                    arrivals.setdefault((path, line), so_far + arrival)
+        so_far += call.reading.chars
+    places = []
+    for path, lines in wanted.items():
+        for line in blanks().without_blanks(path, lines):
+            arrived = arrivals.get((path, line))
+            found = arrived is not None and arrived <= (budget or so_far)
+            places.append({"path": path, "line": line, "found": found, "arrived_chars": arrived})
+    return places
