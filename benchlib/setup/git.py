@@ -127,7 +127,7 @@ def export(location: str, commit: str, staging: Path, as_checkout: bool = False)
     store, files, prefix = staging / "git", staging / "files", ""
     settings: list[str] = []
     if Path(location).is_dir():
-        prefix = borrow(Path(location), store)
+        prefix, commit = borrow(Path(location), store), resolve(location, commit) or commit
         if as_checkout:
             _borrow_filters(Path(location), store)
     else:

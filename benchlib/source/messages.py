@@ -32,10 +32,10 @@ _HOUSEKEEPING = re.compile(
     # These verbs are housekeeping only when done to a version, a branch or a commit.
     r"|(^release|\bbump|发布|升级|版本|リリース|バージョン).*(\d\.\d|\bv\d|\bversions?\b|\bdep(s|endenc))"
     r"|^merge\w* (branch|pull|remote|tag|commit|pr\b|from|in\b|with|master|main|\S+ into \S+$|[#'\"])"
-    r"|^revert(?!\w* to\b)"
+    r"|^revert(?!\w* to\b)|(^|: )bump\w* (?!(the|an?)\b)"
 )
 # Programs deal in these too: "Fix whitespace" is housekeeping, but not "Strip whitespace from header names".
-_MAYBE_HOUSEKEEPING = re.compile(r"(?i)\b(white ?space|indentation|formatting|grammar|style|bump\w*)\b")
+_MAYBE_HOUSEKEEPING = re.compile(r"(?i)\b(white ?space|indentation|formatting|grammar|^style|bump\w*)\b")
 # Kana that only inflect, and the like of `_EMPTY_WORDS` in Chinese, Japanese and Korean.
 _EMPTY_SYLLABLES = re.compile(
     r"[\u3040-\u309f的了和与在]|修[复復改正]|更新|[优優]化|[调調]整|添加|增加|新增|追加|[删刪]除|削除|[变変]更|改[进善]"

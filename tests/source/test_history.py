@@ -166,6 +166,7 @@ def test_a_message_as_a_query(message, query):
         "Revert to polling when inotify is full",
         "Bump the retry counter after a timeout",
         "Strip whitespace from header names",
+        "Fix a crash in the style loader",
         "修复用户登录时的空指针异常",
         "ログイン時にセッションが切れる不具合を修正",
         "แก้ไขการเชื่อมต่อฐานข้อมูล",
@@ -184,7 +185,7 @@ def test_a_change_to_what_the_program_does_is_a_query(subject):
             "Merge branch 'idle-sockets'",
             'Revert "Close idle sockets"',
         ),
-        *("Bump left-pad from 1.2 to 1.3", "Fix whitespace in the router", "style: wrap long router lines"),
+        *("ci: bump left-pad from 1 to 2", "Fix whitespace in the router", "style: wrap long router lines"),
         *(
             "修复一些问题",
             "更新代码",
