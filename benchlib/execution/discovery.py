@@ -41,7 +41,9 @@ _WARMING_QUERY = "benchlibwarmup"
 _SHOWN_CHARS = 1200
 _DEFINED = re.compile(r"\b(?:def|function|func|fn|class|struct|sub|fun)\s+([A-Za-z]\w{4,40})\b")
 _NOT_CODE = {"", ".md", ".rst", ".txt", ".json", ".yml", ".yaml", ".toml", ".lock", ".html", ".svg", ".csv"}
-_ASIDE = re.compile(r"(^|/)(\.|tests?\b|test_|spec|examples?/|docs?/|vendor/)|[._](test|spec|min)\.")
+_ASIDE = re.compile(
+    r"(^|/)(\.|tests?\b|test_|spec|examples?/|docs?/|(vendor|tools|scripts)/)|[._](test|spec|min)\."
+)
 _FOLLOWS_CALLS = re.compile(r"call(er|ee|ed.by)|referencing|references", re.IGNORECASE)
 _INDEX_FIRST = 'give its index step with --index "COMMAND" or --index-call "TOOL ARGUMENT=VALUE"'
 _CAUSES = {

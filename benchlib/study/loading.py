@@ -18,6 +18,7 @@ from benchlib.study.errors import BenchlibError
 from benchlib.study.files import is_file, user_path
 from benchlib.study.languages import language_targets
 from benchlib.study.one_line import preset_of, read_one_line, step_command, withheld_server
+from benchlib.study.own_code import keep_apart
 from benchlib.study.preset_files import check_placeholders
 from benchlib.study.preset_files import read_preset as read_preset
 from benchlib.study.presets import Preset
@@ -224,6 +225,10 @@ def _preset_for(arm: Arm, folder: Path, sources: list[str]) -> Preset:
         commands = [step_command(words, preset, arm, folder, sources) for words in arm.index]
         calls = [call.model_copy(deep=True) for call in arm.index_calls]
         preset.index = preset.index.model_copy(update={"commands": commands, "calls": calls})
+    if line:
+        keep_apart(preset, arm, line.folder, line.env)
+    elif arm.index:
+        keep_apart(preset, arm, folder, {})
     if arm.build and preset.build:
         preset.build.commands = arm.build
     if arm.unlisted_tools and not preset.unlisted_probe:

@@ -15,6 +15,7 @@ from benchlib.study.errors import BenchlibError
 from benchlib.study.files import is_file, user_path
 from benchlib.study.launchers import launched
 from benchlib.study.mcp_config import Entry, entries_named, read_server
+from benchlib.study.own_code import module_flag
 from benchlib.study.presets import Preset, Recipe, Serve
 from benchlib.study.schema import Arm
 from benchlib.study.settings import validate
@@ -103,21 +104,13 @@ def preset_of(line: OneLine, arm: Arm, sources: Sequence[str]) -> Preset:
     words = locator.command(words)
     if line.has_cwd:
         preset.serve.cwd = _start_folder(line, locator)
-        if "-m" in words:
-            # The tree of an old commit has the module's old code, or none.
-            code = Locator(line.folder, arm.checkout).path("./", is_code=True)
-            preset.env.setdefault("PYTHONPATH", code)
-            preset.env.setdefault("PYTHONSAFEPATH", "1")
     if arm.checkout:
-        if not any("{build}" in word for word in [*words, preset.serve.cwd]):
+        if module_flag(words) is None and not any("{build}" in word for word in [*words, preset.serve.cwd]):
             raise BenchlibError(
                 f"the command names no file of the checkout {arm.checkout}, so every ref would run the "
                 "same program; write {build} for the checkout's copy, as in `node {build}/dist/cli.js`"
             )
         preset.build = Recipe(program=words)
-        if any(is_file(Path(arm.checkout, name)) for name in ("pyproject.toml", "setup.py")):
-            # After `pip install -e .`, every ref would otherwise import the working tree's package.
-            preset.env.setdefault("PYTHONPATH", os.pathsep.join(["{build}/src", "{build}"]))
     elif launch := launched(words):
         preset.install = launch.install
         preset.serve.command = ["{program}", *launch.arguments]

@@ -7,16 +7,23 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 
+from benchlib.study.command_paths import Locator
 from benchlib.study.presets import Preset
 from benchlib.study.schema import Arm
 
 # Names of files that arms may share.
 NO_INDEX = re.compile(r"(?i)(?<![a-z])(logs?|lock|pid|sock|socket)(?![a-z])")
-_HOLDS_DATA = re.compile(
-    r"(?i)(?<![a-z])(data|db|database|sqlite|index|idx|cache|store|storage|state|out|output)"
-)
-# What a checkout's own tools leave in it, and a copy of it does not have.
-ENVIRONMENTS = {".venv", "venv", "node_modules"}
+_HOLDS_INDEX = re.compile(r"(?i)(?<![a-z])(data|db|database|sqlite|index|idx|store|storage)")
+# These hold an index only if the index step names them too.
+_MAY_HOLD_INDEX = re.compile(r"(?i)cache|state|out")
+
+
+def keep_apart(preset: Preset, arm: Arm, folder: Path, env: dict[str, str]) -> None:
+    """`folder` is where the commands were meant to run, and `env` the variables typed with them."""
+    if arm.index:
+        preset.index.commands = [_own_indexer(words, preset, arm) for words in preset.index.commands]
+    _set_python_path(preset, arm, folder, env.get("PYTHONPATH"))
+    _separate_data(preset, arm)
 
 
 def module_flag(words: Sequence[str]) -> int | None:
@@ -35,11 +42,8 @@ def has_module(folder: Path, module: str) -> bool:
     return any(os.access(folder / name, os.F_OK) for name in names)
 
 
-def set_python_path(preset: Preset, arm: Arm, folder: Path, typed: str | None) -> None:
-    """Python is to import what it would in `folder`, but from the arm's copy of a checkout.
-
-    `typed` is the PYTHONPATH that came with the command.
-    """
+def _set_python_path(preset: Preset, arm: Arm, folder: Path, typed: str | None) -> None:
+    """Python is to import what it would in `folder`, but from the arm's copy of a checkout."""
     commands = [*_server_words(preset, arm), *preset.index.commands]
     modules = [words[flag + 1] for words in commands if (flag := module_flag(words)) is not None]
     folders = [folder] if any(has_module(folder, module) for module in modules) else []
@@ -51,11 +55,11 @@ def set_python_path(preset: Preset, arm: Arm, folder: Path, typed: str | None) -
         # After `pip install -e .`, every ref would otherwise import the working tree's package.
         is_project = any(Path(arm.checkout, name).is_file() for name in ("pyproject.toml", "setup.py"))
         entries += ["{build}/src", "{build}"] if modules or is_project else []
-    if entries and "PYTHONPATH" not in arm.env:
+    if entries:
         preset.env["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(entries))
 
 
-def own_indexer(words: list[str], preset: Preset, arm: Arm) -> list[str]:
+def _own_indexer(words: list[str], preset: Preset, arm: Arm) -> list[str]:
     """A program that PATH would supply to every arm is the arm's own, where the arm has one of that name."""
     name = words[0]
     if "/" in name or "{" in name:
@@ -63,27 +67,31 @@ def own_indexer(words: list[str], preset: Preset, arm: Arm) -> list[str]:
     served = [word for command in _server_words(preset, arm) for word in command[:2]]
     if own := next((word for word in served if "/" in word and Path(word).name == name), None):
         return [own, *words[1:]]
-    if (found := shutil.which(name)) and (own := _in_build(Path(found).resolve(), arm)).startswith("{build}"):
+    if (found := shutil.which(name)) and (own := _in_build(Path(found), arm)).startswith("{build}"):
         return [own, *words[1:]]
     return words
 
 
-def separate_data(preset: Preset, arm: Arm) -> None:
-    """An absolute path that the index step writes and the server reads becomes an empty one in `{data}`."""
+def _separate_data(preset: Preset, arm: Arm) -> None:
+    """An absolute path at which an index is built becomes an empty one in `{data}`."""
     served, indexed = _server_words(preset, arm), preset.index.commands
     of_server, of_index = (
         dict(each for words in step for each in _paths(words)) for step in (served, indexed)
     )
-    named = {path: f"{flag} {of_index[path]}" for path, flag in of_server.items() if path in of_index}
-    named |= {
-        value: name
-        for name, value in preset.env.items()
-        if value.startswith("/") and ":" not in value and _HOLDS_DATA.search(name)
+    # Each path that both steps get, and the words that say what it is.
+    named = {
+        path: f"{flag} {of_index.get(path, '')}"
+        for path, flag in of_server.items()
+        if path in of_index or not indexed
     }
-    for number, (path, flag) in enumerate(named.items()):
-        said = f"{flag} {Path(path).name}"
-        is_data = _HOLDS_DATA.search(flag) or not os.access(path, os.F_OK)
-        if NO_INDEX.search(said) or not is_data:
+    named |= {value: name for name, value in preset.env.items() if re.fullmatch(r"/[^:]+", value)}
+    for number, (path, label) in enumerate(named.items()):
+        exists = os.access(path, os.F_OK)
+        is_index = _HOLDS_INDEX.search(label) or (
+            path in of_index and (_MAY_HOLD_INDEX.search(label) or not exists)
+        )
+        is_ready_made = exists and not (indexed or preset.index.calls)
+        if not is_index or is_ready_made or NO_INDEX.search(f"{label} {Path(path).name}"):
             continue
         own = f"{{data}}/{number}-{Path(path).name}".replace("\\", "-")
         if os.path.isdir(path):  # noqa: PTH112
@@ -94,7 +102,8 @@ def separate_data(preset: Preset, arm: Arm) -> None:
 
 
 def _server_words(preset: Preset, arm: Arm) -> list[list[str]]:
-    recipe = preset.build if arm.checkout else preset.install if arm.version or not preset.program else None
+    is_installed = arm.version or not (arm.command or preset.program)
+    recipe = preset.build if arm.checkout else preset.install if is_installed else None
     return [recipe.program if recipe else arm.command or preset.program or [], preset.serve.command]
 
 
@@ -107,9 +116,4 @@ def _paths(words: list[str]) -> Iterator[tuple[str, str]]:
 
 
 def _in_build(path: Path, arm: Arm) -> str:
-    path = path.resolve()
-    if arm.checkout and path.is_relative_to(arm.checkout):
-        inside = path.relative_to(arm.checkout)
-        if ENVIRONMENTS.isdisjoint(inside.parts):
-            return str("{build}" / inside)
-    return str(path)
+    return Locator(path, arm.checkout).path(str(path.resolve()), is_code=True)

@@ -10,7 +10,8 @@ from benchlib.study.records import BuildRecord, IndexRecord
 
 def arms_are_apart(pair: ArmPair) -> Ruling | None:
     builds = {build.arm.lower(): build for build in pair.run.all(BuildRecord)}
-    faults, is_known = [], False
+    faults: list[str] = []
+    is_known = False
     for target in pair.targets if pair.are_builds else ():
         old, new = pair.index(target, pair.baseline), pair.index(target, pair.arm)
         # Earlier releases did not record it, and a remote server shows nothing.
