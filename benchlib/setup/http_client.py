@@ -5,6 +5,7 @@ from typing import Any
 import anyio
 import httpx2
 
+from benchlib.setup.environment import unfilled
 from benchlib.setup.launch import Launch
 
 _ATTEMPTS = 7
@@ -15,7 +16,7 @@ _LONGEST_WAIT_S = 60
 class PatientClient(httpx2.AsyncClient):
     def __init__(self, launch: Launch, timeout_s: float) -> None:
         super().__init__(headers=launch.headers, timeout=httpx2.Timeout(timeout_s, read=None))
-        self._url = launch.url
+        self._url = unfilled(launch.url or "")
         self.refusals: list[str] = []
         self.waited_s = 0.0
 

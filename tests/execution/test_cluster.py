@@ -49,6 +49,8 @@ def test_what_is_no_schedulers_address_is_refused_before_connecting(address):
 
 def test_a_cluster_that_loses_a_worker_gives_the_frames_of_a_local_run(tmp_path, monkeypatch):
     study = paid_study(tmp_path, targets=2, repeats=2)
+    # The run does not store this value, so it has to travel with each block.
+    study["arms"]["new"]["env"]["TOY_TOKEN"] = "invented-4711"
     commit_all(tmp_path / "app")
     for target in study["targets"].values():
         target["source"] = (tmp_path / "app").as_uri()
