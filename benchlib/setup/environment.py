@@ -114,7 +114,7 @@ def scrub(text: str) -> str:
 
 
 def unfilled(word: str) -> str:
-    """A URL or a command's word with its withheld secrets as references again: they may be too short for `scrub`."""
+    """A URL or a command's word, with references for withheld secrets, which `scrub` may find too short."""
     for name, value in os.environ.items():
         if name.startswith("BENCHLIB_SECRET_"):
             word = re.sub(rf"(?<![^\s=:]){re.escape(value)}(?![^\s@&])", f"${{{name}}}", word)

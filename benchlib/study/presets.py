@@ -9,34 +9,25 @@ from pydantic import AfterValidator, Field, model_validator
 from benchlib.study.probing import Probes, Reader
 from benchlib.study.questions import ToolCall
 from benchlib.study.settings import Command, Commands, Settings, Strings
+from benchlib.study.withholding import is_secret_name
 
 # The presets that come with benchlib to be measured against: keyword search, and a control.
 BASELINES = ("bm25", "ranked-grep", "query-blind")
 VARIABLE = re.compile(r"\$\{(\w+)\}")
 # Before an absolute path, it names the server's own copy of that file or folder.
 COPY_OF = "{data}/copy-of"
-_SECRET_NAME = re.compile(
-    r"authorization|cookie|((^|[-_])(token|secret|password)|(api|access|private)[-_]?key)$", re.IGNORECASE
-)
-
-
-def _no_literal_secret(values: dict[str, str]) -> dict[str, str]:
-    for name, value in values.items():
-        if value and _SECRET_NAME.search(name) and not VARIABLE.search(value):
-            raise ValueError(f"{name} would be stored in the run; take the secret from a variable: ${{NAME}}")
-    return values
 
 
 def _no_password(url: str) -> str:
     found = re.match(r"https?://([^/@]+)@", url)
     if found and not VARIABLE.search(found[1]) and (":" in found[1] or len(found[1]) >= 20):
         raise ValueError("the URL's password would be stored in the run; take it from a variable: ${NAME}")
-    if re.match(r"https?://", url):
-        _no_literal_secret(dict(parse_qsl(url.partition("?")[2])))
+    for name, value in parse_qsl(url.partition("?")[2]) if re.match(r"https?://", url) else ():
+        if is_secret_name(name) and not VARIABLE.search(value):
+            raise ValueError(f"{name} would be stored in the run; take the secret from a variable: ${{NAME}}")
     return url
 
 
-Variables = Annotated[dict[str, str], AfterValidator(_no_literal_secret)]
 Location = Annotated[str, AfterValidator(_no_password)]
 Seconds = Annotated[float, Field(gt=0)]
 
@@ -132,7 +123,7 @@ class Serve(Settings):
     """Where the server starts."""
     url: Location | None = None
     """A streamable HTTP endpoint, in place of a command."""
-    headers: Variables = {}
+    headers: dict[str, str] = {}
     """Sent with each request to `url`."""
     warm: list[SetupCall] = []
     """Calls made after connecting and before the clock starts."""
@@ -180,7 +171,7 @@ class Preset(Settings):
     """The server's versions that this preset is known to work with. Any other gets a warning."""
     program: Command | None = None
     """A command that the user has, for an arm that names no version or checkout."""
-    env: Variables = {}
+    env: dict[str, str] = {}
     """Variables for every command of this server."""
     install: Install | None = None
     """For an arm with a `version`."""

@@ -8,7 +8,7 @@ from benchlib.study.bars import Bar
 from benchlib.study.call_lines import parse_call
 from benchlib.study.errors import suggest
 from benchlib.study.kinds import KINDS, KindName, StudyKind
-from benchlib.study.presets import Location, Seconds, SetupCall, Variables
+from benchlib.study.presets import Location, Seconds, SetupCall
 from benchlib.study.questions import Mining, Question, ToolCall
 from benchlib.study.runners import FILE_TOOLS as FILE_TOOLS
 from benchlib.study.runners import RUNNERS, RunnerName
@@ -86,9 +86,9 @@ class Arm(Agent):
     """A program that you have, as the preset's `{program}`; with no preset, the whole serving command."""
     url: Location | None = None
     """A server that is already running."""
-    headers: Variables = {}
+    headers: dict[str, str] = {}
     """Sent with each request to `url`."""
-    env: Variables = {}
+    env: dict[str, str] = {}
     """Variables for the server, over the preset's."""
     unlisted_tools: bool = False
     """Under replay, ask mined questions through the preset's `unlisted_probe` tables, as no agent could."""

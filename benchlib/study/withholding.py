@@ -33,14 +33,17 @@ _URL = re.compile(r"([\w+:]+://)(?:([^/?#]*)@)?([^/?#]*)([^?#]*)(.*)")
 _PLACEHOLDER = re.compile(r"(\$?\{\w+\}|\0)")
 
 
+def is_secret_name(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name))
+
+
 def may_be_secret(name: str, value: str) -> bool:
-    """False for what reads as a few words and small numbers, such as `production` or `us-east-1`."""
-    if _SECRET_NAME.search(name) or re.search("secret|passw", value, re.IGNORECASE):
+    """False for what reads as words and small numbers, such as `production` or `us-east-1`."""
+    if is_secret_name(name) or re.search("secret|passw", value, re.IGNORECASE):
         return True
     for item in re.split(r"[,;\s]", value):
-        words = [part for part in re.split(r"[\W_]", item) if not _NUMBER.fullmatch(part)]
         is_number = item.isdecimal() and len(item) <= 5
-        if not is_number and (len(words) > _MOST_WORDS or not all(map(_WORD.fullmatch, words))):
+        if not is_number and not all(map(_WORD.fullmatch, _words_of(item))):
             return True
     return False
 
@@ -54,7 +57,7 @@ def withheld(text: str, name: str = "", *, all_values: bool = False) -> str:
         pieces = re.split(r"(\s+)", text)
         pieces[::2] = _withheld_words(pieces[::2], name, all_values)
         return "".join(pieces)
-    if (assignment := _ASSIGNMENT.fullmatch(text)) and not _SECRET_NAME.search(name):
+    if (assignment := _ASSIGNMENT.fullmatch(text)) and not is_secret_name(name):
         return f"{assignment[1]}={withheld(assignment[2], assignment[1], all_values=all_values)}"
     if url := _URL.fullmatch(text):
         return _withheld_url(url, all_values)
@@ -113,7 +116,7 @@ def _withheld_words(words: Sequence[str], name: str, all_values: bool) -> list[s
         is_value = bool(_OPTION.fullmatch(before)) or before.endswith(":") or before.lower() == "bearer"
         is_module = before == "-m" and re.fullmatch(r"[a-z_][a-z0-9_.]*", word)
         own_name = f"{name} {before}" if is_value else name
-        if is_module or (_OPTION.fullmatch(word) and not _SECRET_NAME.search(name)):
+        if is_module or (_OPTION.fullmatch(word) and not is_secret_name(name)):
             kept.append(word)
         else:
             # A word that follows no option is a subcommand, if it reads like one.
@@ -142,17 +145,22 @@ def _withheld_value(text: str, name: str, all_values: bool) -> str:
     for place in range(0, len(pieces), 2):
         piece = pieces[place]
         is_wording = piece in ("Bearer", "Basic") or not re.search(r"\w", piece)
-        if not is_wording and (all_values or may_be_secret(name, piece)):
-            variable = f"BENCHLIB_{'SECRET' if _SECRET_NAME.search(name) else 'VALUE'}_{_digest(piece)}"
+        may_be_passphrase = any(len(_words_of(item)) > _MOST_WORDS for item in piece.split(","))
+        if not is_wording and (all_values or may_be_passphrase or may_be_secret(name, piece)):
+            variable = f"BENCHLIB_{'SECRET' if is_secret_name(name) else 'VALUE'}_{_digest(piece)}"
             os.environ[variable] = piece
             pieces[place] = f"${{{variable}}}"
     return "".join(pieces)
 
 
+def _words_of(text: str) -> list[str]:
+    return [part for part in re.split(r"[\W_]", text) if not _NUMBER.fullmatch(part)]
+
+
 def _is_path(text: str, name: str) -> bool:
     # A key in base 64 can begin with a slash.
     has_root = not text.startswith("/") or os.path.lexists("/" + text.split("/")[1])
-    return os.path.lexists(text) or bool(has_root and _PATH.fullmatch(text) and not _SECRET_NAME.search(name))
+    return os.path.lexists(text) or bool(has_root and _PATH.fullmatch(text) and not is_secret_name(name))
 
 
 @cache

@@ -35,6 +35,12 @@ def test_an_ordinary_value_is_neither_starred_nor_withheld(monkeypatch, value):
     assert withheld_server(f"A={value} acme --mode {value}", Path()) == f"A={value} acme --mode {value}"
 
 
+def test_a_long_name_is_withheld_as_a_passphrase_would_be_but_not_starred():
+    tool = "semantic_search_nodes_tool"
+    stored = withheld_server(f"acme --tools {tool}", Path())
+    assert tool not in stored and tool in scrub(expand(stored))
+
+
 @pytest.mark.parametrize(
     "server",
     [
