@@ -87,7 +87,7 @@ def test_a_file_reads_the_same_however_it_was_saved(write, encoding, line_end):
         ('version = "1.4.1"', 'version = "latest"', "could mean another build tomorrow"),
         ('version = "1.4.1"', 'ref = "main"', "ref needs a checkout"),
         ('server = "codegraph"\nmodel', 'server = "codegraf"\nmodel', 'toml:9: "codegraf" is no file'),
-        ('server = "codegraph"\nmodel', "model", "arm new has no server"),
+        ('server = "codegraph"\nmodel', "model", "it has no server"),
         ('effort = "high"', "x = " + "[" * 40 + "]" * 40, "nested more than 32 deep"),
     ],
 )
