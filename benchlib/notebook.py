@@ -13,6 +13,8 @@ from typing import Any
 _NAMES = {
     # Loading and comparing.
     "analysis.call_details": ["call_texts", "token_prices"],
+    "analysis.causes": ["arm_builds", "file_budgets"],
+    "analysis.replays": ["sent_files"],
     "analysis.comparison": ["changes", "metrics_to_compare"],
     "analysis.evidence": ["Evidence"],
     "analysis.gate": ["gate", "under_study"],
@@ -28,13 +30,14 @@ _NAMES = {
     "analysis": ["numbers"],
     "analysis.metrics": ["format_of"],
     "reporting": [
-        "envelopes", "failure_text", "fallbacks", "findings", "language_text", "method", "recall_views",
+        "failure_text", "findings", "language_text", "method", "recall_views",
         "run_tables",
     ],
     "reporting.change_chart": ["change_chart"],
-    "reporting.charts": ["BASELINE_COLOUR", "PALETTE", "WIDTH", "arm_colours", "by_arm", "figure"],
+    "reporting.charts": ["BASELINE_COLOUR", "INK", "PALETTE", "WIDTH", "arm_colours", "by_arm", "figure"],
     "reporting.labels": ["LABELS", "in_units", "label"],
     "reporting.including": ["include"],
+    "reporting.privacy": ["with_queries"],
     "reporting.tables": ["table"],
     "reporting.text": [
         "badge", "bullets", "callout", "code", "code_block", "details", "join", "link", "note", "phrase",

@@ -1,6 +1,7 @@
 """Shipped notebooks use benchlib through one module, so that what they pin in a user's copy stays small."""
 
 import ast
+import re
 import subprocess
 import sys
 
@@ -22,6 +23,7 @@ def test_a_notebook_imports_benchlib_only_from_the_notebook_module(path):
             modules.add(node.module)
             names.update(alias.name for alias in node.names if node.module == "benchlib.notebook")
     assert {module for module in modules if module.partition(".")[0] == "benchlib"} == {"benchlib.notebook"}
+    names.update(re.findall(r"\bnb\.(\w+)", code))
     assert names <= set(benchlib.notebook.__all__)
 
 

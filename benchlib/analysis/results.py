@@ -61,6 +61,11 @@ class Results:
     def frames(self) -> dict[str, pl.DataFrame]:
         return {name: getattr(self, name) for name in schema.FRAMES}
 
+    @property
+    def filtered_targets(self) -> list[str]:
+        """The targets of which `with_trials` left no trial."""
+        return sorted(set(self.filtered_out["target"].drop_nulls()) - set(self.trials["target"]))
+
     def with_trials(self, trials: pl.DataFrame) -> Self:
         """These results with your version of `trials`, in which you added columns or filtered rows.
 
@@ -78,6 +83,10 @@ class Results:
         dropped = self.trials.join(trials, on="trial", how="anti").select(*schema.TRIALS)
         narrowed["filtered_out"] = pl.concat([self.filtered_out, dropped], how="vertical_relaxed")
         narrowed["trials"] = trials
+        kept = ~pl.col("target").is_in(replace(self, **narrowed).filtered_targets)
+        narrowed |= {name: getattr(self, name).filter(kept) for name in ("questions", "indexes")}
+        if names := [name for trial in dropped["trial"] for name in self.files.get(trial, [f"/{trial}/"])]:
+            narrowed["problems"] = self.problems.filter(~pl.col("file").str.contains_any(names))
         return replace(self, **narrowed)
 
     def timeline(self, trial: str) -> Timeline:

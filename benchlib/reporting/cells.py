@@ -10,6 +10,8 @@ from benchlib.reporting.text import code, note
 from benchlib.study import resources
 
 PRIVATE, NOTEBOOK_ONLY = "private", "notebook-only"
+# The parameter by which a user's exported notebook knows its own folder.
+FOLDER = "_notebook_folder"
 _HEADING = re.compile(r"(#{1,6}) ")
 
 

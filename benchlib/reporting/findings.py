@@ -1,11 +1,10 @@
-"""What a comparison found, in sentences and tables computed from the gate and the changes."""
+"""What a comparison found, as a summary computed from the gate and the changes."""
 
 import shlex
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from textwrap import shorten
-from typing import Any
 
 import polars as pl
 
@@ -15,10 +14,10 @@ from benchlib.analysis.comparison import changes, metrics_to_compare
 from benchlib.analysis.evidence import Evidence
 from benchlib.analysis.gate import Gate
 from benchlib.analysis.losses import worst_losses
-from benchlib.analysis.metrics import format_of
 from benchlib.analysis.results import Results
-from benchlib.reporting.labels import change_shown_as, label
+from benchlib.reporting.labels import LABELS
 from benchlib.reporting.method import build_version
+from benchlib.reporting.privacy import unquotable, with_queries
 from benchlib.reporting.run_tables import attendance, gaps
 from benchlib.reporting.summary import (
     CHANGED,
@@ -34,17 +33,14 @@ from benchlib.reporting.text import (
     Rich,
     as_text,
     badge,
-    bullets,
     code,
     code_block,
-    details,
     join,
     note,
     phrase,
     plain,
     say,
     stack,
-    two_lines,
 )
 from benchlib.study.records import BuildRecord
 from benchlib.study.run import Run
@@ -57,7 +53,9 @@ _QUESTION_CHARS = 80
 _RANGES_SHOWN = 4
 
 
-def summarise(results: Results, gate: Gate | None, compared: pl.DataFrame | None = None) -> Rich:
+def summarise(
+    results: Results, gate: Gate | None, compared: pl.DataFrame | None = None, public: bool = False
+) -> Rich:
     """The first screen of an A/B. `compared` comes from `changes`; by default, of the usual metrics."""
     evidence = Evidence(results)
     compared = changes(results, *metrics_to_compare(results)) if compared is None else compared
@@ -72,7 +70,7 @@ def summarise(results: Results, gate: Gate | None, compared: pl.DataFrame | None
     remarks = {
         # Where answers name lines, the questions that lost most say more than a list of files.
         CHANGED: [] if results.trials["recall"].count() else _losses(results),
-        LOST_MOST: _lost_questions(results),
+        LOST_MOST: _lost_questions(results, unquotable(results, public)),
         NOT_MEASURED: [plain(sentence) for sentence in _unmeasured(evidence, compared)],
         NOTE: [sentence for sentence in notes if sentence],
     }
@@ -101,59 +99,19 @@ def refusals(refused: Mapping[str, str]) -> Rich | None:
     return phrase(template, arms=join(arms, last=" and ")) if arms else None
 
 
-def bars_table(gate: Gate) -> Rich:
-    """Every bar, and the built-in checks that did not pass; under it, those that did."""
-    rows = [
-        {
-            "Verdict": badge(bar.verdict),
-            "Bar": phrase("**{name}** (hard)" if bar.hard else "**{name}**", name=bar.name),
-            "Why": bar.reason,
-        }
-        for bar in gate.all
-    ]
-    passed = [check for check in gate.checks if check.verdict == "pass"]
-    return stack(
-        table(rows),
-        details(
-            f"{numbers.plural(len(passed), 'built-in check')} passed",
-            bullets(phrase("**{check.name}.** {check.reason}", check=check) for check in passed),
-        ),
-        *(note("{caveat}", caveat=caveat) for caveat in gate.caveats),
+def lost_files_table(results: Results, public: bool, most: int = 1000) -> Rich:
+    """Each file that a baseline sends whole for a query, and another build clips or drops."""
+    lost = lost_files(results).sort(~pl.col("is_answer"), maintain_order=True)
+    rows = with_queries(results, lost.head(most), public).select(
+        *("target", "task", "query", "path", "arm"),
+        Now=pl.when(chars=0).then(pl.lit("dropped")).otherwise(pl.lit("clipped")),
+        **{"Characters before": "baseline_chars", "After": "chars", "Holds the answer": "is_answer"},
     )
-
-
-def medians_table(medians: pl.DataFrame) -> Rich:
-    """A frame of `metric`, `arm`, `median`, `low` and `high`, as a table with a column for each arm."""
-    rows: dict[str, dict[str, object]] = {}
-    for metric, arm, *figures in medians.select("metric", "arm", "median", "low", "high").iter_rows():
-        rows.setdefault(metric, {"": label(metric)})[arm] = _median_and_range(metric, *figures)
-    return table(rows.values(), headers={"": "Metric"})
-
-
-def changes_table(changes: pl.DataFrame, baseline: str, by: str, averages: bool = False) -> Rich:
-    """Rows of `changes`, told apart by `metric` or by `target`, and by arm if there are several.
-
-    An arm's cell has its median and range; or with `averages`, the figure that the change is taken from.
-    """
-    several_arms, several_baselines = (changes[name].n_unique() > 1 for name in ("arm", "baseline"))
-    rows = []
-    for row in changes.iter_rows(named=True):
-        name = label(row["metric"]) if by == "metric" else row["target"] or phrase("**All targets**")
-        against = f"against {row['baseline']}" if several_baselines else None
-        rows.append(
-            {
-                by.title(): name,
-                **({"Arm": two_lines(row["arm"], against)} if several_arms else {}),
-                "baseline": _level(row, "baseline_", averages),
-                "arm": _level(row, "", averages),
-                **_change_and_interval(row),
-                **_p_values(row, changes),
-                "Finding": two_lines(badge(row["finding"]), _to_decide(row)),
-            }
-        )
-    arm = "This arm" if several_arms or changes.is_empty() else changes["arm"][0]
-    baseline = "Its baseline" if several_baselines else next(iter(changes["baseline"]), baseline)
-    return table(rows, headers={"baseline": baseline, "arm": arm}, limit=200)
+    formats = {"query": code, "path": code, "Now": badge}
+    rest = (
+        note("The first {most:,} of {count:,}.", most=most, count=lost.height) if lost.height > most else None
+    )
+    return stack(table(rows, formats, LABELS, limit=20, hide_empty=True), rest)
 
 
 def _builds(run: Run | None) -> dict[str, Build]:
@@ -208,14 +166,18 @@ def _losses(results: Results) -> list[Rich]:
     return sentences
 
 
-def _lost_questions(results: Results) -> list[Rich]:
+def _quoted(question: str) -> str:
+    return ', "' + shorten(question, _QUESTION_CHARS, placeholder="...") + '"'
+
+
+def _lost_questions(results: Results, unquoted: set[str]) -> list[Rich]:
     """The questions that lost the most recall, each with its lost lines and a command that replays it."""
     folder = results.path.relative_to(Path.cwd()) if results.path.is_relative_to(Path.cwd()) else results.path
     return [
         phrase(
-            '{name}, "{text}": recall fell from {before} to {after}. Lost: {lines}. Replay it: {command}',
+            "{name}{text}: recall fell from {before} to {after}. Lost: {lines}. Replay it: {command}",
             name=f"{loss.target}/{loss.question}",
-            text=shorten(loss.text, _QUESTION_CHARS, placeholder="..."),
+            text="" if loss.target in unquoted else _quoted(loss.text),
             before=numbers.percent(loss.before, 0),
             after=numbers.percent(loss.after, 0),
             lines=join(
@@ -228,44 +190,3 @@ def _lost_questions(results: Results) -> list[Rich]:
         )
         for loss in worst_losses(results, _QUESTIONS_SHOWN)
     ]
-
-
-def _level(row: Mapping[str, Any], prefix: str, averages: bool) -> Rich:
-    if averages:
-        return plain(format_of(row["metric"])(row[f"{prefix}average"]))
-    return _median_and_range(row["metric"], *(row[prefix + name] for name in ("median", "min", "max")))
-
-
-def _median_and_range(metric: str, median: float, low: float, high: float) -> Rich:
-    shown = format_of(metric)
-    return two_lines(shown(median), numbers.span(low, high, shown) if low != high else None)
-
-
-def _change_and_interval(row: Mapping[str, Any]) -> dict[str, object]:
-    """Under a change that is a ratio, the ratio itself."""
-    shown, low, high = change_shown_as(row["metric"], row["scale"], [row["change"]]), row["low"], row["high"]
-    is_ratio = row["scale"] == "ratio" and row["change"] < numbers.AS_MULTIPLE
-    change = two_lines(shown(row["change"]), f"{numbers.number(row['change'])}×" if is_ratio else None)
-    if row["method"] == "exact" or low is None:
-        return {"Change": change, "Interval": "exact" if row["method"] == "exact" else "too few runs"}
-    interval = two_lines(
-        numbers.span(low, high, shown),
-        numbers.span(low, high) if is_ratio and high < numbers.AS_MULTIPLE else None,
-    )
-    return {"Change": change, "Interval": interval}
-
-
-def _to_decide(row: Mapping[str, Any]) -> str | None:
-    """A rough figure, so two digits."""
-    if not row["more_runs"]:
-        return None
-    runs, cost = int(float(f"{row['more_runs']:.2g}")), float(f"{row['more_cost_usd'] or 0:.2g}")
-    price = f", {numbers.dollars(cost).removesuffix('.00')}" if cost else ""
-    return f"≈{numbers.plural(runs, 'more run')}{price}"
-
-
-def _p_values(row: Mapping[str, Any], changes: pl.DataFrame) -> dict[str, str]:
-    shown = {"p": numbers.p_value(row["p"])} if changes["p"].count() else {}
-    if (changes["p"] != changes["p_holm"]).any():
-        shown["Corrected p"] = numbers.p_value(row["p_holm"])
-    return shown

@@ -5,8 +5,7 @@ from xml.etree import ElementTree
 
 from benchlib.analysis.gate import Gate
 from benchlib.analysis.results import Results
-from benchlib.reporting.fallbacks import lost_files
-from benchlib.reporting.findings import summarise
+from benchlib.reporting.findings import lost_files_table, summarise
 from benchlib.reporting.text import (
     details,
     printable,
@@ -50,11 +49,13 @@ def junit_xml(gate: Gate, name: str) -> str:
 
 
 def markdown_summary(gate: Gate, name: str, results: Results) -> str:
-    """It names files and queries, and quotes no source."""
+    """It names files and queries, and quotes neither source nor commit messages."""
     summary = stack(
         say("### {name}: {verdict}", name=name, verdict=gate.verdict),
-        summarise(results, gate),
-        details("Files that are no longer delivered whole", lost_files(results, _LOST_FILES_SHOWN)),
+        summarise(results, gate, public=True),
+        details(
+            "Files that are no longer delivered whole", lost_files_table(results, True, _LOST_FILES_SHOWN)
+        ),
     )
     return summary.markdown + "\n"
 

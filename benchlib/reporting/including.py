@@ -1,6 +1,7 @@
 """One notebook as a part of another."""
 
 import ast
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from IPython.display import display
 from IPython.utils.capture import capture_output
 from nbformat.v4 import new_output
 
-from benchlib.reporting.cells import remark_on_copy, shown_cells
+from benchlib.reporting.cells import FOLDER, remark_on_copy, shown_cells
 from benchlib.study import resources
 from benchlib.study.files import read_text
 
@@ -35,9 +36,9 @@ def include(name: str, /, **given: Any) -> Included:
 
     Its cells tagged `standalone` are skipped. With `public=True`, those tagged `private` are not shown.
     """
-    run = getattr(given.get("results"), "run", None)
-    near = run.manifest.study_folder if run else None
-    path = resources.notebook(name, Path(near) if near else None)
+    path = _find(name, given.get("results"))
+    for remark in remark_on_copy(path):
+        display(remark.outputs[0].data, raw=True)  # type: ignore[no-untyped-call]
     cells, variables = nbformat.reads(read_text(path), as_version=4).cells, dict(given)
     for number, cell in enumerate(cells, 1):
         tags = cell.metadata.get("tags", [])
@@ -47,10 +48,20 @@ def include(name: str, /, **given: Any) -> Included:
         if "parameters" in tags:
             variables |= given
     outputs = []
-    for cell in [*shown_cells(cells, given.get("public", False)), *remark_on_copy(path)]:
+    for cell in shown_cells(cells, given.get("public", False)):
         outputs += [{"text/markdown": cell.source}] if cell.cell_type == "markdown" else []
         outputs += [output.data for output in cell.get("outputs", [])]
     return Included(variables, outputs)
+
+
+def _find(name: str, results: Any) -> Path:
+    """A copy beside the including notebook comes first. In JupyterLab that is in the current folder."""
+    beside = Path(vars(sys.modules["__main__"]).get(FOLDER, "."), f"{name}.ipynb").resolve()
+    if beside.is_file():
+        resources.refuse_old_copy(beside, name)
+        return beside
+    near = results.run.manifest.study_folder if results and results.run else None
+    return resources.notebook(name, Path(near) if near else None)
 
 
 def _run(source: str, place: str, variables: dict[str, Any]) -> list[dict[str, Any]]:
@@ -61,10 +72,6 @@ def _run(source: str, place: str, variables: dict[str, Any]) -> list[dict[str, A
         cell.body, last = cell.body[:-1], final.value
     with capture_output(stdout=False, stderr=False) as captured:
         exec(compile(cell, place, "exec"), variables)
-        value = (
-            eval(compile(ast.Expression(last.value), place, "eval"), variables)
-            if isinstance(last, ast.Expr)
-            else None
-        )
+        value = eval(compile(ast.Expression(last), place, "eval"), variables)
     formatted = [] if value is None else [DisplayFormatter().format(value)[0]]  # type: ignore[no-untyped-call]
     return [*(output.data for output in captured.outputs), *filter(None, formatted)]

@@ -1,19 +1,33 @@
 """How a run was made: its builds, trees and agents, and the command that repeats it."""
 
 import shlex
+from collections.abc import Collection
 from pathlib import Path
 
 import polars as pl
 
+from benchlib.analysis.numbers import plural
 from benchlib.analysis.results import Results
-from benchlib.reporting.numbers import plural
-from benchlib.reporting.privacy import is_local
+from benchlib.reporting.privacy import is_local, unquotable
 from benchlib.reporting.tables import table
-from benchlib.reporting.text import Rich, bullets, code, code_block, join, note, phrase, say, stack, two_lines
+from benchlib.reporting.text import (
+    Rich,
+    bullets,
+    code,
+    code_block,
+    details,
+    join,
+    note,
+    phrase,
+    say,
+    stack,
+    two_lines,
+)
 from benchlib.study.records import BuildRecord, IndexRecord, TreeRecord
 from benchlib.study.run import Run
 from benchlib.study.runners import RUNNERS
 
+_QUESTIONS_SHOWN = 12
 _INTERVALS = {
     "repeats": "The questions' changes are averaged, and the repeats give the variance of a t interval.",
     "paired tasks": "With one run of each question, t intervals are over the paired questions.",
@@ -49,15 +63,26 @@ def title(results: Results, public: bool = True) -> Rich:
     )
 
 
-def questions(run: Run | None, target: str, limit: int = 12) -> Rich:
+def questions(results: Results, target: str, public: bool) -> Rich:
     """What was asked about a target, and where the answers lie."""
+    run, is_hidden = results.run, target in unquotable(results, public)
     asked = run.questions(target) if run and not run.manifest.imported and target in run.study.targets else []
     lines = []
-    for question in asked[:limit]:
+    for question in asked:
         files = question.answer if len(question.answer) <= 6 else [*question.answer[:5], "..."]
         template = "**{id}** {text} Answer: {files}." if question.answer else "**{id}** {text}"
-        lines.append(phrase(template, id=question.id, text=question.text, files=join(map(code, files))))
-    return bullets([*lines, plural(len(asked) - limit, "more question")] if asked[limit:] else lines)
+        lines.append(
+            phrase(
+                template,
+                id=question.id,
+                text="" if is_hidden else question.text,
+                files=join(map(code, files)),
+            )
+        )
+    rest = lines[_QUESTIONS_SHOWN:]
+    return stack(
+        bullets(lines[:_QUESTIONS_SHOWN]), details(plural(len(rest), "more question"), bullets(rest))
+    )
 
 
 def build_version(run: Run, build: BuildRecord) -> str | None:
@@ -102,11 +127,13 @@ def arms_table(results: Results) -> Rich:
     return table(rows)
 
 
-def targets_table(run: Run | None, public: bool) -> Rich:
+def targets_table(run: Run | None, public: bool, without: Collection[str] = ()) -> Rich:
     if run is None or run.manifest.imported:
         return stack()
     rows = []
     for name, target in run.study.targets.items():
+        if name in without:
+            continue
         tree = run.find(TreeRecord, name)
         pin = tree and (tree.commit or tree.digest)
         source = "a local folder" if public and is_local(target.source or "") else code(target.source)

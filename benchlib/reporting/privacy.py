@@ -1,11 +1,16 @@
-"""The last guard of a public report: whatever a notebook shows, no local path gets out."""
+"""What a public report holds back: a repository's own words, and local paths wherever they appear."""
 
 import html
 import re
 from collections.abc import Callable
 from pathlib import Path
 
+import polars as pl
+
+from benchlib.analysis.replays import query_of
+from benchlib.analysis.results import Results
 from benchlib.reporting.text import escape_markdown
+from benchlib.study.answers import HISTORY
 from benchlib.study.run import Run
 
 Scrub = Callable[[str], str]
@@ -29,6 +34,23 @@ def scrubber(path: Path, run: Run | None) -> Scrub:
     known = "|".join(rf"{re.escape(spelling)}\b" for spelling in sorted(spellings, key=len, reverse=True))
     local = re.compile(rf"(?<![\w./<-])(?:{known}|{_USUAL_PATH}){_REST}")
     return lambda text: _URL_LOGIN.sub("", local.sub(HIDDEN, text))
+
+
+def unquotable(results: Results, public: bool) -> set[str]:
+    """In public, the targets whose questions were drawn from their commit messages or their source."""
+    if not public:
+        return set()
+    targets = results.run.study.targets if results.run else {}
+    drawn = {name for name, target in targets.items() if target.questions in (HISTORY, "mined")}
+    return drawn | set(results.questions.filter(kind=HISTORY)["target"])
+
+
+def with_queries(results: Results, rows: pl.DataFrame, public: bool) -> pl.DataFrame:
+    """Rows of `sent_files` with their `task`, and their `query` unless it would quote a drawn question."""
+    hidden = unquotable(results, public)
+    queries = [None if row["target"] in hidden else query_of(results, row) for row in rows.to_dicts()]
+    rows = rows.with_columns(query=pl.Series(queries, dtype=pl.String))
+    return rows.join(results.trials["trial", "task"], on="trial", how="left", maintain_order="left")
 
 
 def is_local(location: str) -> bool:

@@ -6,10 +6,10 @@ from typing import Any
 
 import polars as pl
 
+from benchlib.analysis import numbers
 from benchlib.analysis.metrics import YES_NO, format_of, metric_named
 from benchlib.analysis.results import Results
 from benchlib.analysis.slots import slots
-from benchlib.reporting import numbers
 from benchlib.reporting.labels import LABELS, label
 from benchlib.reporting.tables import table
 from benchlib.reporting.text import Rich, badge, join, note, phrase, say, stack, trial_link, two_lines
@@ -28,7 +28,7 @@ def runs_table(trials: pl.DataFrame, metrics: Sequence[str], by: Sequence[str] =
         runs=pl.struct("trial", "counted", "status", *metrics)
     )
     rows = []
-    for group in groups.head(MAX_ROWS).iter_rows(named=True):
+    for group in groups.iter_rows(named=True):
         counted = [run for run in group["runs"] if run["counted"]]
         names = {label(column): group[column] for column in by}
         if len(group["runs"]) == 1:
@@ -36,11 +36,9 @@ def runs_table(trials: pl.DataFrame, metrics: Sequence[str], by: Sequence[str] =
         if not counted:
             names[label(by[-1])] = join([names[label(by[-1])], badge(group["runs"][-1]["status"])], " ")
         rows.append(names | {label(metric): _runs(counted, metric) for metric in metrics})
-    rest = numbers.plural(groups.height - MAX_ROWS, "more row")
     capped = trials.filter("counted", pl.col("status") == "capped").height
     return stack(
-        table(rows),
-        note("{rest} not shown.", rest=rest) if groups.height > MAX_ROWS else None,
+        table(rows, limit=MAX_ROWS),
         note("† A limit ended the run, so its time and cost are lower bounds.") if capped else None,
     )
 

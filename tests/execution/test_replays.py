@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 import benchlib
-from benchlib.analysis.causes import explain_reads, lost_files
+from benchlib.analysis.causes import lost_files
 from benchlib.execution.replays import store_replays
-from benchlib.reporting import fallbacks
+from benchlib.reporting.including import include
 from benchlib.setup.workspace import borrowed, prepare, release
 from benchlib.study.replays import ReplayRecord
 from tests.support.real import require
@@ -43,8 +43,15 @@ def explained(run, store=True):
             store_replays(run, target)
         release(run, target)
     results = benchlib.load(run.folder)
-    found = explain_reads(results)
-    return results, [(each.arm, each.path, each.responses["query"].first(), each.cause) for each in found]
+    return results, traced(results).causes.select("arm", "path", "query", "cause").rows()
+
+
+def traced(results):
+    return include("report_fallbacks", results=results)
+
+
+def why(results):
+    return traced(results).causes["why"].item()
 
 
 @pytest.mark.slow
@@ -63,10 +70,11 @@ def test_a_real_regression_is_traced_to_its_query_file_and_build(tmp_path):
     assert results.trials["fallbacks"].to_list() == [0, 1]
     assert results.trials["cited_share"][0] == pytest.approx(1927 / results.trials["envelope_chars"][0])
 
-    text = fallbacks.why_it_failed(results).markdown
-    assert "The cause is the build:** new does not send it, and baseline sends it whole (1,927" in text
-    assert "| new | `lib/application.js` | 2,547 | 2,327 | 220 |" in text
-    assert "| new | 1 | 0 (0%) | 1 (100%) |" in fallbacks.next_steps(results).markdown
+    assert why(results) == "new does not send it, and baseline sends it whole (1927 characters)"
+    notebook = traced(results)
+    budgets = notebook.budget_table(notebook.responses.filter(trial="express/etag/new/1.1"))
+    assert "| new | `lib/application.js` | 2,547 | 2,327 | 220 |" in budgets.markdown
+    assert notebook.steps.filter(arm="new").rows() == [("new", "read unsent", 1, 1.0)]
 
 
 def test_identical_builds_are_never_blamed(tmp_path):
@@ -74,7 +82,7 @@ def test_identical_builds_are_never_blamed(tmp_path):
     study["arms"]["baseline"] = study["arms"]["new"]
     results, causes = explained(played(study, reader(["greet"], "main.py"), tmp_path))
     assert causes == [(arm, "main.py", "greet", "agent") for arm in ("baseline", "new")]
-    assert not fallbacks.lost_files(results).html
+    assert lost_files(results).is_empty()
 
 
 def test_an_earlier_query_can_be_the_cause_and_a_needless_read_is_the_agents(tmp_path):
@@ -114,7 +122,7 @@ def test_a_replay_that_fails_or_disagrees_blames_nobody(tmp_path):
     (prepare(run, "app", "baseline").tree / ".toy").write_text("damaged")
     results, causes = explained(run)
     assert [cause for *_, cause in causes] == ["unknown"]
-    assert "the replay on baseline failed" in fallbacks.why_it_failed(results).markdown
+    assert "the replay on baseline failed" in why(results)
 
     assert explained(run)[1][0][-1] == "build"
     stored = run.all(ReplayRecord)
@@ -122,7 +130,7 @@ def test_a_replay_that_fails_or_disagrees_blames_nobody(tmp_path):
     assert run.all(ReplayRecord) == stored
 
     run.save(run.find(ReplayRecord, "app/q1/new/1.1", "baseline").model_copy(update={"arm": "new"}))
-    assert "does not send what the agent received" in fallbacks.why_it_failed(explained(run)[0]).markdown
+    assert "does not send what the agent received" in why(explained(run)[0])
 
     shutil.rmtree(run.folder / ReplayRecord.folder)
-    assert "has no replay" in fallbacks.why_it_failed(explained(run, store=False)[0]).markdown
+    assert "has no replay" in why(explained(run, store=False)[0])

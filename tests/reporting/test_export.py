@@ -78,7 +78,7 @@ def test_in_chromium_nothing_runs_nothing_is_fetched_and_a_run_opens_its_timelin
         page.goto(report.as_uri())
         answer = page.locator(".timeline").last.locator("pre").last
         assert not answer.is_visible()
-        page.locator("a", has_text="shop/pay/new/2.1").first.click()
+        page.locator("a:visible", has_text="shop/pay/new/2.1").first.click()
         answer.wait_for()
         assert answer.inner_text() == f"ANSWER_SECRET is in a.py. {HOSTILE}"
 
@@ -98,6 +98,7 @@ def test_the_markdown_has_the_verdict_the_figures_and_its_charts(report):
     markdown = report.with_suffix(".md").read_text()
     assert "> **new should not replace baseline (both use toy 1).** The gate fails on" in markdown
     assert "new drops `b.py`" in markdown
+    assert "your copy" not in markdown
     assert "| baseline | 2 | 0 | 0 | 1.00 |\n| new | 0 | 0 | 2 | 0.00 |" in markdown
     assert not re.search(r"(?<!\\)<(script|img)", re.sub("`.*?`", "", markdown))
     charts = re.findall(r"^!\[.*\]\((.*)\)$", markdown, flags=re.MULTILINE)
@@ -145,6 +146,7 @@ def test_a_replay_is_reported_file_by_file_from_the_users_edited_notebook(tmp_pa
         rf"\| `b.py` \(answer\) \| {chars['b.py']} \([\d.]+%\) whole \| \*\*dropped\*\* \|", markdown
     )
     assert "&lt;mine&gt; 2" in page.read_text()
+    assert f"Made with your copy of a notebook, not the shipped one: `{tmp_path}/notebooks" in markdown
     assert markdown.rstrip().endswith(".svg)")
     assert "<script" not in page.read_text()
 
@@ -157,7 +159,7 @@ def test_a_table_with_a_study_calls_a_noisy_speed_up_undecided(shared, tmp_path)
     markdown = page.with_suffix(".md").read_text()
     assert "| first_token_ms |" in markdown
     assert 'The gate fails on the hard bar "No fallback reads"' in markdown
-    assert re.search(r"\| excalidraw \| 34 s.*\| 24 s.*0\.739×.*0\.509 to 1\.07.*0\.082.*undecided", markdown)
+    assert re.search(r"\| excalidraw \|.*−26% \| −49% to \+7\.\d% \| 0\.082.*undecided", markdown)
     assert "24 s<br><sub>18 s / 52 s / 24 s</sub>" in markdown
 
 
@@ -165,9 +167,7 @@ def test_five_imported_arms_show_paired_figures_and_capped_runs(shared, tmp_path
     source = shared / "data/public/sense/five-arms"
     run = import_transcripts(source, "{arm}/{target}/transcript.json", tmp_path / "run", "baseline")
     markdown = write_reports(run.folder).with_suffix(".md").read_text()
-    assert re.search(
-        r"\| Cost \| sense .*0\.748×.*0\.568 to 0\.986.*\| 0\.043 \| 0\.17 \| undecided", markdown
-    )
+    assert re.search(r"\| Cost \| sense .*−25% \| −43% to −1\.4% \| 0\.043 \| 0\.17 \| undecided", markdown)
     assert "lower bounds: 2 of 6 in baseline, 1 of 6 in probe, 2 of 6 in serena" in markdown
 
 

@@ -133,8 +133,8 @@ def test_a_tables_baseline_has_its_own_name_and_a_study_can_change_it(tmp_path, 
     rows = "".join(f"a,old,{10 + n}\na,fast,{1 + n}\n" for n in range(3))
     study = 'baseline = "fast"\n[arms.old]\n[arms.fast]\n'
     write_files(tmp_path, {"times.csv": f"target,arm,duration_s\n{rows}", "other.toml": study})
-    assert "| Target | old | fast |" in explored(own_notebook(tmp_path / "times.csv"))
-    assert "| Target | fast | old |" in explored(own_notebook(tmp_path / "times.csv", "other.toml"))
+    assert "| All targets | old | fast |" in explored(own_notebook(tmp_path / "times.csv"))
+    assert "| All targets | fast | old |" in explored(own_notebook(tmp_path / "times.csv", "other.toml"))
 
 
 def test_a_notebook_finds_the_runs_beside_its_own_folder(tmp_path, monkeypatch):

@@ -10,6 +10,7 @@ from polars.testing import assert_frame_equal
 
 import benchlib
 from benchlib.reporting.export import write_reports
+from benchlib.study import resources
 from benchlib.study.loading import load_study
 from benchlib.study.resources import SHIPPED
 from tests.support.studies import benchlib_command, run_in_process, toy_study, write_study
@@ -53,7 +54,7 @@ def parts_of(page):
         "headline": "\n".join(re.findall(r"(?m)^>.*", markdown)),
         "table": re.search(r"(?m)^\| main_share \|.*", markdown)[0],
         "chart": re.findall(r">([^<>]+)</text>", (page.parent / chart).read_text()),
-        "bar": re.search(r"(?m)^\|.*\*\*Sends enough\*\*.*", markdown)[0],
+        "bar": re.search(r"(?m)^> - .*: Sends enough.*", markdown)[0],
     }
 
 
@@ -68,7 +69,7 @@ def test_one_added_line_is_a_metric_everywhere_and_one_filter_changes_it_everywh
     assert "main_share" in added["headline"]
     assert re.search(r"\| 7\d\.\d% \| 50\.0% \|.*worse", added["table"])
     assert "app" in added["chart"]
-    assert added["bar"].startswith("| **fail** |")
+    assert added["bar"].startswith("> - **FAIL**")
 
     only_other = ("# For example:", 'trials = trials.filter(target="other")')
     filtered = parts_of(
@@ -79,7 +80,10 @@ def test_one_added_line_is_a_metric_everywhere_and_one_filter_changes_it_everywh
     assert re.search(r"\| 100% \| 100% \|.*same", filtered["table"])
     assert "app" not in filtered["chart"]
     assert "other" in filtered["chart"]
-    assert filtered["bar"].startswith("| pass |")
+    assert filtered["bar"].startswith("> - PASS")
+    page = (tmp_path / "mine.html").read_text()
+    assert page.count('class="timeline"') == 2
+    assert not re.search(r"\bapp\b", re.sub(r"base64,[^\"]+", "", page)), "its trials, index and folder"
 
 
 @pytest.mark.parametrize("stored", ["ab", "languages", "probe"])
@@ -126,6 +130,22 @@ def test_a_studys_own_reports_run_as_in_jupyterlab_and_a_failed_one_replaces_not
     mine.unlink()
     with pytest.raises(benchlib.BenchlibError, match=r":\d+: .*calls\.ipynb: no such"):
         load_study(study)
+
+
+def test_a_copy_from_another_release_fails_with_its_upgrade_step(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    resources.copy_shipped(tmp_path, ["report_ab"])
+    (copy,) = (tmp_path / "notebooks").iterdir()
+    assert resources.notebook("report_ab") == copy
+    with pytest.raises(benchlib.BenchlibError, match='did you mean "report_ab"'):
+        resources.copy_shipped(tmp_path, ["report-ab"])
+
+    notebook(copy, "from benchlib.notebook import envelopes")
+    with pytest.raises(benchlib.BenchlibError, match="init DIR --notebook report_ab"):
+        write_reports(run.folder, out=tmp_path)
+    with pytest.raises(benchlib.BenchlibError, match=r"envelopes.*\n.*another release"):
+        write_reports(run.folder, out=tmp_path, notebook=copy)
+    assert not list(tmp_path.glob("*.html"))
 
 
 def test_two_tables_of_one_name_keep_their_own_reports(tmp_path, monkeypatch):

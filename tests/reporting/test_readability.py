@@ -18,7 +18,9 @@ from tests.test_notebooks import NOTEBOOKS, SHOWS
 
 pytestmark = pytest.mark.slow
 
-REPORTS = [name for name in NOTEBOOKS if name.startswith("report_")]
+# Read within the reports that include them.
+PARTS = ("report_fallbacks", "report_server_use")
+REPORTS = [name for name in NOTEBOOKS if name.startswith("report_") and name not in PARTS]
 BRIGHTNESS = """selector => {
     const style = getComputedStyle(document.querySelector(selector));
     return [style.color, style.backgroundColor].map(colour => Number(colour.match(/\\d+/g)[1]));
@@ -35,6 +37,7 @@ def assert_readable(page, report):
     for width in (390, 1366):
         assert unreadable_parts(page, report, width) == [], f"at {width} px"
         assert page.locator(".callout").first.bounding_box()["y"] < 400, "the answer is on the first screen"
+        assert page.locator("nav:visible").count() == 1, "a contents list"
     page.emulate_media(color_scheme="dark")
     text, background = page.evaluate(BRIGHTNESS, "body")
     page.emulate_media(color_scheme="light")

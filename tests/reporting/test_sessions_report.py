@@ -23,7 +23,7 @@ def test_a_warm_up_counts_only_in_the_spending(tmp_path):
     text = markdown(tmp_path / "logs", tmp_path / "out", public=True)
     assert "codegraph was called in 1 session" in text and "The logs do not say which others had it" in text
     assert "Median calls in a session: 1 (" in text
-    assert "210 tokens" in text and "1 session that never got a reply" in text
+    assert "210 tokens" in text and "never got a reply, left out of all but the spending: 1" in text
 
 
 def request(name, *blocks, read, written):

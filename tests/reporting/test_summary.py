@@ -6,7 +6,7 @@ import pytest
 
 import benchlib
 from benchlib.analysis.comparison import changes, metrics_to_compare
-from benchlib.reporting.findings import changes_table, summarise
+from benchlib.reporting.findings import summarise
 from benchlib.reporting.summary import Build, summary_of
 from benchlib.reporting.text import as_text
 from tests.support.gate_tables import CRASHED, arms, results_of, study_of
@@ -111,7 +111,6 @@ def test_each_agent_is_compared_with_its_own_baseline():
     reads = {"a0": [9, 8, 9], "a1": [4, 5, 4], "h0": [1, 2, 1], "h1": [5, 4, 5]}
     results = results_with({"reads": {"a": reads}}, study)
     assert text_of(results).startswith("a1 is better than a0 on reads. h1 is worse than h0 on reads.")
-    assert "against h0" in changes_table(changes(results, "reads"), "a0", by="target").markdown
 
 
 def test_a_misspelt_metric_is_refused():

@@ -1,5 +1,6 @@
 import polars as pl
 
+from benchlib.reporting.labels import in_units
 from benchlib.reporting.tables import table
 
 
@@ -21,3 +22,9 @@ def test_rows_past_the_limit_can_be_opened():
 
 def test_no_rows_show_nothing():
     assert table(pl.DataFrame({"n": []})).html == ""
+
+
+def test_one_metrics_changes_are_all_multiples_or_all_percentages():
+    rows = pl.DataFrame({"metric": ["duration_s", "duration_s", "tokens"], "change": [3.3, 2.78, 2.78]})
+    rows = rows.with_columns(scale=pl.lit("ratio"), method=pl.lit("exact"), low=None, high=None)
+    assert in_units(rows)["change"].to_list() == ["3.30×", "2.78×", "+178%"]
