@@ -14,6 +14,8 @@ _NAMES = {
     # Loading and comparing.
     "analysis.call_details": ["call_texts", "token_prices"],
     "analysis.causes": ["arm_builds", "file_budgets"],
+    "analysis.estimator": ["estimates"],
+    "analysis.pairs": ["pairs"],
     "analysis.replays": ["sent_files"],
     "analysis.comparison": ["changes", "metrics_to_compare"],
     "analysis.evidence": ["Evidence"],

@@ -11,6 +11,7 @@ from benchlib.analysis.replays import query_of
 from benchlib.analysis.results import Results
 from benchlib.reporting.text import escape_markdown
 from benchlib.study.answers import HISTORY
+from benchlib.study.questions import DRAWN
 from benchlib.study.run import Run
 
 Scrub = Callable[[str], str]
@@ -41,7 +42,7 @@ def unquotable(results: Results, public: bool) -> set[str]:
     if not public:
         return set()
     targets = results.run.study.targets if results.run else {}
-    drawn = {name for name, target in targets.items() if target.questions in (HISTORY, "mined")}
+    drawn = {name for name, target in targets.items() if target.questions in DRAWN}
     return drawn | set(results.questions.filter(kind=HISTORY)["target"])
 
 

@@ -53,7 +53,7 @@ def test_nothing_for_sharing_quotes_a_commit_message(tmp_path):
     study = {
         "arms": {"baseline": {"server": "bm25"}, "new": toy_arm(tmp_path, env={"TOY_MAX_FILES": "0"})},
         "targets": {"shop": {"source": str(tmp_path / "shop"), "questions": "history"}},
-        "bars": [{"metric": "recall"}],
+        "bars": [{"name": "Recall holds", "metric": "recall"}],
     }
     results = benchlib.load(run_in_process(study, tmp_path / "run").folder)
     judged = benchlib.gate(results)
