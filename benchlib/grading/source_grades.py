@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
 
-from benchlib.grading.citations.check import Citation, CitationChecker
+from benchlib.grading.citations.check import MAYBE_PROPOSED, Citation, CitationChecker
 from benchlib.grading.citations.evidence import own_name
 from benchlib.grading.submissions import Submission
 from benchlib.source.tree import SourceTree
@@ -74,12 +74,13 @@ def _completeness(
 
 
 def _points_to_source(answer: str, checker: CitationChecker) -> bool:
-    """Whether the answer names anything in the tree, apart from what it says it could not find."""
+    """Whether the answer names anything in the tree, apart from what it proposes or could not find."""
     sentences = re.split(r"(?<=[.;] )|(?<=\n)", answer)
     findings = "".join(sentence for sentence in sentences if not _EMPTY_HANDED.search(sentence))
     return any(
         citation.path or not citation.symbol or _is_a_word_of(checker.tree, own_name(citation.symbol))
         for citation in checker.citations(findings)
+        if citation.reason != f"no such file, but {MAYBE_PROPOSED}"
     )
 
 

@@ -333,6 +333,12 @@ def test_a_listed_file_is_wrong_only_if_the_list_is_said_to_be_of_what_exists(ch
         assert set(verdicts(checker, layout.format(heading))) == {"wrong"}
 
 
+@pytest.mark.parametrize(("also", "grade"), [("", "FAIL"), ("\n- src/shapes.py", "PASS")])
+def test_a_list_of_nothing_but_absent_files_still_fails(checker, also, grade):
+    submission = Submission("t", "t", "a", 1, Question(id="q", text="?"), f"Files:\n- src/circles.py{also}")
+    assert source_grade(submission, checker).grade == grade
+
+
 def test_a_name_with_its_own_line_is_checked_there(checker):
     rows = checker.citations("Shape src/shapes.py:2 (grow_by:3, make_shape:300)")
     assert [(row.symbol, row.line, row.verdict) for row in rows[1:]] == [

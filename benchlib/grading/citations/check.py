@@ -20,6 +20,7 @@ MAX_ANSWER_CHARS = 2_000_000
 MAX_CANDIDATE_FILES = 40
 # How many files, besides those that the answer cites, are parsed to find a symbol that has no place.
 MAX_SEARCHED_FILES = 5
+MAYBE_PROPOSED = "the answer may be proposing or denying it"
 
 SCHEMA = {
     "text": pl.String,
@@ -136,11 +137,7 @@ class CitationChecker:
         if finding.verdict == "wrong" and len(files) > MAX_CANDIDATE_FILES:
             finding = SourceMatch("unchecked", "path", f"{len(files)} files have that name")
         elif finding.verdict == "wrong" and not self._is_meant(claim, files, finding):
-            why = (
-                "the answer may be proposing or denying it"
-                if claim.hedged
-                else "the answer may not mean this place"
-            )
+            why = MAYBE_PROPOSED if claim.hedged else "the answer may not mean this place"
             finding = SourceMatch("unchecked", finding.method, f"{finding.reason}, but {why}")
         return (files[0] if len(files) == 1 else claim.path), finding
 
@@ -196,7 +193,7 @@ class CitationChecker:
         path = claim.path or ""
         file = PurePosixPath(path)
         if hedged:
-            doubt = "the answer may be proposing or denying it"
+            doubt = MAYBE_PROPOSED
         elif path.removeprefix("./") in self._folders or file.name in self._folders:
             doubt = "a folder has that name"
         elif not file.is_relative_to(self.tree.root) and self._may_be_outside(path):
