@@ -18,7 +18,7 @@ _NAMES = {
     "analysis.pairs": ["pairs"],
     "analysis.replays": ["sent_files"],
     "analysis.comparison": ["changes", "metrics_to_compare"],
-    "analysis.evidence": ["Evidence"],
+    "analysis.evidence": ["Evidence", "metric_columns"],
     "analysis.gate": ["gate", "under_study"],
     "analysis.loading.load": ["load"],
     "analysis.results": ["csv_text"],
@@ -30,11 +30,8 @@ _NAMES = {
 
     # Numbers, text, tables and charts.
     "analysis": ["numbers"],
-    "analysis.metrics": ["format_of"],
-    "reporting": [
-        "failure_text", "findings", "language_text", "method", "recall_views",
-        "run_tables",
-    ],
+    "analysis.metrics": ["format_of", "metric_named"],
+    "reporting": ["failure_text", "findings", "method", "run_tables"],
     "reporting.change_chart": ["change_chart"],
     "reporting.charts": ["BASELINE_COLOUR", "INK", "PALETTE", "WIDTH", "arm_colours", "by_arm", "figure"],
     "reporting.labels": ["LABELS", "in_units", "label"],
@@ -48,17 +45,19 @@ _NAMES = {
     "reporting.timelines": ["timeline", "timelines"],
 
     # Recall on mined questions and on questions from history.
-    "analysis.history": ["history_scores", "language_labels"],
+    "analysis.history": ["BUDGETS", "history_scores", "language_labels"],
     "analysis.recall": ["answered_by_all", "clustered_mean", "mean_recall", "paired_leads"],
     "study.presets": ["BASELINES"],
     "study.probing": ["NOT_OFFERED", "probing_of"],
 
     # The language benchmark.
-    "analysis.grades": ["agreement", "confidence_against_grade", "score_basis"],
-    "analysis.languages": ["TIERS", "WINDOW_TOKEN_TARGET", "language_tables"],
-    "reporting.languages_pages": ["version"],
+    "analysis.grades": ["agreement", "confidence_against_grade", "points", "score_basis"],
+    "analysis.failures": ["failures_frame"],
+    "analysis.slots": ["slots"],
+    "study.runners": ["RUNNERS"],
+    "reporting.languages_pages": ["language_arms", "listed_languages", "version"],
     "study.failures": ["INDEX_CAUSES", "UNDETERMINED"],
-    "study.languages": ["known_languages"],
+    "study.languages": ["CONFIDENCE_WEIGHTS", "known_languages"],
 
     # Grading by a person.
     "grading.person": ["review_table"],

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 import polars as pl
 
@@ -13,7 +13,7 @@ from benchlib.study.answers import HISTORY, HISTORY_BUDGET, answer_lines
 from benchlib.study.errors import BenchlibError
 from benchlib.study.probing import NOT_OFFERED
 from benchlib.study.questions import ALL_QUESTIONS
-from benchlib.study.records import TreeRecord
+from benchlib.study.records import BuildRecord, TreeRecord
 from benchlib.study.run import Run
 from benchlib.study.source_counts import with_ending
 from benchlib.study.sources import parse_source
@@ -22,9 +22,12 @@ PUBLISHED = "data/retrieval.parquet"
 BUDGETS = tuple(range(1000, HISTORY_BUDGET + 1, 1000))
 
 _QUESTIONS = {
-    **dict.fromkeys(("target", "repository", "pin", "question", "task", "file", "tree_error"), pl.String),
+    **dict.fromkeys(
+        ("target", "language", "repository", "pin", "question", "task", "file", "tree_error"), pl.String
+    ),
     "named": pl.Boolean,
 }
+_ARMS = dict.fromkeys(("arm", "server", "version", "build", "setup"), pl.String)
 # A name in JSON, as in `"file": "a.m", "language": "objc"`, or after a code fence under a file's name.
 _LABEL = r'(?:[^{}]{0,200}?"language":\s*"|[^\n]*\n+```)([\w+#-]+)'
 
@@ -34,9 +37,11 @@ def history_scores(results: Results, targets: Sequence[str] = ()) -> pl.DataFram
 
     docs/retrieval.md lists the columns. Where there is no `recall`, `error` says why. A target that
     could not be fetched has one such row for each arm, with no `question`. A study with `beside_published`
-    also gets the published arms' rows for the same questions.
+    also gets the published arms' rows for the same questions. A loaded `questions.parquet` gives its rows.
     """
     run = results.run
+    if is_stored_scores(results.path):
+        return _stored(results.path)
     if run is None:
         raise BenchlibError(f"{results.path} is not a run, so it has no questions from history")
     asked = [row for name in targets or run.study.targets for row in _questions(run, name)]
@@ -44,12 +49,7 @@ def history_scores(results: Results, targets: Sequence[str] = ()) -> pl.DataFram
     trials = results.trials.sort("counted", "attempt").unique(
         ["target", "task", "arm", "repeat"], keep="last"
     )
-    presets = run.manifest.presets
-    arms = pl.DataFrame(
-        [(arm, presets[arm].name if arm in presets else None) for arm in run.study.arms],
-        schema={"arm": pl.String, "server": pl.String},
-        orient="row",
-    )
+    arms = pl.DataFrame([_arm(run, name) for name in run.study.arms], schema=_ARMS)
     indexes = results.indexes.select("target", "arm", "index_ms", "peak_memory_bytes", index_error="error")
     scores = (
         questions.join(arms, how="cross")
@@ -76,6 +76,14 @@ def history_scores(results: Results, targets: Sequence[str] = ()) -> pl.DataFram
     return _beside_published(scores) if run.study.beside_published else scores
 
 
+def is_stored_scores(path: Path) -> bool:
+    """Whether a file holds a frame of `history_scores`, from which the ranking can be exported again."""
+    try:
+        return path.suffix == ".parquet" and {"curve", "in_language"} <= set(pl.read_parquet_schema(path))
+    except (OSError, pl.exceptions.PolarsError):
+        return False
+
+
 def language_labels(results: Results, trial: str) -> Counter[tuple[str, str]]:
     """How often a trial's responses call files of each ending by each language's name."""
     text = "\n".join(call.result or "" for call in results.timeline(trial).calls if call.server)
@@ -86,12 +94,27 @@ def language_labels(results: Results, trial: str) -> Counter[tuple[str, str]]:
     )
 
 
+def _stored(path: Path) -> pl.DataFrame:
+    """Columns that the file lacks are null, and a language with no name goes by its target's."""
+    columns = pl.DataFrame(schema={"language": pl.String, **_ARMS, "uncut_recall": pl.Float64})
+    scores = pl.concat([pl.read_parquet(path), columns], how="diagonal")
+    return scores.with_columns(pl.col("language").fill_null(pl.col("target")))
+
+
+def _arm(run: Run, name: str) -> dict[str, str | None]:
+    preset, build = run.manifest.presets.get(name), run.find(BuildRecord, name)
+    server = {"server": preset.name, "setup": preset.description or None} if preset else {}
+    built = {"version": build.version, "build": build.hash[:12]} if build else {}
+    return {"arm": name, **server, **built}
+
+
 def _questions(run: Run, target: str) -> Iterator[dict[str, object]]:
     tree = run.find(TreeRecord, target)
     source = run.study.targets[target].source or ""
     # A local folder's path would not be fit to publish.
     repository = source if re.match(r"https?://[^@]*$", source) else parse_source(source).name
-    about = {"target": target, "repository": repository, "pin": tree and tree.commit}
+    language = run.study.targets[target].language or target
+    about = {"target": target, "language": language, "repository": repository, "pin": tree and tree.commit}
     if run.study.targets[target].questions == HISTORY and (tree is None or tree.error):
         yield {**about, "tree_error": tree and tree.error}
     for question in run.questions(target):
@@ -123,10 +146,13 @@ def _marks(results: Results) -> pl.DataFrame:
     marks = lines.group_by(keys).agg(
         *((arrived <= budget).mean().alias(f"within_{budget}") for budget in BUDGETS),
         recall=pl.col("found").mean(),
+        uncut_recall=pl.col("arrived_chars").is_not_null().mean(),
         lines=pl.len(),
     )
     curve = pl.concat_list(f"within_{budget}" for budget in BUDGETS)
-    return marks.select(*keys, "recall", "lines", curve=curve).join(missed, on=keys, how="left")
+    return marks.select(*keys, "recall", "uncut_recall", "lines", curve=curve).join(
+        missed, on=keys, how="left"
+    )
 
 
 def _trials_in_language(results: Results, run: Run) -> list[str]:
@@ -148,7 +174,7 @@ def _in_short(error: pl.Expr) -> pl.Expr:
 
 
 def _beside_published(scores: pl.DataFrame) -> pl.DataFrame:
-    published = pl.read_parquet(resources.find(PUBLISHED))
+    published = _stored(resources.find(PUBLISHED))
     same_questions = published.join(
         scores, on=["target", "pin", "question"], how="semi", maintain_order="left"
     )

@@ -11,10 +11,11 @@ from pathlib import Path
 import polars as pl
 from nbformat import NotebookNode
 
+from benchlib.analysis.history import is_stored_scores
 from benchlib.analysis.loading.load import load
 from benchlib.analysis.results import Results
 from benchlib.reporting import languages_pages, rendering, retrieval_pages
-from benchlib.reporting.cells import NOTEBOOK_ONLY, remark_on_copy, shown_cells
+from benchlib.reporting.cells import FOLDER, NOTEBOOK_ONLY, remark_on_copy, shown_cells
 from benchlib.reporting.pages import Page
 from benchlib.reporting.privacy import Scrub, scrubber
 from benchlib.reporting.trial_pages import linked_trials, with_timelines, without_trial_links
@@ -85,12 +86,14 @@ def _folder_named_after(path: Path) -> Path:
 def _usual_pages(results: Results, folder: Path, has_study: bool) -> list[Page]:
     if has_study:
         return [Page("report_ab")]
+    if is_stored_scores(results.path) or (
+        results.run and results.run.study.traits.report == "report_ranking"
+    ):
+        return retrieval_pages.pages(results, folder)
     if results.run is None:
         return [Page("report_ab" if results.trials["arm"].drop_nulls().n_unique() > 1 else "report_sessions")]
     if results.run.study.kind == "languages":
         return languages_pages.pages(results.run)
-    if results.run.study.kind == "retrieval":
-        return retrieval_pages.pages(results.run, folder)
     return [Page(results.run.study.traits.report)]
 
 
@@ -153,6 +156,8 @@ def _execute(
             )
     kernel.forget_variables()
     parameters = {"run": str(results.path.resolve()), "public": public, **options, **page.parameters}
+    if source.parent != resources.SHIPPED / "notebooks":
+        parameters[FOLDER] = str(source.parent)
     try:
         executed = kernel.execute(source, parameters)
     except BenchlibError as error:

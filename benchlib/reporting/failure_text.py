@@ -1,7 +1,9 @@
-"""How a report shows a failed answer. `entry` and `fix` may quote source, and belong in private cells."""
+"""How a report shows a failed or missed answer. What quotes source belongs in private cells."""
 
 import json
+import shlex
 from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import Any
 
 from benchlib.analysis.results import Results
@@ -18,8 +20,13 @@ from benchlib.reporting.text import (
     phrase,
     say,
     stack,
+    trial_link,
 )
+from benchlib.setup.trees import pinned_tree
+from benchlib.source.tree import SourceTree
+from benchlib.study.errors import BenchlibError
 from benchlib.study.failures import UNDETERMINED, FailureRecord, Returned, Sample
+from benchlib.study.run import Run
 
 Row = Mapping[str, Any]
 
@@ -85,6 +92,31 @@ def fix(failure: Row) -> Rich:
     known: list[object] = [code(failure["spec_file"])] if failure["spec_file"] else []
     known += [f"Effort {failure['effort']}"] if failure["effort"] else []
     return phrase("{fix} ({known}.)" if known else "{fix}", fix=failure["fix"], known=join(known, ". "))
+
+
+def missed_symbol(miss: Row, run: Run, public: bool) -> Rich:
+    """A row of `expected` with its `target`: what was missed, its source, and the command that replays it."""
+    tree = None if public else _source_of(run, miss["target"])
+    excerpt = tree.excerpt(miss["path"], miss["line"] or 1, miss["symbol"]) if tree else None
+    heading = say(
+        "**{language}, {kind}, {node_type}**: {trial} missed {symbol} at {place}.",
+        **{**miss, "trial": trial_link(miss["trial"]), "symbol": code(miss["symbol"])},
+        place=code(f"{miss['path']}:{miss['line']}"),
+    )
+    command = ["benchlib", "replay", "RUN" if public else str(run.folder), miss["trial"]]
+    return stack(
+        heading,
+        code_block(excerpt.code, miss["language"] or "") if excerpt else None,
+        None if run.study.uses_model else code_block(shlex.join(command), "sh"),
+    )
+
+
+@cache
+def _source_of(run: Run, target: str) -> SourceTree | None:
+    try:
+        return SourceTree(pinned_tree(run, target))
+    except BenchlibError:
+        return None
 
 
 def _returned(record: FailureRecord) -> Rich:

@@ -1,20 +1,61 @@
 """What a language benchmark's `v<x>` folder holds. Each MCP arm has a folder of its own."""
 
+import json
 import re
+from typing import Any
 
+import polars as pl
 from markdown_it import MarkdownIt
 
-from benchlib.analysis.languages import explorer_arm, mcp_arms
-from benchlib.reporting.index_files import index_files
+from benchlib.analysis.results import Results
 from benchlib.reporting.method import build_version
 from benchlib.reporting.pages import Page
 from benchlib.reporting.rendering import whole_page
-from benchlib.reporting.scorecards import scorecard
-from benchlib.study.records import BuildRecord
+from benchlib.reporting.scorecards import repository, scorecard
+from benchlib.reporting.text import link, note
+from benchlib.study.errors import BenchlibError, suggest
+from benchlib.study.records import BuildRecord, IndexRecord, TreeRecord
 from benchlib.study.run import Run
+from benchlib.study.schema import Study
+from benchlib.study.source_counts import source_counts
 
 # A scorecard quotes a model, so its HTML, links and images stay text.
 _SCORECARD_MARKDOWN = MarkdownIt("js-default", {"breaks": True}).disable(["link", "image", "autolink"])
+
+
+def explorer_arm(study: Study) -> str | None:
+    """The arm that the others are compared with: one with no server if there is any, else the baseline."""
+    plain = [name for name, arm in study.arms.items() if not arm.has_server]
+    if plain:
+        return study.baseline_arm if study.baseline_arm in plain else plain[0]
+    return study.baseline_arm if len(study.arms) > 1 else None
+
+
+def mcp_arms(study: Study) -> list[str]:
+    return [name for name in study.arms if name != explorer_arm(study)]
+
+
+def language_arms(results: Results, arm: str | None = None) -> dict[str, str]:
+    """The arms that one folder compares, as `mcp` and `exp`. A study with one arm lacks one of them."""
+    if results.run is None or results.run.study.kind != "languages":
+        raise BenchlibError(f"{results.path} is not a run of a language benchmark")
+    choices = mcp_arms(results.run.study)
+    if arm is not None and arm not in choices:
+        raise BenchlibError(f'"{arm}" is no MCP arm of this run; {suggest(arm, choices)}')
+    arms = {"mcp": arm or next(iter(choices), None), "exp": explorer_arm(results.run.study)}
+    return {side: name for side, name in arms.items() if name}
+
+
+def listed_languages(run: Run, only: str = "") -> pl.DataFrame:
+    """What the study says of each language, and the `fetch_error` of its repository."""
+    if only and only not in run.study.targets:
+        raise BenchlibError(f'the run has no language "{only}"; {suggest(only, run.study.targets)}')
+    rows = []
+    for name in [only] if only else run.study.targets:
+        target, tree = run.study.targets[name], run.find(TreeRecord, name)
+        rows.append((name, target.language or name, target.group, repository(target), tree and tree.error))
+    columns = dict.fromkeys(("target", "language", "group", "repository", "fetch_error"), pl.String)
+    return pl.DataFrame(rows, schema=columns, orient="row")
 
 
 def version(run: Run, arm: str | None) -> str:
@@ -55,7 +96,7 @@ def files(run: Run, public: bool) -> dict[str, str]:
     for folder, arm in folders(run).items():
         for target in run.study.targets:
             if arm:
-                texts = index_files(run, target, arm, public)
+                texts = _index_files(run, target, arm, public)
                 found |= {f"{folder}/{target}/{name}": text for name, text in texts.items()}
             if not public:
                 found |= _scorecards(run, folder, target, arm)
@@ -66,8 +107,46 @@ def _scorecards(run: Run, folder: str, target: str, mcp: str | None) -> dict[str
     found = {}
     for side, arm in (("mcp", mcp), ("explorer", explorer_arm(run.study))):
         for repeat in range(1, run.manifest.rounds + 1):
-            if arm and (text := scorecard(run, target, arm, repeat, version(run, mcp))):
+            if arm and (text := scorecard(run, target, arm, repeat, version(run, mcp), side == "explorer")):
                 place = folder if repeat == 1 else f"{folder}/round-{repeat}"
                 found[f"{place}/{target}-{side}.md"] = text
-                found[f"{place}/{target}-{side}.html"] = whole_page(_SCORECARD_MARKDOWN.render(text))
+                back = link("Back to the language's page", f"{'../' * (repeat > 1)}{target}.md")
+                body = note("{back}", back=back).html + _SCORECARD_MARKDOWN.render(text)
+                found[f"{place}/{target}-{side}.html"] = whole_page(body)
     return found
+
+
+def _index_files(run: Run, target: str, arm: str, public: bool) -> dict[str, str]:
+    """Seven small files, for shell scripts. A figure that is not known has no file."""
+    index = run.find(IndexRecord, target, arm)
+    if index is None:
+        return {}
+    counts = source_counts(run, target)
+    report: dict[str, Any] = {
+        "project": target,
+        "server": run.manifest.presets[arm].name,
+        "status": "failed" if index.error else "indexed",
+        **index.model_dump(include={"index_ms", "nodes", "edges"}),
+        **counts.model_dump(exclude={"target"}),
+    }
+    if not public:
+        report |= {"error": index.error, "response": _as_json(index.output)}
+    figures = {
+        "loc": counts.loc,
+        "file-count": counts.files,
+        "index-time": None if index.index_ms is None else round(index.index_ms),
+        "project": target,
+        "nodes": index.nodes,
+        "edges": index.edges,
+    }
+    return {
+        "00-index.json": json.dumps(report, indent=1) + "\n",
+        **{f"{name}.txt": f"{value}\n" for name, value in figures.items() if value is not None},
+    }
+
+
+def _as_json(output: str) -> Any:
+    try:
+        return json.loads(output)
+    except (ValueError, RecursionError):
+        return output

@@ -1,20 +1,27 @@
-"""The pages of a study of the kind `retrieval`: the summary, and one for each language and server."""
+"""The pages on recall: the ranking, each server's misses, and the structural questions."""
 
 from pathlib import Path
 
+import polars as pl
+
+from benchlib.analysis.history import history_scores
+from benchlib.analysis.results import Results
 from benchlib.reporting.pages import Page
+from benchlib.study.answers import HISTORY
 from benchlib.study.presets import BASELINES
-from benchlib.study.run import Run
 
 
-def pages(run: Run, folder: Path) -> list[Page]:
-    """None shows timelines, since there are thousands. The summary writes its tables into `folder`."""
-    servers = [arm for arm, preset in run.manifest.presets.items() if preset.name not in BASELINES]
-    return [
-        Page("report_retrieval", parameters={"folder": str(folder)}, targets=()),
-        *(Page("report_server", f"servers/{arm}", {"arm": arm}, targets=()) for arm in servers),
-        *(
-            Page("report_probe", f"languages/{name}", {"target": name}, targets=())
-            for name in run.study.targets
-        ),
-    ]
+def pages(results: Results, folder: Path) -> list[Page]:
+    """The ranking writes its tables into `folder`. Only a probe has few enough trials for timelines."""
+    scores = history_scores(results)
+    is_probe = results.study is not None and results.study.kind == "probe"
+    if is_probe and scores.is_empty():
+        return [Page("report_structure")]
+    servers = scores.filter(~pl.col("published"), ~pl.col("server").fill_null("").is_in(BASELINES))
+    targets = None if is_probe else ()
+    found = [Page("report_ranking", parameters={"folder": str(folder)}, targets=targets)]
+    for arm in servers["arm"].unique(maintain_order=True):
+        found.append(Page("report_server", f"servers/{arm}", {"arm": arm}, targets=targets))
+    if results.questions["kind"].ne_missing(HISTORY).any():
+        found.append(Page("report_structure", "structure"))
+    return found

@@ -1,24 +1,23 @@
 """An arm's scorecard for one language. The answers are the agent's; every count is the transcript's."""
 
+import re
 from collections import Counter
 
-from benchlib.analysis.languages import explorer_arm, repository
 from benchlib.parsers.answers import Answer, answers_in, self_contained, tally
 from benchlib.parsers.transcripts.timeline import trial_timeline
 from benchlib.reporting.text import escape_markdown, printable
 from benchlib.study.questions import Question
 from benchlib.study.records import COUNTED_STATUSES, IndexRecord
 from benchlib.study.run import Run
-from benchlib.study.schema import FILE_TOOLS
+from benchlib.study.schema import FILE_TOOLS, Target
 from benchlib.study.source_counts import source_counts
 
 
-def scorecard(run: Run, target: str, arm: str, repeat: int, version: str) -> str | None:
+def scorecard(run: Run, target: str, arm: str, repeat: int, version: str, is_explorer: bool) -> str | None:
     """The scorecard of the counted attempts, the retry's if there was one. None if no attempt counts."""
     counted = {r.task: r for r in run.trials(target, arm, repeat) if r.status in COUNTED_STATUSES}
     if not counted:
         return None
-    is_explorer = arm == explorer_arm(run.study)
     blocks: list[str] = []
     answers: list[Answer] = []
     calls: Counter[str] = Counter()
@@ -38,6 +37,16 @@ def scorecard(run: Run, target: str, arm: str, repeat: int, version: str) -> str
     return (
         "\n\n".join([_header(run, target, arm, version, is_explorer), "---", *blocks, "---", summary]) + "\n"
     )
+
+
+def repository(target: Target) -> str:
+    """`go-chi/chi` for a git URL, a package as it is written, and only the name of a local folder."""
+    source = (target.source or "").rstrip("/")
+    if source.startswith(("npm:", "pypi:")):
+        return source
+    if remote := re.fullmatch(r"(?:(?:https?|ssh|git)://[^/]+/|[\w.-]+@[\w.-]+:)(.+)", source):
+        return remote[1].removesuffix(".git")
+    return source.rpartition("/")[2]
 
 
 def _header(run: Run, target: str, arm: str, version: str, is_explorer: bool) -> str:

@@ -36,8 +36,6 @@ class Rich:
     """Finished markdown. As a cell's value, or in `display`, it shows in JupyterLab and in reports."""
 
     source: str = ""
-    # Unread; language_text.py passes it.
-    unused: str = ""
 
     @property
     def markdown(self) -> str:

@@ -25,7 +25,7 @@ class StudyKind:
 KINDS: dict[KindName, StudyKind] = {
     "ab": StudyKind("report_ab"),
     "sessions": StudyKind("report_sessions"),
-    "probe": StudyKind("report_probe"),
+    "probe": StudyKind("report_ranking"),
     "languages": StudyKind(
         "report_languages",
         block_notebook="run_language",
@@ -34,5 +34,5 @@ KINDS: dict[KindName, StudyKind] = {
         fetches_lazily=True,
         retries_weak_answers=True,
     ),
-    "retrieval": StudyKind("report_retrieval", block_notebook="run_language", fetches_lazily=True),
+    "retrieval": StudyKind("report_ranking", block_notebook="run_language", fetches_lazily=True),
 }

@@ -1,12 +1,15 @@
 import re
 from pathlib import Path
 
+import polars as pl
 import pytest
 
 import benchlib
 from benchlib.reporting.export import write_reports
+from benchlib.study.probing import NOT_OFFERED
 from tests.support import toy_server
 from tests.support.history import shop_history
+from tests.support.links import linked_pages
 from tests.support.shop import FILES, TOY_PROBES
 from tests.support.studies import benchlib_command, write_files
 
@@ -27,7 +30,7 @@ def test_a_repository_and_a_server_give_the_report(tmp_path):
     precision = re.search(r"\| grep-and-read \|(?:[^|]+\|){3} (\S+) \|", report)[1]
     assert re.search(rf"grep-and-read .* 100% +{precision} ", done.stdout)
     assert "measures retrieval, not an agent's results" in report
-    assert "| imports | toy | — | not offered |" in report
+    assert re.search(r"\| imports \| toy \|( — \|)+ not offered \|", report)
     assert "| python | callers | `call` | 1 | 3 |" in report
     sample, command = "return round_price(amount * 1.2)", "benchlib replay "
     assert sample in report and command in report
@@ -50,7 +53,12 @@ def test_a_repository_with_history_is_ranked_on_it_first(tmp_path):
     assert set(recalls.filter(target="repo")["arm"]) == {"toy", "grep-and-read"}
     assert re.search(r"repo-history +bm25 +4/4 +100%", done.stdout)
     assert re.search(r"repo +grep-and-read +4/4 +100%", done.stdout)
-    assert "delivers 100% of the changed lines" in done.stdout and "cannot decide" in done.stdout
+    assert re.search(r"against bm25:\n  toy: .*cannot decide\n\n", done.stdout)
     report = (tmp_path / "run/reports/report.md").read_text()
-    assert report.index("of the changed lines") < report.index("found the most of the known answers")
-    assert "This sample cannot decide" in report and "Named (4 questions)" in report
+    (standing,) = re.findall(r"(?m)^> - .*", report)
+    assert re.match(r"> - \*\*toy\*\*: recall \d+% \(\d+% uncut\) in a median of .* against bm25", standing)
+    assert "this sample cannot decide" in standing and "Named (4)" in report
+    asked = benchlib.load(tmp_path / "run").trials.filter(pl.col("reason").ne_missing(NOT_OFFERED))
+    assert f"{asked.height} trials" in report and asked.height == recalls.height
+    assert "**toy** found" in (tmp_path / "run/reports/structure.md").read_text()
+    assert linked_pages(tmp_path / "run/reports/report.html") == {"report", "structure", "servers/toy"}

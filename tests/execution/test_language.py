@@ -11,10 +11,10 @@ import pytest
 import tomli_w
 
 import benchlib
-from benchlib.analysis.languages import LanguageTables
 from benchlib.execution.plan import make_plan
 from benchlib.execution.start import carry_out
 from benchlib.parsers.scorecards import parse_scorecard
+from benchlib.reporting.including import include
 from benchlib.reporting.languages_pages import files
 from benchlib.setup.trees import pinned_tree
 from benchlib.setup.workspace import prepare, release
@@ -93,7 +93,11 @@ def played(request, tmp_path_factory):
         for name, value in model.environment.items():
             patch.setenv(name, value)
         run, _ = carry_out(make_plan(study), folder / "run", max_cost=100, report=False, quiet=True)
-    return run, model, LanguageTables(benchlib.load(run.folder))
+    return run, model, include("language_scores", results=benchlib.load(run.folder))
+
+
+def row_of(tables, target):
+    return tables.languages.filter(target=target).row(0, named=True)
 
 
 def test_each_trial_ends_as_its_script_says(played):
@@ -123,18 +127,18 @@ def test_tokens_are_what_the_model_billed_for_both_attempts(played):
         billed[who(exchange.request)] += sum(exchange.message["usage"].values())
     assert billed["javascript", "mcp"] == 2 * (5010 + 5110)
     for language in ("javascript", "python"):
-        row = tables.language(language)
+        row = row_of(tables, language)
         assert (row["mcp_tokens"], row["exp_tokens"]) == (
             billed[language, "mcp"],
             billed[language, "explorer"],
         )
-    assert tables.language("typescript")["mcp_tokens"] is None
+    assert row_of(tables, "typescript")["mcp_tokens"] is None
     assert not any(language == "ini" for language, _ in billed)
 
 
 def test_the_window_the_calls_and_the_confidence(played):
     _, _, tables = played
-    javascript, python = tables.language("javascript"), tables.language("python")
+    javascript, python = row_of(tables, "javascript"), row_of(tables, "python")
     assert (javascript["mcp_window_tokens"], javascript["exp_window_tokens"]) == (2 * (10 + 110), 10 + 110)
     assert (python["mcp_window_tokens"], python["mcp_calls"]) == (7 * 10 + 100 * (1 + 2 + 3 + 4 + 5 + 6), 6)
     assert javascript["mcp_confidence_score"] == pytest.approx((9 + 0.3) / 12)

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-from benchlib.runners.follow_up import follow_up_reads
 
 import benchlib
 from benchlib.analysis.history import PUBLISHED, history_scores
@@ -18,10 +17,14 @@ from benchlib.execution.preview import preview
 from benchlib.execution.reproduce import reproduce
 from benchlib.parsers.readings import Delivery, NamedPlace, Reading, Span
 from benchlib.reporting.export import write_reports
+from benchlib.reporting.including import include
 from benchlib.runners.prompts import build_prompt
+from benchlib.study.resources import SHIPPED
+from benchlib.tasks.history import follow_up_reads
 from tests.support import toy_server
 from tests.support.browser import chromium_page, unreadable_parts
 from tests.support.history import shop_history
+from tests.support.links import linked_pages
 from tests.support.studies import benchlib_command, prepared_run, write_files, write_study
 
 
@@ -87,18 +90,17 @@ def test_a_place_is_read_and_charged_to_the_budget(finished):
 def test_public_pages_name_misses_and_hold_no_message_source_or_path(finished):
     page = write_reports(finished / "run", public=True)
     texts = {file.relative_to(page.parent).as_posix(): file.read_text() for file in page.parent.rglob("*.md")}
-    assert "**bm25** delivers 100% of the changed lines: +25 pts against places" in texts["report.md"]
-    assert "cannot decide between it and places" in texts["report.md"]
-    assert re.search(
-        r"`shop/refund.py:5`.*benchlib replay RUN python/\w+/places", texts["languages/python.md"]
-    )
-    assert "wholly misses 1 question that BM25 answers in full" in texts["servers/places.md"]
-    assert "Double the refund rate" in (finished / "run/reports/languages/python.md").read_text()
+    assert re.search(r"places\*\*: recall 75% .* −25 pts against bm25 .*cannot decide", texts["report.md"])
+    assert "**broken failed** in 2 of 2" in texts["report.md"].partition("\n## ")[0]
+    assert re.search(r"`shop/refund.py:5`.*benchlib replay RUN python/\w+/places", texts["servers/places.md"])
+    assert "| Questions wholly missed that bm25 answers in full | 1 |" in texts["servers/places.md"]
+    assert "Double the refund rate" in (finished / "run/reports/servers/places.md").read_text()
+    assert linked_pages(page) == {"report", "servers/places", "servers/broken"}
     tables = str(pl.read_parquet(page.parent / "questions.parquet").rows())
     everything = " ".join([*texts.values(), tables, (page.parent / "scores.csv").read_text()])
     assert not [secret for secret in ("Double the", "amount *", str(finished)) if secret in everything]
     with chromium_page() as (browser, _):
-        for name in ("report", "languages/python", "servers/places"):
+        for name in ("report", "servers/places"):
             assert unreadable_parts(browser, page.parent / f"{name}.html", 390) == []
 
 
@@ -113,6 +115,33 @@ def test_one_server_stands_beside_published_figures_without_running_them(finishe
     (mine,) = set(benchlib.load(finished / "mine").trials["arm"])
     recalls = dict(pl.read_csv(finished / "mine/reports/scores.csv").select("arm", "recall").rows())
     assert recalls == {mine: 1, "bm25": 1, "places": 0.75, "broken": None}
+
+
+@pytest.mark.slow
+def test_the_stored_figures_alone_give_the_same_ranking(finished, tmp_path):
+    reports = finished / "run/reports"
+    page = write_reports(reports / "questions.parquet", public=True, out=tmp_path)
+    assert (tmp_path / "scores.csv").read_text() == (reports / "scores.csv").read_text()
+    standings = [re.findall(r"(?m)^> - .*", (each / "report.md").read_text()) for each in (tmp_path, reports)]
+    assert standings[0] == standings[1] != []
+    assert linked_pages(page) == {"report", "servers/places", "servers/broken"}
+
+
+@pytest.mark.slow
+def test_a_language_with_a_recall_under_one_percent_is_not_supported():
+    published = include("recall_scores", results=benchlib.load(SHIPPED / PUBLISHED))
+    matlab = published.scores.filter(target="matlab", arm="code-review-graph")
+    assert matlab["in_language"].mean() > 0.5 and 0 < matlab["recall"].mean() < 0.01
+    supporting = published.by_target.filter("supported", target="matlab")["arm"]
+    assert "code-review-graph" not in supporting and "codegraph-1.6.1" in supporting
+
+
+def test_the_shipped_table_is_of_the_stored_figures_and_its_links_lead_there_and_back():
+    shipped = SHIPPED / "reports/retrieval"
+    assert len(linked_pages(shipped / "report.html")) == 5
+    assert "without its optional embeddings" in (shipped / "report.html").read_text()
+    stored, published = (benchlib.load(file) for file in (shipped / "questions.parquet", SHIPPED / PUBLISHED))
+    assert history_scores(stored).equals(history_scores(published))
 
 
 def test_rankings(tmp_path):

@@ -60,25 +60,25 @@ def test_improvements_has_every_section_and_each_cites_its_questions(reports):
     found = sections(reports / "IMPROVEMENTS.md")
     both = "[Python](python.md) gap; [Starlark](starlark.md) gap"
     expected = {
-        "Systematic Failures": [f"| Python, Starlark | {both} | `EXTRACTION_GAP` | HIGH |"],
+        "Systematic Failures": ["| gap kind | `EXTRACTION_GAP` |", f"| 2 | {both} | HIGH |"],
         "Per-Language Gaps": [
-            "### Python (MCP: 0.00/1.0, Exp: 1.00/1.0, Retried: yes)",
+            "| [Python](python.md) | 0.00 | 1.00 | yes |",
             "```python\nasync def fetch_prices(client):",
             "`EXTRACTION_GAP` (the judge's opinion)",
-            "**Overall fix for Starlark**",
+            "| [Starlark](starlark.md) | 0.00 | 1.00 | no | Extract the definitions",
         ],
         "Missing Capabilities": [
-            f"| gap kind | What gets prices? | {both} | `EXTRACTION_GAP` | S |",
-            "[Python](python.md) edge | `CALLS_MISSING` |",
+            f"| gap kind | `EXTRACTION_GAP` | What gets prices? | 2 | {both} | S |",
+            "| edge kind | `CALLS_MISSING` |",
         ],
         "Node Type / Spec Gaps": [
-            "| Python | `function_definition` | `spec.txt` | No node for `fetch_prices`: "
-            "[Python](python.md) gap | Take \\<b\\>async\\</b\\> too. |",
-            "The judge suspects a gap at `nightly`: [Python](python.md) skipped† |",
-            "No call of `vat`",
+            "| `function_definition` | `EXTRACTION_GAP` | fetch_prices | [Python](python.md) gap | Take ",
+            "too. (`spec.txt`. Effort S.)",
+            "| nightly | [Python](python.md) skipped† |",
+            "| `CALLS_MISSING` | vat |",
         ],
         "Systemic Gaps After a Retry": ["| [Python](python.md) | MCP | 0.00 | 0.00 | gap, edge, label,"],
-        "Recommendations (Priority Order)": ["gap, skipped†; [Starlark](starlark.md) gap."],
+        "Recommendations (Priority Order)": ["gap, skipped†; [Starlark](starlark.md) gap |"],
         "Undetermined": ["[Python](python.md) ignored"],
     }
     assert list(found) == list(expected)
@@ -90,9 +90,9 @@ def test_improvements_has_every_section_and_each_cites_its_questions(reports):
     assert "CALLS_MISSING" not in found["Systematic Failures"], "it is in one language only"
     assert "QUERY_STRATEGY" not in found["Missing Capabilities"]
     assert "Starlark" not in found["Systemic Gaps After a Retry"]
-    assert re.findall(r"Priority (\d): HIGH × (\d)", found["Recommendations (Priority Order)"]) == [
-        ("6", "2"),
-        *[("3", "1")] * 3,
+    assert re.findall(r"HIGH \| (\d) \| (\d)", found["Recommendations (Priority Order)"]) == [
+        ("2", "6"),
+        *[("1", "3")] * 3,
     ]
     assert not re.search("<script>secret|<b>async", (reports / "IMPROVEMENTS.html").read_text())
 

@@ -6,6 +6,7 @@ from typing import get_args
 import polars as pl
 
 from benchlib.analysis import schema
+from benchlib.analysis.history import is_stored_scores
 from benchlib.analysis.metrics import METRICS
 from benchlib.analysis.results import Results
 from benchlib.analysis.slots import SLOT
@@ -19,6 +20,8 @@ ONE_TARGET = "all"
 
 def table_results(path: Path) -> Results | None:
     """None for a file that is no table and is not named like one."""
+    if is_stored_scores(path):
+        return Results(path)
     is_named_so = path.suffix.lower() in SUFFIXES
     if not path.is_file() or path.stat().st_size > MAX_BYTES:
         if is_named_so and path.is_file():

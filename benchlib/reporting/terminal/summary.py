@@ -5,17 +5,18 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from benchlib.analysis import numbers
 from benchlib.analysis.gate import Gate, gate
 from benchlib.analysis.history import history_scores
 from benchlib.analysis.metrics import format_of
-from benchlib.analysis.recall import answered_by_all, clustered_mean, paired_leads
+from benchlib.analysis.recall import answered_by_all, paired_leads
 from benchlib.analysis.results import Results
 from benchlib.analysis.slots import slots
 from benchlib.reporting.findings import terminal_summary
 from benchlib.reporting.labels import label
-from benchlib.reporting.recall_views import verdict
-from benchlib.reporting.text import as_text, printable
+from benchlib.reporting.text import printable
 from benchlib.study.answers import HISTORY
+from benchlib.study.presets import BASELINES
 from benchlib.study.probing import NOT_OFFERED
 
 _TRIAL_COLUMNS = [
@@ -69,12 +70,17 @@ def print_summary(results: Results, judged: Gate | None = None) -> None:
 
 
 def _print_ranking(console: Console, results: Results) -> None:
+    """Each server against BM25, on the questions from history."""
     scores = history_scores(results).drop_nulls("recall")
-    arms = pl.col("arm").n_unique()
-    if (common := scores.filter(arms.over("target", "question") == arms)).height:
-        ranked = clustered_mean(common, "recall", "arm").sort("recall", descending=True, maintain_order=True)
-        sentence = as_text(verdict(ranked, paired_leads(common)))
-        console.print(f"\nOn the questions from history, {printable(sentence)}\n", soft_wrap=True)
+    common = scores.filter(pl.n_unique("arm").over("target", "question") == pl.n_unique("arm"))
+    servers = set(common.filter(~pl.col("server").is_in(BASELINES))["arm"])
+    leads = paired_leads(common).filter(pl.col("arm").is_in(servers), other="bm25")
+    if leads.height:
+        console.print("\nRecall of the lines that a commit changed, within 16,000 characters, against bm25:")
+    for row in leads.sort("lead", descending=True).to_dicts():
+        lead = f"{numbers.points(row['lead'])} ({numbers.span(row['low'], row['high'], numbers.points)})"
+        doubt = "" if row["decided"] else ", which this sample cannot decide"
+        console.print(f"  {printable(row['arm'])}: {lead}{doubt}", soft_wrap=True)
 
 
 def _table(frame: pl.DataFrame, labels: list[str], columns: list[str], caption: str | None) -> Table:
