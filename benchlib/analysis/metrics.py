@@ -104,6 +104,12 @@ def _spent(
     )
 
 
+def _share_of_envelope(flag: str) -> pl.Expr:
+    """Null where the study names no such files, or where nothing was sent."""
+    chars = pl.col("chars")
+    return pl.when(pl.col(flag).count() > 0, chars.sum() > 0).then(chars.filter(flag).sum() / chars.sum())
+
+
 # In the order of the columns of `trials`.
 _ENTRIES = [
     _spent("duration_s", "Time", SECONDS, "From the question to the answer, less `waited_s`.", rank=30),
@@ -148,10 +154,12 @@ _ENTRIES = [
            worse_only_in_bars=True, rank=130),
     Metric("answer_share", "Answer share", SHARE,
            "The fraction of the envelope in files that match an `answer` glob.", "lower", rank=100,
-           gloss="how much of the source sent is in files that hold the answer"),
+           gloss="how much of the source sent is in files that hold the answer",
+           formula=_share_of_envelope("is_answer"), over="sections"),
     Metric("generated_share", "Generated share", SHARE,
            "The fraction of the envelope in files that match a `generated` glob.", "higher", rank=110,
-           gloss="how much of the source sent is generated code"),
+           gloss="how much of the source sent is generated code",
+           formula=_share_of_envelope("is_generated"), over="sections"),
     Metric("cited_share", "Cited share", SHARE,
            "The fraction of the envelope in files that the final answer names.", "lower", rank=120,
            gloss="how much of the source sent is in files that the answer cites"),

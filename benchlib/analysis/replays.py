@@ -38,13 +38,29 @@ _COLUMNS = {
     "fingerprint": pl.Int64,
     "error": pl.String,
 }
+_FILE = ("path", "chars", "code_chars", "render", "fingerprint")
+_STORED_CALLS = {
+    **{name: dtype for name, dtype in _COLUMNS.items() if name not in _FILE},
+    "tool": pl.String,
+    **dict.fromkeys(("result_chars", "places", "wrong_lines"), pl.Int64),
+    "has_source": pl.Boolean,
+    "files": pl.List(pl.Struct({name: _COLUMNS[name] for name in _FILE})),
+}
+
+
+def stored_replays(results: "Results") -> pl.DataFrame:
+    """A row for each call of a counted trial that was made again on an `arm`'s build, with its `files`.
+
+    A replay that failed has one more row, with only its `error`.
+    """
+    return pl.DataFrame(list(_stored(results, results.run)) if results.run else [], schema=_STORED_CALLS)
 
 
 def sent_files(results: "Results") -> pl.DataFrame:
     """A row for each query, arm and file sent. A response with no file has a row with no `path`."""
     run = results.run
     if run is None or run.study.uses_model:
-        rows = pl.DataFrame(list(_stored(results, run)) if run else [], schema=_COLUMNS)
+        rows = stored_replays(results).explode("files", empty_as_null=True).unnest("files").select(*_COLUMNS)
     else:
         rows = pl.concat([pl.DataFrame(schema=_COLUMNS), _replayed(results, run)], how="diagonal_relaxed")
     is_whole = (pl.col("render") == "whole").any()
@@ -135,18 +151,19 @@ def _stored(results: "Results", run: Run) -> Iterator[Row]:
                 yield replay | {"error": record.error}
             for seq, call in enumerate(record.calls, 1):
                 query = query_text(call.tool, call.arguments, own.tree_path if own else None)
-                response = {"seq": seq, "call_id": call.call_id, "query": query, "is_error": call.is_error}
-                for file in _files(run, record, call, file_lines(target)) or [{}]:
-                    yield {**replay, **response, **file}
+                asked = {"seq": seq, "call_id": call.call_id, "tool": call.tool, "query": query}
+                yield replay | asked | _response(run, record, call, file_lines(target))
 
 
-def _files(
+def _response(
     run: Run, record: ReplayRecord, call: ReplayedCall, file_lines: Mapping[str, int | None]
-) -> list[Row]:
+) -> dict[str, Any]:
     preset, tree = run.manifest.presets.get(record.arm), Timeline([], [], [], tree=record.tree_path)
     # What each file's source was: the lines that matched or, with no reading, the text as it was sent.
     source: dict[str, list[object]] = defaultdict(list)
     if call.reading is None:
+        # A response that was not matched is taken to hold source.
+        content: Row = {"has_source": bool(call.text)}
         reader = preset.envelope if preset else None
         sections = deliveries(call.text, reader)
         for claimed in read_sections(call.text, reader):
@@ -155,12 +172,18 @@ def _files(
     else:
         reading = msgspec.convert(call.reading, Reading)
         sections = tuple(reading.sections)
+        content = {
+            "has_source": bool(reading.spans),
+            "places": len(reading.places),
+            "wrong_lines": reading.wrong_lines,
+        }
         for span in reading.spans:
             source[span.path] += span.lines
-    return [
+    files = [
         {"path": path, "chars": section.chars, "code_chars": section.code_chars}
         | {"render": render_of(section.render, section.lines, file_lines.get(path))}
         | {"fingerprint": hash(tuple(source[path]))}
         for section in sections
         if (path := tree.relative(section.path))
     ]
+    return {"is_error": call.is_error, "result_chars": len(call.text), "files": files, **content}

@@ -1,4 +1,4 @@
-"""The envelope as rows: each file in a server's responses, and a trial's shares of them."""
+"""The envelope as rows: each file in a server's responses, and a trial's totals."""
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -64,20 +64,8 @@ def section_rows(
 
 def envelope_columns(rows: list[dict[str, Any]], answer: Sequence[str]) -> dict[str, Any]:
     """The columns of `trials` for a trial that had a server, from its `section_rows`."""
-    total = sum(row["chars"] for row in rows)
-
-    def share(flag: str) -> float | None:
-        if not total or rows[0][flag] is None:
-            return None
-        return float(sum(row["chars"] for row in rows if row[flag]) / total)
-
     missed = sum(not any(is_answer(row["path"], file) for row in rows) for file in answer_files(answer))
-    return {
-        "envelope_chars": total,
-        "answer_share": share("is_answer"),
-        "generated_share": share("is_generated"),
-        "answers_missed": missed if answer else None,
-    }
+    return {"envelope_chars": sum(row["chars"] for row in rows), "answers_missed": missed if answer else None}
 
 
 def delivery_columns(timeline: Timeline, answer: Sequence[str]) -> dict[str, Any]:

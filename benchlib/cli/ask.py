@@ -34,7 +34,6 @@ def ask_command(
 
     With AGENT_EVAL_OUT set, the run goes in that folder, beside itrun-<label>.txt and run-<label>.jsonl.
     """
-    from benchlib.analysis.loading.load import load
     from benchlib.cli.running import run_plan
     from benchlib.cli.servers import one_server
     from benchlib.execution.opening import default_folder
@@ -63,10 +62,10 @@ def ask_command(
     files = user_path(named) if named else None
     folder = user_path(out) if out else default_folder(plan, files)
     try:
-        run = run_plan(plan, folder, max_cost=max_cost, dry_run=dry_run, summary=False)
+        results = run_plan(plan, folder, max_cost=max_cost, dry_run=dry_run, summary=False)
     finally:
         # A trial that failed is the one whose pane is most wanted.
         if files and not dry_run:
             leave_files(folder, files, plan.study.name if out else folder.name)
-    if run:
-        print(f"Run and report: {folder}\n\n{sweep_text(load(folder))}")
+    if results:
+        print(f"Run and report: {folder}\n\n{sweep_text(results)}")

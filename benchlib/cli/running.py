@@ -12,7 +12,6 @@ from benchlib.study.errors import ArmFailure, BenchlibError
 if TYPE_CHECKING:
     from benchlib.analysis.results import Results
     from benchlib.execution.plan import Plan
-    from benchlib.study.run import Run
 
 
 def run_plan(
@@ -24,8 +23,8 @@ def run_plan(
     scheduler: str | None = None,
     summary: bool = True,
     gate: bool = False,
-) -> "Run | None":
-    """The run, or None after a dry run. With `gate`, the command exits with the gate's code."""
+) -> "Results | None":
+    """The results, or None after a dry run. With `gate`, the command exits with the gate's code."""
     from benchlib.execution.opening import default_folder
     from benchlib.execution.preview import preview
     from benchlib.execution.start import carry_out, check_ready
@@ -45,7 +44,7 @@ def run_plan(
         if signal.getsignal(ending) == signal.SIG_DFL:
             signal.signal(ending, signal.default_int_handler)
     try:
-        run, page = carry_out(plan, out, max_cost=max_cost, scheduler=scheduler)
+        _, report = carry_out(plan, out, max_cost=max_cost, scheduler=scheduler)
     except KeyboardInterrupt:
         print(f"\nInterrupted. Finished trials are kept in {out}; the same command resumes.", file=sys.stderr)
         raise typer.Exit(130) from None
@@ -53,25 +52,22 @@ def run_plan(
         if gate:
             _exit_if_gate_fails(out, failure)
         raise
+    assert report
     if summary:
-        from benchlib.analysis.loading.load import load
-        from benchlib.reporting.terminal.summary import print_summary
-
-        results = load(run.folder)
-        print_summary(results)
-        print(f"Report: {page}")
-        if gate:
-            _exit_with_gate(results)
-    return run
+        _summarise(report.results, report.page, exits_with_gate=gate)
+    return report.results
 
 
-def _exit_with_gate(results: "Results") -> None:
+def _summarise(results: "Results", page: Path, exits_with_gate: bool) -> None:
     from benchlib.analysis.gate import gate
+    from benchlib.reporting.terminal.summary import print_summary
 
-    judged = gate(results)
-    if judged.exit_code:
+    judged = gate(results) if exits_with_gate else None
+    print_summary(results, judged)
+    print(f"Report: {page}")
+    if judged and judged.exit_code:
         print(judged.reason, file=sys.stderr)
-    raise typer.Exit(judged.exit_code)
+        raise typer.Exit(judged.exit_code)
 
 
 def _exit_if_gate_fails(folder: Path, failure: ArmFailure) -> None:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from benchlib.execution.budget import Budget
 from benchlib.execution.coordinator import Coordinator
@@ -30,6 +30,13 @@ if TYPE_CHECKING:
     from benchlib.analysis.results import Results
 
 
+class Report(NamedTuple):
+    """A run's main page, and the results that were loaded for it, so that a command need not load again."""
+
+    page: Path
+    results: "Results"
+
+
 def run(
     study: str | Path | dict[str, Any],
     *,
@@ -48,7 +55,6 @@ def run(
 
     The options are those of `benchlib run`. A study that costs money needs `max_cost`, in dollars.
     """
-    from benchlib.analysis.loading.load import load
     from benchlib.execution.preview import preview
 
     only = only.split(",") if isinstance(only, str) else only
@@ -67,8 +73,9 @@ def run(
         if max_cost is None:
             raise BenchlibError(f"this run spends money, so it needs max_cost\n\n{shown}")
         print(shown)
-    finished, _ = carry_out(plan, Path(out) if out else None, max_cost=max_cost, scheduler=scheduler)
-    return load(finished.folder)
+    _, report = carry_out(plan, Path(out) if out else None, max_cost=max_cost, scheduler=scheduler)
+    assert report
+    return report.results
 
 
 def carry_out(
@@ -79,8 +86,8 @@ def carry_out(
     scheduler: str | None = None,
     report: bool = True,
     quiet: bool = False,
-) -> tuple[Run, Path | None]:
-    """Runs the plan, and returns the run and its main report. The user has agreed to the cost."""
+) -> tuple[Run, Report | None]:
+    """Runs the plan, and returns the run and its report. The user has agreed to the cost."""
     folder = user_path(out) if out else default_folder(plan)
     check_ready(plan, folder, max_cost, on_cluster=scheduler is not None)
     with opened(plan, folder) as run:
@@ -92,20 +99,15 @@ def carry_out(
             unreached = coordinator.play()
         for target in plan.study.targets:
             release(run, target)
-        page = None
-        if report:
-            from benchlib.reporting.export import write_reports
-
-            progress.say("Writing the report")
-            page = write_reports(run.folder)
-        _check_ending(run, plan, budget, unreached, page)
+        written = _write_report(run, progress) if report else None
+        _check_ending(run, plan, budget, unreached, written.page if written else None)
         mark_ended(run)
         if coordinator.unsettled:
             progress.say(
                 f"Trials with no result: {coordinator.unsettled}. To attempt only those again, "
                 f"give the same command with --out {folder}"
             )
-    return run, page
+    return run, written
 
 
 def check_ready(plan: Plan, folder: Path, max_cost: float | None, on_cluster: bool = False) -> None:
@@ -165,6 +167,15 @@ def _workers(run: Run, scheduler: str | None) -> Workers:
     except ImportError as error:
         raise BenchlibError("--scheduler needs Dask; install benchlib with its `dask` extra") from error
     return ClusterWorkers(run, scheduler)
+
+
+def _write_report(run: Run, progress: Progress) -> Report:
+    from benchlib.analysis.loading.load import load
+    from benchlib.reporting.export import write_reports
+
+    progress.say("Writing the report")
+    results = load(run.folder)
+    return Report(write_reports(results), results)
 
 
 def _check_ending(run: Run, plan: Plan, budget: Budget, unreached: list[Block], page: Path | None) -> None:

@@ -6,12 +6,20 @@ from functools import cached_property
 import polars as pl
 
 from benchlib.analysis.evidence import Evidence
+from benchlib.analysis.replays import stored_replays
 from benchlib.study.presets import Preset
 from benchlib.study.records import IndexRecord
 from benchlib.study.run import Run
 
 # The most that a response holds.
 BLANK, TEXT, PLACES, SOURCE = range(4)
+_HOLDS = (
+    pl.when("has_source")
+    .then(SOURCE)
+    .when(pl.col("places") > 0)
+    .then(PLACES)
+    .otherwise(pl.when(pl.col("result_chars") > 0).then(TEXT).otherwise(BLANK))
+)
 _EXAMPLE_CHARS = 400
 
 
@@ -53,22 +61,27 @@ class ArmPair:
         results = self.evidence.results
         trials = self.trials.filter("counted").select("trial", "target", "task", "arm")
         with_source = results.sections.select("trial", "call_id", has_source=True).unique()
-        holds = (
-            pl.when(pl.col("has_source") | (pl.col("delivered_lines") > 0))
-            .then(SOURCE)
-            .when(pl.col("places") > 0)
-            .then(PLACES)
-            .otherwise(pl.when(pl.col("result_chars") > 0).then(TEXT).otherwise(BLANK))
-        )
         was_followed_up = pl.col("trial").is_in(results.calls.filter(kind="read")["trial"].to_list())
-        is_partial = (was_followed_up | ((holds == SOURCE) & (pl.col("places") == 0))).fill_null(False)
+        is_partial = (was_followed_up | ((_HOLDS == SOURCE) & (pl.col("places") == 0))).fill_null(False)
         return (
             results.calls.filter(pl.col("kind") == "server", pl.col("is_error").is_not_null())
             .join(trials, on="trial", maintain_order="left")
             .join(with_source, on=["trial", "call_id"], how="left", maintain_order="left")
+            .with_columns(pl.col("has_source") | (pl.col("delivered_lines") > 0))
             .with_columns(
-                tool=pl.col("tool").str.replace(r"^mcp__.+?__", ""), holds=holds, is_partial=is_partial
+                tool=pl.col("tool").str.replace(r"^mcp__.+?__", ""), holds=_HOLDS, is_partial=is_partial
             )
+        )
+
+    @cached_property
+    def replays(self) -> pl.DataFrame:
+        """The two arms' calls that were made again on both builds, with what each response `holds`."""
+        return (
+            stored_replays(self.evidence.results)
+            .join(self.trials, on="trial", how="semi", maintain_order="left")
+            .filter(pl.col("arm").is_in([self.arm, self.baseline]))
+            .filter(((pl.col("arm").n_unique() == 2) & (pl.col("error").count() == 0)).over("trial"))
+            .with_columns(holds=_HOLDS)
         )
 
     def calls_of(self, arm: str) -> pl.DataFrame:

@@ -4,10 +4,8 @@ Each is quick and small, so on time and size it looks like a gain. Builds are co
 wherever the run has them: its own under replay, and with agents the replays of their queries.
 """
 
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
-import msgspec
 import polars as pl
 
 from benchlib.analysis.checks.arms import BLANK, PLACES, SOURCE, TEXT, ArmPair
@@ -18,8 +16,6 @@ from benchlib.analysis.pairs import GAIN, LABEL, TASK, complete, pair_up
 from benchlib.analysis.rules import Ruling, chance_of, listing
 from benchlib.analysis.statistics import TOLERANCE
 from benchlib.parsers.readings import Reading
-from benchlib.study.errors import BenchlibError
-from benchlib.study.replays import ReplayedCall, ReplayRecord
 
 # Two-sided. Strict, because three checks and the bars must together fail equal builds under 5% of the time.
 _ALPHA = 0.01
@@ -209,7 +205,7 @@ def _judge_paired(paired: pl.DataFrame, decisive: int, baseline_has_it: bool, is
 
 def _judge_agents(pair: ArmPair, calls: pl.DataFrame, fault: _Fault) -> Ruling:
     """Agents make different calls in each trial, and some are the agent's own mistakes."""
-    replays = _with_faults(pair, _replayed_calls(pair))
+    replays = _with_faults(pair, pair.replays)
     # Each trial's calls, made again on both builds, are one pair.
     paired = _pairs(pair, replays.with_columns(target=pl.lit(""), task="trial"), pl.sum(fault.column))
     # A call that is faulty on both builds is the agent's mistake, and says nothing about either.
@@ -236,28 +232,3 @@ def _judge_agents(pair: ArmPair, calls: pl.DataFrame, fault: _Fault) -> Ruling:
     if change.mean >= _SUSPICIOUS_RISE and unexplained.height:
         return Ruling("inconclusive", "The trials are too few to rule out chance.", noisy=True)
     return same_calls
-
-
-def _replayed_calls(pair: ArmPair) -> pl.DataFrame:
-    """The agents' calls that were made again on both builds, with the columns that tell a fault."""
-    rows = []
-    for trial in pair.trials.filter("counted")["trial"]:
-        with suppress(BenchlibError):
-            old, new = (pair.run.find(ReplayRecord, trial, arm) for arm in (pair.baseline, pair.arm))
-            if old and new and not (old.error or new.error):
-                both = [(record.arm, call) for record in (old, new) for call in record.calls]
-                rows += [
-                    (trial, arm, call.call_id, call.tool, call.is_error, *_content(call))
-                    for arm, call in both
-                ]
-    columns = dict.fromkeys(("trial", "arm", "call_id", "tool"), pl.String())
-    figures = {"is_error": pl.Boolean(), "holds": pl.Int32(), "wrong_lines": pl.Int64()}
-    return pl.DataFrame(rows, schema=columns | figures, orient="row")
-
-
-def _content(call: ReplayedCall) -> tuple[int, int]:
-    """What the response holds, and its wrong lines. One that was not matched is taken to hold source."""
-    reading = msgspec.convert(call.reading, Reading) if call.reading else None
-    if reading is None or reading.spans:
-        return SOURCE if call.text else BLANK, reading.wrong_lines if reading else 0
-    return PLACES if reading.places else TEXT if call.text else BLANK, reading.wrong_lines
