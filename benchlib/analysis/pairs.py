@@ -69,24 +69,26 @@ def pairs_of(evidence: Evidence, metric: Metric, arm: str, compared: bool = True
         applies=applies, skipped=~applies & _among(counted.filter(arm=arm))
     )
     expected = counted.join(tasks.filter("applies"), on=TASK, how="semi", maintain_order="left")
-    measured = expected.drop_nulls("value")
 
-    unmeasured = expected.filter(pl.col("value").is_null()).select(
-        *TASK, "arm", "trial", why=pl.lit("no value")
+    is_measured, is_own = pl.col("value").is_not_null(), pl.col("arm") == arm
+    rows = pl.concat(
+        [expected.with_columns(why=pl.when(~is_measured).then(pl.lit("no value"))), evidence.gaps],
+        how="diagonal",
     )
-    gaps = pl.concat([unmeasured, evidence.gaps])
-    gaps = pl.concat(gaps.filter(arm=name) for name in dict.fromkeys([baseline, arm] if compared else [arm]))
-    lists = {
-        "missing": (gaps, pl.struct("trial", "why")),
-        "capped": (measured.filter(status="capped").sort(pl.col("arm") == arm, maintain_order=True), "trial"),
-        "refused": (measured.filter(pl.col("trial").is_in(list(evidence.refused)), arm=arm), "trial"),
-    }
-    about = tasks.select(
-        *TASK, "repository", "file", "mined", "applies", "skipped", replayed=evidence.replayed
+    matters = pl.col("arm").is_in([baseline, arm]) if compared else is_own
+    doubts = (
+        rows.sort(is_own, maintain_order=True)
+        .group_by(TASK)
+        .agg(
+            missing=pl.struct("trial", "why").filter(matters, pl.col("why").is_not_null()),
+            capped=pl.col("trial").filter(is_measured, status="capped"),
+            refused=pl.col("trial").filter(
+                is_measured, is_own, pl.col("trial").is_in(list(evidence.refused))
+            ),
+        )
     )
-    for name, (rows, listed) in lists.items():
-        about = _with_lists(about, rows.group_by(TASK).agg(**{name: listed}))
-    return pair_up(measured, metric, baseline, arm, about)
+    about = tasks.drop("repeats", "has_answer", "unscored").with_columns(replayed=evidence.replayed)
+    return pair_up(expected.filter(is_measured), metric, baseline, arm, _with_lists(about, doubts))
 
 
 def pair_up(
@@ -140,4 +142,4 @@ def _among(rows: pl.DataFrame) -> pl.Expr:
 def _with_lists(tasks: pl.DataFrame, lists: pl.DataFrame) -> pl.DataFrame:
     """A task with no row in `lists` gets empty ones."""
     joined = tasks.join(lists, on=TASK, how="left", maintain_order="left")
-    return joined.with_columns(pl.col(lists.drop(TASK).columns).fill_null([]))
+    return joined.with_columns(pl.col(lists.columns[len(TASK) :]).fill_null([]))

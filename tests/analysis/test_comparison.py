@@ -8,6 +8,9 @@ from scipy.stats import fisher_exact
 
 import benchlib
 from benchlib.analysis.comparison import changes
+from benchlib.analysis.estimator import estimates
+from benchlib.analysis.pairs import pairs
+from benchlib.analysis.recall import paired_leads
 from benchlib.execution.importing import import_transcripts
 from tests.support.gate_tables import CRASHED, arms, results_of, study_of
 
@@ -144,3 +147,46 @@ def test_trials_that_a_user_filters_out_are_not_missing_from_the_gate():
     assert benchlib.gate(replace(results, trials=kept), study).verdict == "inconclusive"
     with pytest.raises(benchlib.BenchlibError, match="twice"):
         results.with_trials(pl.concat([kept, kept]))
+
+
+def test_pairs_hold_both_sides_values_and_why_one_is_missing():
+    values = {"a/q": arms([1, 3], [4, CRASHED]), "a/r": arms([2, 2], [None])}
+    found = pairs(results_of("reads", values), "reads")
+    assert found.select("task", "baseline_value", "value", "trials").rows() == [
+        ("q", 2, 4, ["a/q/new/1"]),
+        ("r", 2, None, []),
+    ]
+    assert [tuple(gap.values()) for gaps in found["missing"] for gap in gaps] == [
+        ("a/q/new/2", "error"),
+        ("a/r/new/1", "no value"),
+        ("a/r/new/2", "not run"),
+    ]
+
+
+def test_a_bar_the_changes_and_a_notebooks_estimate_give_the_same_two_levels():
+    # The baseline's mean is 505 ms, and the geometric mean that the change is taken from is 100 ms.
+    results = results_of("duration_s", {"a/q": arms([0.01], [0.02]), "a/r": arms([1.0], [2.0])})
+    for found in (changes(results, "duration_s"), estimates(pairs(results, "duration_s"))):
+        assert found.select("baseline_average", "average", "change").row(0) == pytest.approx((0.1, 0.2, 2))
+    assert (
+        "200 ms against 100 ms" in benchlib.gate(results, study_of({"metric": "duration_s"})).bars[0].reason
+    )
+
+
+def test_a_rankings_lead_is_the_gates_change():
+    # Target b is easier for the new arm, so an interval that ignored the targets would be wider.
+    recalls = {(target, n): (n % 3 + 4 * (target == "b")) / 8 for target in "ab" for n in range(8)}
+    rows = [
+        (arm, target, target, "f", str(n), recall * (arm == "new"))
+        for (target, n), recall in recalls.items()
+        for arm in ("baseline", "new")
+    ]
+    scores = pl.DataFrame(rows, ["arm", "target", "repository", "file", "question", "recall"], orient="row")
+    results = results_of(
+        "recall", {f"{target}/{n}": arms([0], [recall]) for (target, n), recall in recalls.items()}
+    )
+    change = estimates(pairs(results, "recall").with_columns(mined=True, replayed=True))
+    lead = paired_leads(scores).filter(arm="new")
+    assert lead.select("lead", "low", "high").row(0) == pytest.approx(
+        change.select("change", "low", "high").row(0)
+    )
