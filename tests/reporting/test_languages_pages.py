@@ -64,8 +64,8 @@ def reported(tmp_path_factory):
     with ScriptedModel(script) as model, pytest.MonkeyPatch.context() as patch:
         for name, value in model.environment.items():
             patch.setenv(name, value)
-        run, page = carry_out(make_plan(study), folder / "run", max_cost=100, quiet=True)
-    ungraded = page.with_suffix(".md").read_text()
+        run, report = carry_out(make_plan(study), folder / "run", max_cost=100, quiet=True)
+    ungraded = report.page.with_suffix(".md").read_text()
     for record in run.trials():
         is_replaced = (record.target, record.arm, record.attempt) == ("ruby", "mcp", 1)
         letter = GRADES[record.target, record.arm][int(record.task[1]) - 1]
@@ -76,7 +76,7 @@ def reported(tmp_path_factory):
         GradeRecord(trial="go/Q3/mcp/1.1", question="Q3", grader="person", grade="FAIL", reason="A secret.")
     )
     write_reports(run.folder)
-    return run, page.parent, ungraded
+    return run, report.page.parent, ungraded
 
 
 def test_until_it_is_graded_a_run_has_no_scores_and_no_tiers(reported):
