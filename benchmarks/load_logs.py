@@ -1,8 +1,8 @@
 """Time and memory of `benchlib.load` on a folder of Claude Code sessions, beside ccusage's.
 
-    python -m benchmarks.load_logs FOLDER [--larger FOLDER] [--runs 7]
+    python -m benchmarks.load_logs FOLDER [--larger FOLDER] [--runs 7] [--ccusage PROGRAM]
 
-Each FOLDER has a `projects/`, like a CLAUDE_CONFIG_DIR. ccusage comes from npm, into a temporary folder.
+Each FOLDER has a `projects/`, like a CLAUDE_CONFIG_DIR. ccusage comes from npm unless it is given.
 Every run is a new process, and the two programs alternate. Memory is sampled in runs of its own.
 """
 
@@ -56,17 +56,17 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--larger", type=Path, help="a second corpus, to show how time and memory grow")
     parser.add_argument("--runs", type=int, default=7)
+    parser.add_argument("--ccusage", type=Path, help=f"an installed {CCUSAGE}")
     options = parser.parse_args()
     folder = options.folder.resolve()
     load = [sys.executable, "-c", LOAD]
 
     with tempfile.TemporaryDirectory() as home:
         install = ["npm", "install", "--silent", "--no-audit", "--no-fund", "--prefix", home, CCUSAGE]
-        subprocess.run(install, check=True)
-        ccusage = [
-            f"{home}/node_modules/.bin/ccusage",
-            *["claude", "daily", "--json", "--offline", "--mode", "calculate"],
-        ]
+        if options.ccusage is None:
+            subprocess.run(install, check=True)
+        program = options.ccusage or f"{home}/node_modules/.bin/ccusage"
+        ccusage = [str(program), "claude", "daily", "--json", "--offline", "--mode", "calculate"]
         environment = {"PATH": os.environ["PATH"], "HOME": home, "CLAUDE_CONFIG_DIR": str(folder)}
         commands = {"ccusage": ccusage, "benchlib": [*load, str(folder)]}
         # This first round also brings the files into the page cache.

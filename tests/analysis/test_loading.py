@@ -14,7 +14,7 @@ import benchlib
 from benchlib.analysis import schema
 from benchlib.analysis.loading import log_workers
 from benchlib.parsers.transcripts import claude_records as log_records
-from benchlib.parsers.transcripts import files as log_files
+from benchlib.parsers.transcripts import log_bytes
 from benchlib.reporting.terminal import breakdown
 from benchlib.study.errors import BenchlibError
 from tests.support.damage import places_in
@@ -226,8 +226,8 @@ def test_a_log_reads_the_same_however_it_was_saved(load, tmp_path, way):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 def test_damaged_lines_are_numbered_across_blocks(tmp_path, monkeypatch, encoding):
-    monkeypatch.setattr(log_files, "_BLOCK_BYTES", 300)
-    for module in (log_files, log_records):
+    monkeypatch.setattr(log_bytes, "_BLOCK_BYTES", 300)
+    for module in (log_bytes, log_records):
         monkeypatch.setattr(module, "MAX_LINE_BYTES", 9000)
     first, *rest = text_of(session()).splitlines()
     wrong = json.dumps(reply("m9", tokens=(-1, "many")))
@@ -312,7 +312,8 @@ def test_workers_give_the_same_frames_even_if_they_fail(tmp_path, monkeypatch, w
     if worker == "dies":
         (tmp_path / "python").write_text("#!/bin/sh\necho half a message\n")
         (tmp_path / "python").chmod(0o755)
-    monkeypatch.setattr(log_workers, "_processes_for", lambda _: 3)
+    monkeypatch.setattr(log_workers, "_most_processes", lambda: 3)
+    monkeypatch.setattr(log_workers, "MIN_BYTES_PER_PROCESS", 1)
     # The parent takes no batch, so that all are left to the workers.
     monkeypatch.setattr(log_workers, "work", lambda *_: ())
     if worker == "works":

@@ -218,6 +218,8 @@ def test_a_log_that_is_found_and_not_read_is_a_problem(tmp_path):
     unread = results.problems.filter(results.problems["message"].str.starts_with("skipped"))["file"]
     names = ["agent-1.jsonl", "cut.jsonl.zst", "gone.jsonl", "opencode.db", "other.jsonl.lz4"]
     assert (sorted(Path(file).name for file in unread), results.trials.height) == (names, 2)
+    with pytest.raises(BenchlibError, match=r"agent-1\.jsonl: "):
+        benchlib.load(tmp_path / "good")
 
 
 def opencode_rows(session, began=1_790_000_000_000, finish="stop"):

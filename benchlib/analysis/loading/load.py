@@ -53,7 +53,9 @@ def load(
     if results := _logs(path, answer, generated, tree) or _scorecards(path) or _table(path):
         return results
     if path.is_dir():
-        raise NothingToLoad(f"{path} is no run, and holds no {ANY_LOG}, and no scorecard")
+        logs = map(read_log, find_logs(path))
+        unread = next((f"; {log.file}: {why}" for log in logs if (why := why_no_log(log))), "")
+        raise NothingToLoad(f"{path} is no run, and holds no {ANY_LOG}, and no scorecard{unread}")
     raise NothingToLoad(f"{path} is no {ANY_LOG}: {why_no_log(read_log(str(path))) or 'it is empty'}")
 
 
@@ -77,7 +79,7 @@ def _logs(
 
         request.tree = UsersTree(tree)
     with collector_paused():
-        parts = read_all(find_logs(path), request)
+        parts = read_all(path, request)
         files = {trial: its_files for part in parts for trial, its_files in part.files.items()}
         if not files:
             return None

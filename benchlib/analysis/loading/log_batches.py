@@ -3,6 +3,7 @@
 import gc
 import os
 import pickle
+import selectors
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -35,7 +36,12 @@ def finished_in(output: IO[bytes]) -> Iterator[Finished]:
 
 if __name__ == "__main__":
     gc.disable()
-    for finished in work(*pickle.load(sys.stdin.buffer)):
+    queue = int(sys.argv[1])
+    # The job is on standard input by the time that the queue is filled. All workers read the one file.
+    with selectors.DefaultSelector() as waiting:
+        waiting.register(queue, selectors.EVENT_READ)
+        waiting.select()
+    for finished in work(queue, *pickle.loads(os.pread(0, os.fstat(0).st_size, 0))):
         message = msgspec.msgpack.encode(finished)
         sys.stdout.buffer.writelines([len(message).to_bytes(_LENGTH_BYTES), message])
     sys.stdout.buffer.flush()

@@ -1,14 +1,15 @@
 """Reading a folder of logs session by session, in several processes if it is large.
 
-They are plain children: forking is unsafe in a notebook, and `multiprocessing` would rerun a user's script.
+They are plain children: forking is unsafe in a notebook, `multiprocessing` would rerun a user's script, and
+loky's processes import modules from the working folder, which may be anyone's repository.
 """
 
 import math
 import os
 import pickle
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, suppress
 from itertools import chain
 from pathlib import Path
 from subprocess import DEVNULL, Popen
@@ -16,9 +17,9 @@ from tempfile import TemporaryFile
 from typing import IO
 
 from benchlib.analysis.loading import log_batches
-from benchlib.analysis.loading.log_batches import Batches, Finished, finished_in, work
+from benchlib.analysis.loading.log_batches import Finished, finished_in, work
 from benchlib.analysis.loading.logs import Part, Request, read_groups
-from benchlib.parsers.transcripts.files import by_session
+from benchlib.parsers.transcripts.files import by_session, find_logs, walk_logs
 
 # Reading this much takes about as long as starting a worker.
 MIN_BYTES_PER_PROCESS = 20 * 2**20
@@ -29,17 +30,22 @@ _MAX_BATCHES = 256
 Group = list[str]
 
 
-def read_all(files: list[str], request: Request) -> list[Part]:
-    """Reads the logs in groups, so that no two groups share a session or a message."""
-    groups = by_session(files)
-    parts = _read(groups, request)
+def read_all(path: Path, request: Request) -> list[Part]:
+    """Reads the logs at a path in groups, so that no two groups share a session or a message."""
+    with _Workers(request) as workers:
+        files = sorted(workers.start_for(walk_logs(path))) if path.is_dir() else find_logs(path)
+        groups = by_session(files)
+        parts = workers.read(groups)
     related = _related(parts)
     if not related:
         return parts
     # A fork and its original, or a stream and its session, can be counted only side by side.
     joined = [[file for place in places for file in groups[place]] for places in related]
     replaced = {place for places in related for place in places}
-    return [part for place, part in enumerate(parts) if place not in replaced] + _read(joined, request)
+    kept = [part for place, part in enumerate(parts) if place not in replaced]
+    with _Workers(request) as workers:
+        workers.start_for(chain.from_iterable(joined))
+        return kept + workers.read(joined)
 
 
 def _related(parts: list[Part]) -> list[list[int]]:
@@ -54,69 +60,76 @@ def _related(parts: list[Part]) -> list[list[int]]:
     return [sorted(family) for place, family in families.items() if place == min(family)]
 
 
-def _read(groups: list[Group], request: Request) -> list[Part]:
-    """The rows of each group of files, in order."""
-    workers = _processes_for(groups) - 1
-    if not workers or request.tree:
-        return read_groups(groups, request)
-    size = math.ceil(len(groups) / _MAX_BATCHES)
-    batches = [groups[start : start + size] for start in range(0, len(groups), size)]
-    with ExitStack() as stack:
-        # Every process, this one too, takes the next batch's number from the pipe until it is empty.
-        queue, filling = os.pipe()
-        stack.callback(os.close, queue)
-        os.write(filling, bytes(range(len(batches))))
-        os.close(filling)
-        children = [stack.enter_context(_worker(queue, batches, request)) for _ in range(workers)]
+class _Workers(ExitStack):
+    """Every process, this one too, takes the next batch's number from a pipe until it is empty."""
+
+    def __init__(self, request: Request) -> None:
+        super().__init__()
+        self._request = request
+        self._children: list[tuple[Popen[bytes], IO[bytes]]] = []
+        self._queue, filling = os.pipe()
+        self.callback(os.close, self._queue)
+        self._filling = self.enter_context(os.fdopen(filling, "wb"))
+        self._job: IO[bytes] | None = None
+
+    def start_for(self, files: Iterable[str]) -> list[str]:
+        """Lists the files. Workers start as their size comes to need them, and get ready meanwhile."""
+        most = 0 if self._request.tree else _most_processes() - 1
+        files, listed, size, started = iter(files), [], 0, 0
+        while started < most and (file := next(files, None)):
+            listed.append(file)
+            # A worker that cannot start leaves its share to the others.
+            with suppress(OSError):
+                size += os.path.getsize(file)  # noqa: PTH202 (a Path would take longer than the call)
+                if size >= (started + 2) * MIN_BYTES_PER_PROCESS:
+                    started += 1
+                    self._start()
+        return [*listed, *files]
+
+    def read(self, groups: list[Group]) -> list[Part]:
+        """The rows of each group of files, in order."""
+        if self._job is None:
+            return read_groups(groups, self._request)
+        size = math.ceil(len(groups) / _MAX_BATCHES)
+        batches = [groups[start : start + size] for start in range(0, len(groups), size)]
+        pickle.dump((batches, self._request), self._job)
+        self._job.flush()
+        with self._filling:
+            self._filling.write(bytes(range(len(batches))))
         # With polars, they are needed next, and load while the workers are busy.
         from benchlib.analysis import results  # noqa: F401
         from benchlib.analysis.loading import frames  # noqa: F401
 
-        done = dict(chain(work(queue, batches, request), *children))
-    # What a worker took and failed at is read here, where an error reaches the user.
-    return [
-        part
-        for number, batch in enumerate(batches)
-        for part in done.get(number) or read_groups(batch, request)
-    ]
+        done = dict(chain(work(self._queue, batches, self._request), self._childrens_work()))
+        # What a worker took and failed at is read here, where an error reaches the user.
+        return [
+            part
+            for number, batch in enumerate(batches)
+            for part in done.get(number) or read_groups(batch, self._request)
+        ]
+
+    def _start(self) -> None:
+        # -P keeps the working folder off the child's path.
+        command = [sys.executable, "-P", "-m", log_batches.__name__, str(self._queue)]
+        paths, ours = [*filter(None, sys.path)], str(Path(__file__).parents[3])
+        env = os.environ | {"PYTHONPATH": os.pathsep.join(paths if ours in paths else [ours, *paths])}
+        # Unlike a pipe, a file never makes its writer wait.
+        self._job = self._job or self.enter_context(TemporaryFile())  # noqa: SIM115
+        output = self.enter_context(TemporaryFile())  # noqa: SIM115
+        child = Popen(
+            command, stdin=self._job, stdout=output, stderr=DEVNULL, env=env, pass_fds=[self._queue]
+        )
+        self.enter_context(child)
+        self.callback(child.kill)
+        self._children.append((child, output))
+
+    def _childrens_work(self) -> Iterator[Finished]:
+        for child, output in self._children:
+            child.wait()
+            output.seek(0)
+            yield from finished_in(output)
 
 
-def _processes_for(groups: list[Group]) -> int:
+def _most_processes() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    most, size = min(cores, MAX_PROCESSES, len(groups)), 0
-    for files in groups:
-        with suppress(OSError):
-            size += sum(map(os.path.getsize, files))
-        if size >= most * MIN_BYTES_PER_PROCESS:
-            break
-    return max(1, min(most, size // MIN_BYTES_PER_PROCESS))
-
-
-@contextmanager
-def _worker(queue: int, batches: Batches, request: Request) -> Iterator[Iterator[Finished]]:
-    """Starts a worker, and gives an iterator over its results. It is empty if the worker cannot start."""
-    # -P keeps the working folder, which may be anyone's repository, off the child's path.
-    command = [sys.executable, "-P", "-m", log_batches.__name__]
-    paths, ours = [*filter(None, sys.path)], str(Path(__file__).parents[3])
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths if ours in paths else [ours, *paths])}
-    with ExitStack() as stack:
-        try:
-            # Unlike a pipe, a file never makes the worker wait.
-            job, output = (stack.enter_context(TemporaryFile()) for _ in range(2))
-            pickle.dump((queue, batches, request), job)
-            job.seek(0)
-            child = Popen(
-                command, stdin=job, stdout=output, stderr=DEVNULL, env=environment, pass_fds=[queue]
-            )
-        except OSError:
-            yield iter(())
-            return
-        stack.enter_context(child)
-        stack.callback(child.kill)
-        yield _work_of(child, output)
-
-
-def _work_of(child: "Popen[bytes]", output: IO[bytes]) -> Iterator[Finished]:
-    child.wait()
-    output.seek(0)
-    yield from finished_in(output)
+    return min(cores, MAX_PROCESSES)

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from benchlib.analysis.loading.rows import Row, Rows
 from benchlib.analysis.loading.servers import server_rows
@@ -31,6 +31,8 @@ class Request(Struct):
     answer: list[str]
     generated: list[str]
     prices: Prices
+    # The servers' presets, by name.
+    presets: dict[str, Path] = field(default_factory=lambda: resources.available("servers"))
     # The source to match responses against. Its index is this process's own, so no worker is started.
     tree: "UsersTree | None" = None
 
@@ -59,7 +61,7 @@ def read_groups(groups: list[list[str]], request: Request) -> list[Part]:
             if request.tree:
                 request.tree.verify(timeline)
             else:
-                _read_with_presets(timeline)
+                _read_with_presets(timeline, request.presets)
             is_replay = bool(timeline.calls and not timeline.messages)
             row = part.rows.add(trial, timeline, request.prices, replayed=is_replay)
             row |= _outcome(timeline)
@@ -81,10 +83,9 @@ def read_groups(groups: list[list[str]], request: Request) -> list[Part]:
     return parts
 
 
-def _read_with_presets(timeline: Timeline) -> None:
+def _read_with_presets(timeline: Timeline, known: dict[str, Path]) -> None:
     """A server's preset says where the source is in responses that have no code fences."""
     unread = [call for call in timeline.calls if call.server and not (call.sections or call.is_error)]
-    known = resources.available("servers") if unread else {}
     for server in known.keys() & {call.server for call in unread}:
         reader = _reader(known[server], known[server].stat().st_mtime_ns)
         for call in unread:

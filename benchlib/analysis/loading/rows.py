@@ -53,8 +53,8 @@ class _CallRow(Struct, gc=False, rename=SHORT_KEYS, omit_defaults=True):
     result_chars: int | None
     server: str | None = None
     question: str | None = None
-    loaded_tools: str | None = None
     sent_chars: int | None = None
+    loaded_tools: str | None = None
     delivered_lines: int | None = None
     wrong_lines: int | None = None
     places: int | None = None
@@ -227,22 +227,19 @@ def _message_rows(messages: list[Message]) -> list[_MessageRow]:
 
 
 def _call_rows(calls: list[Call]) -> list[_CallRow]:
-    return [
-        _CallRow(
-            call.thread, call.id, call.message_id, call.tool, call.kind,
-            call.at, call.duration_s, call.is_error, call.result_chars, call.server, call.question,
-            " ".join(call.loaded_tools) or None,
-            call.sent_chars,
-            *_reading_counts(call),
-        )
-        for call in calls
-    ]  # fmt: skip
-
-
-def _reading_counts(call: Call) -> tuple[int | None, int | None, int | None]:
-    if (reading := call.reading) is None or reading.refused:
-        return None, None, None
-    return reading.delivered_lines, reading.wrong_lines if call.server else None, len(reading.places)
+    rows = []
+    for call in calls:
+        row = _CallRow(
+            call.thread, call.id, call.message_id, call.tool, call.kind, call.at, call.duration_s,
+            call.is_error, call.result_chars, call.server, call.question, call.sent_chars,
+        )  # fmt: skip
+        if call.loaded_tools:
+            row.loaded_tools = " ".join(call.loaded_tools)
+        if (reading := call.reading) and not reading.refused:
+            row.delivered_lines, row.places = reading.delivered_lines, len(reading.places)
+            row.wrong_lines = reading.wrong_lines if call.server else None
+        rows.append(row)
+    return rows
 
 
 def _call_columns(calls: list[Call], replayed: bool) -> Row:

@@ -160,7 +160,7 @@ class LogParser:
                 self.log.ending = ("error", text_of(body)[:300] or "the API failed")
             return bool(record.is_api_error)
         message_id = body.id or record.uuid or f"{self.log.file}:{len(self.messages)}"
-        ending, written = _ANSWERED, 0
+        ending, written, usage = _ANSWERED, 0, body.usage
         for block in body.content if isinstance(body.content, list) else ():
             written += len(block.text) + len(block.input)
             if block.type == "tool_use":
@@ -171,19 +171,20 @@ class LogParser:
         if body.model == "<replay>":
             return True
         message = self.messages.get(message_id)
+        is_repeated = message is self.last_message and usage == self.last_usage
         if message is None:
-            known = body.usage is not None and not self.log.is_stream
-            message = Message(message_id, thread, body.model, at, _usage(body.usage), known)
+            is_repeated, known = False, usage is not None and not self.log.is_stream
+            message = Message(message_id, thread, body.model, at, _usage(usage), known)
             self.messages[message_id] = message
             self.log.client_totals = None
-            if body.usage and (body.usage.input_tokens is None or body.usage.output_tokens is None):
+            if usage and (usage.input_tokens is None or usage.output_tokens is None):
                 doubt = f"message {message_id} lacks a token count, so tokens and cost may be too low"
                 self.log.problems.append(Problem(None, doubt))
-        elif message is not self.last_message or body.usage != self.last_usage:
-            message.usage.raise_to(_usage(body.usage))
-        self.last_message, self.last_usage = message, body.usage
-        if body.usage and (body.usage.iterations or body.usage.speed == "fast"):
-            self._usage_details(message, body.usage)
+        elif not is_repeated:
+            message.usage.raise_to(_usage(usage))
+        self.last_message, self.last_usage = message, usage
+        if usage and not is_repeated and (usage.iterations or usage.speed == "fast"):
+            self._usage_details(message, usage)
         message.written_bytes += written
         if self.keep_text and (text := text_of(body)) not in message.text:
             message.text = f"{message.text}\n\n{text}" if message.text else text
@@ -193,7 +194,10 @@ class LogParser:
         """The request of an advisor or a compaction is not in these counts, so it becomes a message."""
         if usage.speed == "fast":
             message.tier = "fast"
-        for number, request in enumerate(usage.iterations or ()):
+        requests = usage.iterations or ()
+        if len(requests) == 1 and requests[0].type == "message":
+            return
+        for number, request in enumerate(requests):
             counts = _usage(request)
             if request.type in (None, "message", "fallback_message"):
                 message.final_context = counts.context + counts.output
@@ -240,8 +244,8 @@ class LogParser:
         return first is None or (not self.messages and first.startswith(_COMMAND))
 
     def _answer(self, call: Call, block: Block, record: Record, at: float | None) -> None:
-        if isinstance(block.content, str):
-            text, call.result_chars = block.content, len(block.content)
+        if isinstance(text := block.content, str):
+            call.result_chars = len(text)
         else:
             texts = list(texts_in(block.content))
             text, call.result_chars = "\n".join(texts), sum(map(len, texts))
@@ -254,15 +258,10 @@ class LogParser:
             call.duration_s = record.call_ms / 1000
         elif at is not None and call.at is not None and at >= call.at:
             call.duration_s = at - call.at
-        if at and call.at:
-            # Until the record before this one, the model was still writing or another call was running.
-            since = max(call.at, self.previous_at)
-            if call.tool in _ASKING_TOOLS:
-                self.log.waits_for_a_person.append((since, at))
-            elif _waited_for_permission(call, record, text, at - since):
-                self.log.waits_for_a_person.append((since, at))
-                # How long the tool itself took is not logged.
-                call.duration_s = None
+        # Most calls are quick and allowed by a rule, and need no closer look.
+        may_have_waited = record.permission or call.is_error or call.tool in _ASKING_TOOLS
+        if at and call.at and (may_have_waited or at - call.at > _SLOWEST_FILE_TOOL_S):
+            self._note_wait(call, record, text, call.at, at)
         call.is_cut = text.startswith(_PREVIEW)
         if call.server is not None and not call.is_error:
             call.sections = deliveries(text, self.reader)
@@ -271,6 +270,16 @@ class LogParser:
             call.result = text
         if call.kind == "subagent" and (subagent := subagent_started(record)):
             self.log.parents[subagent] = call.id
+
+    def _note_wait(self, call: Call, record: Record, text: str, began: float, ended: float) -> None:
+        # Until the record before this one, the model was still writing or another call was running.
+        since = max(began, self.previous_at)
+        if call.tool in _ASKING_TOOLS:
+            self.log.waits_for_a_person.append((since, ended))
+        elif _waited_for_permission(call, record, text, ended - since):
+            self.log.waits_for_a_person.append((since, ended))
+            # How long the tool itself took is not logged.
+            call.duration_s = None
 
     def _other(self, record: Record) -> None:
         log = self.log

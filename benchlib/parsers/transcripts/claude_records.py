@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import islice
 from typing import Annotated, Any, NamedTuple
@@ -109,13 +110,6 @@ class Record(Struct, gc=False):
     retry_in_ms: Amount | None = field(default=None, name="retryInMs")
     permission: Raw = field(default=Raw(), name="permissionDecision")
     progress: Raw = field(default=Raw(), name="data")
-    # For a runner that follows a live session: what was requested, and why it failed.
-    query_source: Raw = field(default=Raw(), name="querySource")
-    shape: Raw = Raw()
-    error: Raw = Raw()
-    error_status: Raw = field(default=Raw(), name="apiErrorStatus")
-    error_code: Raw = field(default=Raw(), name="apiErrorCode")
-    quota: Raw = field(default=Raw(), name="quotaLimits")
     # In a stream.
     stream_session: str | None = field(default=None, name="session_id")
     parent_tool_use_id: str | None = None
@@ -190,10 +184,14 @@ def decode_records(block: bytes, first_line: int, problems: list[Problem]) -> li
 
 def value_of(raw: Raw) -> Any:
     """A field that was left undecoded, or None if it is absent or nested too deeply."""
+    if not (data := bytes(raw)):
+        return None
+    if data.count(b"[") + data.count(b"{") <= MAX_NESTING:
+        with suppress(*_UNDECODABLE):
+            return msgspec.json.decode(data)
     try:
-        return (
-            _without_surrogates(json.loads(bytes(raw).decode(errors="replace")), MAX_NESTING) if raw else None
-        )
+        # The slow way mends broken characters and limits the nesting.
+        return _without_surrogates(json.loads(data.decode(errors="replace")), MAX_NESTING)
     except _UNDECODABLE:
         return None
 

@@ -30,15 +30,22 @@ _IN_DATABASE = re.compile(r"(.+)#(ses_\w+)", re.DOTALL)
 
 def find_logs(path: Path) -> list[str]:
     """The files that may be logs under a folder; or one log, with its subagents' files."""
-    if path.is_dir():
-        # A configuration folder also holds plugins, caches and copies of edited files.
-        is_configuration = (path / "projects").is_dir() and any(
-            (path / name).exists() for name in (".claude.json", "settings.json", "history.jsonl")
-        )
-        folders = [path / "projects" if is_configuration else path]
-        if (path / "sessions").is_dir() and (path / "config.toml").is_file():
-            folders = [path / "sessions", path / "archived_sessions"]
-        return sorted(file for folder in folders for file in _walk(str(folder)))
+    return sorted(walk_logs(path)) if path.is_dir() else _with_subagents(path)
+
+
+def walk_logs(path: Path) -> Iterator[str]:
+    """Those under a folder, as they are found."""
+    # A configuration folder also holds plugins, caches and copies of edited files.
+    is_configuration = (path / "projects").is_dir() and any(
+        (path / name).exists() for name in (".claude.json", "settings.json", "history.jsonl")
+    )
+    folders = [path / "projects" if is_configuration else path]
+    if (path / "sessions").is_dir() and (path / "config.toml").is_file():
+        folders = [path / "sessions", path / "archived_sessions"]
+    return chain.from_iterable(map(_walk, map(str, folders)))
+
+
+def _with_subagents(path: Path) -> list[str]:
     head = head_of(str(path))
     if head.startswith(_SQLITE):
         return _sessions_in_database(str(path))

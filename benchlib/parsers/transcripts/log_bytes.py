@@ -62,10 +62,17 @@ def head_of(file: str) -> bytes:
 
 def blocks_of(file: str) -> Iterator[bytes]:
     """Whole lines in UTF-8, about a megabyte at a time. A line past the limit is cut just after it."""
+    # Most files are plain and small, and are read in half the time without a buffer.
+    if file.endswith(".jsonl"):
+        with FileIO(file) as plain:
+            is_small = os.fstat(plain.fileno()).st_size < _BLOCK_BYTES
+            if is_small and (whole := plain.readall()).startswith(b'{"'):
+                yield whole
+                return
     with open_log(file) as opened:
         block = opened.read(_BLOCK_BYTES)
         if (encoding := json.detect_encoding(block)) == "utf-8":
-            while len(block) == _BLOCK_BYTES:
+            while len(block) >= _BLOCK_BYTES:
                 yield block + _rest_of_line(opened, b"\n")
                 block = opened.read(_BLOCK_BYTES)
             yield block

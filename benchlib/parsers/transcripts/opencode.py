@@ -35,12 +35,13 @@ _SHARED_OUTPUT = Problem(
     None, "a script made several calls, and the log has only its output, which counts as one call's result"
 )
 _JSON_STRING = re.compile(r'"(?:[^"\\\n]|\\.)*+"')
+_FIRST_ROW = re.compile(rb'\s*\{\s*"table"\s*:\s*"session"')
 _SAVED = "full output saved to"
 _CUT = re.compile(r"\n\n\.\.\.(\d+) (bytes|lines) truncated\.\.\.\n\n")
 
 
 def is_export(head: bytes) -> bool:
-    return bool(re.match(rb'\s*\{\s*"table"\s*:\s*"session"', head))
+    return _FIRST_ROW.match(head) is not None
 
 
 def parse_session(file: str, blocks: Iterable[bytes], keep_text: bool, reader: "Reader | None") -> Log:

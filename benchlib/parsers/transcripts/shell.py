@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Literal
 
 ShellKind = Literal["read", "search", "shell"]
@@ -84,15 +84,14 @@ def _invocations(command: str) -> Iterator[tuple[str, list[str], bool, bool]]:
 
 def _looks(command: str, nested: bool = False) -> Iterator[tuple[ShellKind, list[str]]]:
     folder = ""
-    invocations = list(_invocations(command))
-    for place, (program, words, piped, writes) in enumerate(invocations, 1):
+    invocations = chain(_invocations(command), [("", [""], False, False)])
+    for (program, words, piped, writes), (following, _, is_fed, _) in pairwise(invocations):
         if program in _FINDERS or (program in _GREPS and not piped):
             if words[-1] not in _NO_SEARCH:
                 yield "search", []
         elif program in _READERS and not writes:
             paths = _printed(program, words)
-            following = invocations[place : place + 1]
-            if paths and any(name in _GREPS and is_fed for name, _, is_fed, _ in following):
+            if paths and following in _GREPS and is_fed:
                 yield "search", []
             elif paths:
                 yield "read", [_inside(folder, path) for path in paths]

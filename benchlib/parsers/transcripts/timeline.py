@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 SESSION_FOLDER = "session"
 
 Event = TypeVar("Event", Message, Call)
+_TIME = attrgetter("at")
 
 
 class Timeline(Struct, dict=True):
@@ -157,12 +159,11 @@ def _in_order(files: list[list[Event]]) -> list[Event]:
     by_id: dict[str, Event] = {}
     for events in files:
         for event in events:
-            first = by_id.setdefault(event.id, event)
-            if first is not event:
-                by_id[event.id] = _fuller(first, event)
+            key = event.id
+            by_id[key] = _fuller(by_id[key], event) if key in by_id else event
     merged = list(by_id.values())
-    if all(event.at is not None for event in merged):
-        merged.sort(key=lambda event: event.at or 0)
+    if None not in map(_TIME, merged):
+        merged.sort(key=_TIME)
     return merged
 
 

@@ -141,6 +141,10 @@ def seconds_in(spans: Iterable[tuple[float, float]], since: float = 0, until: fl
 
 def _silences(timeline: Timeline, spans: list[list[float]]) -> Iterator[tuple[float, float]]:
     """The stretches of work in which no thread did anything for longer than work can explain."""
+    times = sorted([m.at for m in timeline.messages if m.at] + [moment for span in spans for moment in span])
+    gaps = [(start, end) for start, end in pairwise(times) if end - start > _LONGEST_SILENCE_S]
+    if not any(a <= start and end <= b for start, end in gaps for a, b in spans):
+        return
     # Each moment, with the seconds that it may have taken to arrive.
     moments = [(m.at, m.usage.output / _SLOWEST_TOKENS_PER_S) for m in timeline.messages if m.at]
     moments += [(moment, 0) for span in spans for moment in span]

@@ -24,11 +24,9 @@ class Usage(Struct, gc=False):
 
     def raise_to(self, other: "Usage") -> None:
         """Keeps the larger of each count. A message's lines each give its usage so far."""
-        self.input = max(self.input, other.input)
-        self.output = max(self.output, other.output)
-        self.cache_read = max(self.cache_read, other.cache_read)
-        self.cache_write = max(self.cache_write, other.cache_write)
-        self.cache_write_1h = max(self.cache_write_1h, other.cache_write_1h)
+        if other != self:
+            counts = map(max, astuple(self), astuple(other))
+            self.input, self.output, self.cache_read, self.cache_write, self.cache_write_1h = counts
 
     def minus(self, other: "Usage") -> "Usage":
         """No count goes below zero."""
@@ -49,11 +47,4 @@ class Usage(Struct, gc=False):
 
     @classmethod
     def total(cls, parts: Iterable["Usage"]) -> Self:
-        total = cls()
-        for part in parts:
-            total.input += part.input
-            total.output += part.output
-            total.cache_read += part.cache_read
-            total.cache_write += part.cache_write
-            total.cache_write_1h += part.cache_write_1h
-        return total
+        return cls(*map(sum, zip(*map(astuple, parts), strict=True)))

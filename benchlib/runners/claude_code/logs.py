@@ -6,12 +6,13 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from benchlib.parsers.transcripts.claude_code import LogParser
-from benchlib.parsers.transcripts.claude_records import Body, Record, decode_records, value_of
+from benchlib.parsers.transcripts.claude_records import Body, Record, decode_records, text_of, value_of
 from benchlib.parsers.transcripts.events import MAIN, Call, Log, Message
 from benchlib.parsers.transcripts.files import SUBAGENTS
+from benchlib.parsers.transcripts.json_rows import json_object
 from benchlib.setup.environment import scrub
 
 
@@ -24,6 +25,15 @@ class Retry(NamedTuple):
     error: str = ""
 
 
+class Failure(NamedTuple):
+    """A message with which the client gave up on a request, or a reply that the output limit cut."""
+
+    text: str
+    is_cut: bool
+    # The whole record, which says why.
+    fields: dict[str, Any]
+
+
 class SessionLogs:
     """Safe to use from several threads. The client writes its logs up to a tenth of a second late."""
 
@@ -33,11 +43,10 @@ class SessionLogs:
         self._lock = threading.RLock()
         self._copied: dict[Path, int] = defaultdict(int)
         self._parser = LogParser(Log(str(copy)), keep_text=True)
-        # By thread, the request that has had no reply yet.
-        self._unanswered: dict[str, Record] = {}
+        # By thread, the purpose and time of the request that has had no reply yet.
+        self._unanswered: dict[str, tuple[object, float]] = {}
         self.retries: list[Retry] = []
-        # The messages with which the client gave up on a request, and replies cut by the output limit.
-        self.failures: list[Record] = []
+        self.failures: list[Failure] = []
         # The tools that the first request offered the model, if the client logs them.
         self.offered_tools: list[str] | None = None
         self.pending_servers: list[str] = []
@@ -106,18 +115,19 @@ class SessionLogs:
         if record.type == "assistant" and isinstance(record.message, Body):
             self._unanswered.pop(thread, None)
             # After a reply that was too long the client asks again, and no hook comes between.
-            if record.is_api_error or record.message.stop_reason == "max_tokens":
-                self.failures.append(record)
+            if (is_cut := record.message.stop_reason == "max_tokens") or record.is_api_error:
+                self.failures.append(Failure(text_of(record.message), is_cut, json_object(line)))
         elif record.type == "api-request":
             # A subagent's log has no record of an error: the request just comes again.
-            earlier = self._unanswered.get(thread)
-            if earlier and earlier.query_source == record.query_source:
-                self.retries.append(Retry(_time(earlier), _time(record)))
-            self._unanswered[thread] = record
+            earlier, purpose = self._unanswered.get(thread), json_object(line).get("querySource")
+            if earlier and earlier[0] == purpose:
+                self.retries.append(Retry(earlier[1], _time(record)))
+            self._unanswered[thread] = purpose, _time(record)
         elif record.type == "api-request-shape" and thread == MAIN and self.offered_tools is None:
-            self.offered_tools = [tool["name"] for tool in value_of(record.shape).get("tools") or []]
+            self.offered_tools = [tool["name"] for tool in json_object(line)["shape"].get("tools") or []]
         elif record.subtype == "api_error":
-            error, sent_at = value_of(record.error) or {}, _time(self._unanswered.get(thread, record))
+            error = json_object(line).get("error") or {}
+            _, sent_at = self._unanswered.get(thread, (None, _time(record)))
             next_try = _time(record) + (record.retry_in_ms or 0) / 1000
             self.retries.append(Retry(sent_at, next_try, error.get("status"), str(error.get("message"))))
         elif record.attachment:

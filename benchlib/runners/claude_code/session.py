@@ -5,12 +5,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-from benchlib.parsers.transcripts.claude_records import Body, Record, text_of, value_of
 from benchlib.runners.api_errors import RATE_LIMITS, ApiError
 from benchlib.runners.claude_code.hooks import HookHandler
 from benchlib.runners.claude_code.job import BUILT_IN_TOOLS, Job, tool_name
 from benchlib.runners.claude_code.login import GET_A_KEY, Login, find_login, find_program
-from benchlib.runners.claude_code.logs import SessionLogs
+from benchlib.runners.claude_code.logs import Failure, SessionLogs
 from benchlib.runners.claude_code.setup import Setup
 from benchlib.runners.limits import Halt, Limits
 from benchlib.runners.loopback import serve
@@ -162,17 +161,16 @@ class Session:
             if retry.status in RATE_LIMITS:
                 self.job.throttle.pause(retry.end - time.time())
 
-    def _halt_for(self, failure: Record) -> Halt:
+    def _halt_for(self, failure: Failure) -> Halt:
         """How a failed request ends the trial. An error that concerns the whole run is raised."""
-        assert isinstance(failure.message, Body)
-        if failure.message.stop_reason == "max_tokens":
+        if failure.is_cut:
             return Halt("capped", "a reply reached the model's limit on output")
-        said = scrub(text_of(failure.message))
-        quota = value_of(failure.quota) or {}
+        said, fields = scrub(failure.text), failure.fields
+        quota = fields.get("quotaLimits") or {}
         if quota.get("status") == "rejected":
             resets_at = quota.get("resetsAt")
             self.job.throttle.pause(resets_at - time.time() if resets_at else _QUOTA_PAUSE_S)
             raise QuotaSpent(f"the subscription's quota is spent: {said}")
-        codes = tuple(map(str, filter(None, map(value_of, (failure.error_code, failure.error)))))
-        error = ApiError(value_of(failure.error_status), said, codes)
+        codes = tuple(str(fields[name]) for name in ("apiErrorCode", "error") if fields.get(name))
+        error = ApiError(fields.get("apiErrorStatus"), said, codes)
         return error.ending("Claude Code", GET_A_KEY) or Halt("error", said)
