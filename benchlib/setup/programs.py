@@ -35,6 +35,8 @@ def code_run_by(words: Sequence[str], env: Mapping[str, str], cwd: Path) -> Iter
         modules = [words[flag + 1]]
         is_safe = env.get("PYTHONSAFEPATH") or {"-P", "-I"} & set(words[:flag])
         search = search if is_safe else [cwd, *search]
+    # By name too, since two installed modules share their interpreter.
+    yield from map(Path, modules)
     for path in _programs(words, env, cwd):
         yield path
         with suppress(OSError), path.open("rb") as file:
