@@ -67,9 +67,8 @@ def _own_indexer(words: list[str], preset: Preset, arm: Arm) -> list[str]:
     served = [word for command in _server_words(preset, arm) for word in command[:2]]
     if own := next((word for word in served if "/" in word and Path(word).name == name), None):
         return [own, *words[1:]]
-    if (found := shutil.which(name)) and (own := _in_build(Path(found), arm)).startswith("{build}"):
-        return [own, *words[1:]]
-    return words
+    linked = _in_build(Path(found), arm) if (found := shutil.which(name)) else ""
+    return [linked, *words[1:]] if linked.startswith("{build}") else words
 
 
 def _separate_data(preset: Preset, arm: Arm) -> None:
