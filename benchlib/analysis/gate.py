@@ -236,7 +236,7 @@ def _check_arms(evidence: Evidence, study: Study) -> None:
             )
 
 
-def case_of(evidence: Evidence, study: Study, bar: Bar) -> Case:
+def _case(evidence: Evidence, study: Study, bar: Bar) -> Case:
     """A bar with the pairs that decide it."""
     metric, arm = evidence.metric(_column(bar, evidence.metrics()), bar.worse), study.arm_judged_by(bar)
     pairs = pairs_of(evidence, metric, arm, compared=bar.rule != "every")
@@ -254,7 +254,7 @@ def case_of(evidence: Evidence, study: Study, bar: Bar) -> Case:
 
 
 def _result(evidence: Evidence, study: Study, bar: Bar) -> BarResult:
-    case = case_of(evidence, study, bar)
+    case = _case(evidence, study, bar)
     ruling = judge(case)
 
     reason, more_runs, more_cost = ruling.reason, None, None

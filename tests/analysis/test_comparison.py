@@ -7,12 +7,14 @@ import pytest
 from scipy.stats import fisher_exact
 
 import benchlib
+from benchlib.analysis import schema
 from benchlib.analysis.comparison import changes
 from benchlib.analysis.estimator import estimates
 from benchlib.analysis.pairs import pairs
 from benchlib.analysis.recall import paired_leads
 from benchlib.execution.importing import import_transcripts
 from tests.support.gate_tables import CRASHED, arms, results_of, study_of
+from tests.test_format_1 import RUNS
 
 
 def rows(metric, values, **columns):
@@ -190,3 +192,15 @@ def test_a_rankings_lead_is_the_gates_change():
     assert lead.select("lead", "low", "high").row(0) == pytest.approx(
         change.select("change", "low", "high").row(0)
     )
+
+
+def test_a_bar_says_when_it_ties_the_same_lines_in_another_layout():
+    stored = benchlib.load(RUNS / "ab")
+    trials = stored.trials.with_columns(runner=pl.lit("replay"), recall=pl.Series([0.5, 1.0]))
+    same_lines = [
+        {"trial": each, "path": "a.py", "first_line": 1, "last_line": 2} for each in trials["trial"]
+    ]
+    results = replace(stored, trials=trials, spans=schema.frame("spans", same_lines))
+    (bar,) = benchlib.gate(results, study_of({"metric": "recall"})).bars
+    assert "50.0% against 50.0%" in bar.reason and "counts 1 question as equal" in bar.caveats[0]
+    assert changes(results, "recall")["average"][0] == 1
