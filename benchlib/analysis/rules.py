@@ -214,8 +214,8 @@ def _each_task(case: Case) -> Ruling:
     questions = tasks["label"].n_unique()
     where = f"any of the {questions:,} questions" if questions > 1 else tasks["label"][0] or "this task"
     if worse.height:
-        reason = f"{arm} is worse than {baseline} on {label}, at worst {_versus(metric, worse)[0]}."
-        reason += f" That is within the {case.shown_margin} that the bar allows."
+        reason = f"{arm} is within the {case.shown_margin} of {baseline} that the bar allows on {label}: "
+        reason += f"at worst {_versus(metric, worse)[0]}."
     elif metric.name == "answers_missed" and tasks["answer_file"][0]:
         reason = f"{arm} delivers every answer file that {baseline} delivers."
     else:
@@ -298,8 +298,8 @@ def _interval(case: Case, change: Change) -> Ruling:
             elif worsening <= TOLERANCE:
                 reason = f"{arm} {'looks' if half else 'is'} no worse {found}"
             else:
-                verb = "is" if worsening - half > TOLERANCE else "may be"
-                reason = f"{arm} {verb} worse {found} That is within the {allowed} that the bar allows."
+                within = f"{arm} is within the {allowed} of {case.baseline} that the bar allows"
+                reason = f"{within} on {case.metric.in_sentence}: {_figures(case, change)}."
             return target or Ruling("pass", reason, case.trials)
         if worsening - half > TOLERANCE:
             doubt = " The interval reaches past that." if worsening <= margin else ""
