@@ -28,7 +28,7 @@ class Included:
 
     def _ipython_display_(self) -> None:
         for output in self._outputs:
-            display(output, raw=True)  # type: ignore[no-untyped-call]
+            display(output, raw=True)
 
 
 def include(name: str, /, **given: Any) -> Included:
@@ -38,7 +38,7 @@ def include(name: str, /, **given: Any) -> Included:
     """
     path = _find(name, given.get("results"))
     for remark in remark_on_copy(path):
-        display(remark.outputs[0].data, raw=True)  # type: ignore[no-untyped-call]
+        display(remark.outputs[0].data, raw=True)
     cells, variables = nbformat.reads(read_text(path), as_version=4).cells, dict(given)
     for number, cell in enumerate(cells, 1):
         tags = cell.metadata.get("tags", [])
@@ -73,5 +73,5 @@ def _run(source: str, place: str, variables: dict[str, Any]) -> list[dict[str, A
     with capture_output(stdout=False, stderr=False) as captured:
         exec(compile(cell, place, "exec"), variables)
         value = eval(compile(ast.Expression(last), place, "eval"), variables)
-    formatted = [] if value is None else [DisplayFormatter().format(value)[0]]  # type: ignore[no-untyped-call]
+    formatted = [] if value is None else [DisplayFormatter().format(value)[0]]
     return [*(output.data for output in captured.outputs), *filter(None, formatted)]

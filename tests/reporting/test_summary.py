@@ -1,5 +1,6 @@
 """The first screen of an A/B: each line must be true, and none may contradict another."""
 
+import re
 from dataclasses import replace
 
 import pytest
@@ -8,6 +9,7 @@ import benchlib
 from benchlib.analysis.comparison import changes, metrics_to_compare
 from benchlib.reporting.findings import summarise
 from benchlib.reporting.summary import Build, summary_of
+from benchlib.reporting.terminal.summary import print_summary
 from benchlib.reporting.text import as_text
 from tests.support.gate_tables import CRASHED, arms, results_of, study_of
 
@@ -123,3 +125,12 @@ def test_a_misspelt_metric_is_refused():
 def test_arms_that_only_crashed_are_not_called_equal():
     text = text_of(results_with({"reads": {"a": arms([1], [CRASHED])}}))
     assert text.startswith("new cannot be compared with baseline")
+
+
+def test_the_terminals_table_has_the_averages_that_the_summary_quotes(capsys):
+    times = {"a/1": arms([0.1], [0.2]), "a/2": arms([0.4], [0.8])}
+    print_summary(results_with({"duration_s": times}, study_of(), runner="replay"))
+    assert re.findall(r"(baseline|new) +2/2 +(\d+) ms", capsys.readouterr().out) == [
+        ("baseline", "200"),
+        ("new", "400"),
+    ]

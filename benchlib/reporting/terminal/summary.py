@@ -6,6 +6,7 @@ from rich.console import Console
 from rich.table import Table
 
 from benchlib.analysis import numbers
+from benchlib.analysis.comparison import changes
 from benchlib.analysis.gate import Gate, gate
 from benchlib.analysis.history import history_scores
 from benchlib.analysis.metrics import format_of
@@ -56,6 +57,9 @@ def print_summary(results: Results, judged: Gate | None = None) -> None:
         pl.format("{}/{}", pl.col("counted").sum(), pl.len()).alias("trials"),
         *(pl.col(name).filter("averaged").mean() for name in columns if name in planned.columns),
     )
+    is_comparison = results.study and results.study.traits.report == "report_ab"
+    if is_comparison and (averages := _averages(results, columns, keys)).height:
+        means, caption = means.update(averages, on=keys), "The averages that are compared"
     console.print(_table(means, [*keys, "trials"], columns, f"{caption}; the report has intervals."))
     if results.study and results.study.kind == "probe":
         _print_ranking(console, results)
@@ -63,7 +67,7 @@ def print_summary(results: Results, judged: Gate | None = None) -> None:
         # Its arms are different servers, so the checks for a broken build say nothing.
         return
     judged = judged or gate(results)
-    if results.study and results.study.traits.report == "report_ab":
+    if is_comparison:
         console.print(f"\n{terminal_summary(results, judged)}\n", soft_wrap=True)
     elif judged.all or judged.caveats:
         console.print(f"\n{judged!r}\n", soft_wrap=True)
@@ -81,6 +85,15 @@ def _print_ranking(console: Console, results: Results) -> None:
         lead = f"{numbers.points(row['lead'])} ({numbers.span(row['low'], row['high'], numbers.points)})"
         doubt = "" if row["decided"] else ", which this sample cannot decide"
         console.print(f"  {printable(row['arm'])}: {lead}{doubt}", soft_wrap=True)
+
+
+def _averages(results: Results, metrics: list[str], keys: list[str]) -> pl.DataFrame:
+    """Each arm's figures as the summary and the bars quote them, which for a ratio are geometric means."""
+    compared = changes(results, *(name for name in metrics if name in results.trials.columns))
+    compared = compared.filter(pl.col("target").is_not_null() == ("target" in keys))
+    baselines = compared.with_columns(arm="baseline", average="baseline_average")
+    both = pl.concat([compared, baselines])
+    return both.pivot("metric", index=keys, values="average", aggregate_function="first")
 
 
 def _table(frame: pl.DataFrame, labels: list[str], columns: list[str], caption: str | None) -> Table:
