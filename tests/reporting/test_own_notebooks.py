@@ -83,7 +83,8 @@ def test_one_added_line_is_a_metric_everywhere_and_one_filter_changes_it_everywh
     assert filtered["bar"].startswith("> - PASS")
     page = (tmp_path / "mine.html").read_text()
     assert page.count('class="timeline"') == 2
-    assert not re.search(r"\bapp\b", re.sub(r"base64,[^\"]+", "", page)), "its trials, index and folder"
+    # Both targets' source is the folder `app`, so the one that is kept names it once.
+    assert re.findall(r"/?\bapp\b", re.sub(r'base64,[^"]+', "", page)) == ["/app"]
 
 
 @pytest.mark.parametrize("stored", ["ab", "languages", "probe"])

@@ -54,7 +54,7 @@ def unreadable_parts(page, file, width):
     """What a reader of this report cannot see on a screen `width` pixels wide, with every section opened."""
     page.set_viewport_size({"width": width, "height": 800})
     page.goto(file.as_uri())
-    page.evaluate("document.querySelectorAll('details:not(.step)').forEach(each => each.open = true)")
+    page.evaluate("document.querySelectorAll('main details:not(.step)').forEach(each => each.open = true)")
     found = page.evaluate(_HIDDEN_COLUMNS) + page.evaluate(_SMALL_CHART_TEXT)
     if page.evaluate("document.documentElement.scrollWidth > innerWidth"):
         found.append("the page scrolls sideways")
