@@ -16,7 +16,7 @@ def linked_pages(start):
             name, _, anchor = unquote(html.unescape(address)).partition("#")
             file = (page.parent / name).resolve() if name else page
             assert file.is_file() and file.suffix in (".html", ".csv", ".parquet"), f"{page}: {address}"
-            assert not anchor or f'id="{anchor}"' in file.read_text(), f"{page}: {address}"
+            assert anchor in ("", "top") or f'id="{anchor}"' in file.read_text(), f"{page}: {address}"
             if file.suffix == ".html":
                 leads_to[page].add(file)
         waiting += leads_to[page] - {*leads_to, *waiting}
