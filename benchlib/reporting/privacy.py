@@ -42,7 +42,7 @@ def unquotable(results: Results, public: bool) -> set[str]:
     if not public:
         return set()
     targets = results.run.study.targets if results.run else {}
-    drawn = {name for name, target in targets.items() if target.questions in DRAWN}
+    drawn = {name for name, target in targets.items() if target.questions in list(DRAWN)}
     return drawn | set(results.questions.filter(kind=HISTORY)["target"])
 
 

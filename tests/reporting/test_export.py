@@ -159,7 +159,7 @@ def test_a_table_with_a_study_calls_a_noisy_speed_up_undecided(shared, tmp_path)
     markdown = page.with_suffix(".md").read_text()
     assert "| first_token_ms |" in markdown
     assert 'The gate fails on the hard bar "No fallback reads"' in markdown
-    assert re.search(r"\| excalidraw \|.*−26% \| −49% to \+7\.\d% \| 0\.082.*undecided", markdown)
+    assert re.search(r"\| excalidraw \|.*0\.74× \| 0\.51× to 1\.07× \| 0\.082.*undecided", markdown)
     assert "24 s<br><sub>18 s / 52 s / 24 s</sub>" in markdown
 
 
