@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import polars as pl
-from filelock import FileLock, Timeout
 
 from benchlib.analysis.failures import ANALYSED_GRADES, failures_frame
 from benchlib.analysis.grades import scored
@@ -37,6 +36,8 @@ from benchlib.study.run import Run
 from benchlib.study.schema import Target
 
 MAX_RETURNED, MAX_RETURNED_CHARS = 12, 1500
+
+_Claims = Iterator[tuple[Origin, list[Place]]]
 
 
 class _Case(NamedTuple):
@@ -87,8 +88,7 @@ class FailureAnalysis:
             for arm in self._arms if self._may_probe else ():
                 if due := [case for case in cases if case.answer.arm == arm and case.record.not_probed]:
                     self._probe(results, due, tree)
-            for case in cases:
-                self._save(case.record)
+            self._run.save_changed(case.record for case in cases)
             self._cases += cases
 
     def requests(self) -> list[JudgeRequest]:
@@ -101,7 +101,7 @@ class FailureAnalysis:
             request = requests.get(case.record.key())
             if self._judge and request and (reply := self._judge.reply(request)) is not None:
                 case.record.opinion = checked_opinion(reply, self._server_source)
-                self._save(case.record)
+                self._run.save_changed([case.record])
 
     def account(self) -> list[str]:
         lines = [f"{', '.join(targets)}: {notice}" for notice, targets in self._notices.items()]
@@ -116,15 +116,12 @@ class FailureAnalysis:
     def _grades_below_pass(self, results: Results) -> dict[tuple[str, ...], str]:
         """By trial and question."""
         found = failures_frame(self._run, results.trials, results.grades, ANALYSED_GRADES)
-        return {
-            (trial, question): grade for trial, question, grade in found["trial", "question", "grade"].rows()
-        }
+        return {(row["trial"], row["question"]): row["grade"] for row in found.iter_rows(named=True)}
 
     def _by_target(self, results: Results) -> Iterator[tuple[SourceTree, list[_Case]]]:
         failed = self._grades_below_pass(results)
-        for target, grouped in groupby(
-            submissions(self._run) if failed else (), key=lambda each: each.target
-        ):
+        submitted = submissions(self._run) if failed else []
+        for target, grouped in groupby(submitted, key=lambda each: each.target):
             answers = list(grouped)
             if not (own := [each for each in answers if (each.trial, each.question.id) in failed]):
                 continue
@@ -136,7 +133,8 @@ class FailureAnalysis:
             cases = []
             for answer in own:
                 grade = failed[answer.trial, answer.question.id]
-                record = self._record(results, answer, grade, answers, checker)
+                claims = _claimed_places(self._run, results, answer, grade, answers, checker)
+                record = self._record(results, answer, claims, checker.tree)
                 cases.append(_Case(answer, record, checker.tree.root, grade))
             yield checker.tree, cases
 
@@ -149,17 +147,12 @@ class FailureAnalysis:
         }
 
     def _record(
-        self,
-        results: Results,
-        answer: Submission,
-        grade: str,
-        answers: list[Submission],
-        checker: CitationChecker,
+        self, results: Results, answer: Submission, claims: _Claims, tree: SourceTree
     ) -> FailureRecord:
         """The stored record if it is about the same places, or else a new one with no experiments yet."""
         origin, missed = None, []
-        for source, claimed in _claimed_places(self._run, results, answer, grade, answers, checker):
-            if missed := verified_places(checker.tree, claimed):
+        for source, claimed in claims:
+            if missed := verified_places(tree, claimed):
                 origin = source
                 break
         earlier = self._run.find(FailureRecord, answer.trial, answer.question.id)
@@ -173,7 +166,7 @@ class FailureAnalysis:
             returned=_returned(timeline),
             missed=missed,
             origin=origin,
-            findings=[LookupResult(evidence="", sample=sample_of(checker.tree, place)) for place in missed],
+            findings=[LookupResult(evidence="", sample=sample_of(tree, place)) for place in missed],
             not_probed="--no-probe was given." if missed else None,
         )
 
@@ -203,7 +196,9 @@ class FailureAnalysis:
         if "definition" not in preset.probe:
             raise BenchlibError("its preset has no probe for definitions.")
         offered = set(run.study.arms[arm].server_tools or (tool["name"] for tool in index.tools))
-        with _no_trials_running(run), cache.in_use():
+        # Indexing while trials run would disturb their timings and remove their indexes.
+        refusal = "the run is still going; grade it again when it has ended."
+        with cache.lock_or_refuse(run.scratch / "run.lock", refusal), cache.in_use():
             try:
                 with borrowed(run, target, arm) as workspace:
                     assert workspace.server is not None
@@ -226,10 +221,6 @@ class FailureAnalysis:
         if about not in self._notices.setdefault(notice, []):
             self._notices[notice].append(about)
 
-    def _save(self, record: FailureRecord) -> None:
-        if self._run.find(FailureRecord, *record.key()) != record:
-            self._run.save(record)
-
 
 def _claimed_places(
     run: Run,
@@ -238,16 +229,14 @@ def _claimed_places(
     grade: str,
     answers: list[Submission],
     checker: CitationChecker,
-) -> Iterator[tuple[Origin, list[Place]]]:
+) -> _Claims:
     """The lists of places that the answer missed, the most trustworthy list first."""
     question, own = answer.question, {"trial": answer.trial, "question": answer.question.id}
     unfound = results.expected.filter(~pl.col("found"), **own).select("path", "line", "symbol")
     # A known caller is given by the line of its call, where the name is the subject's.
     called = question.subject.symbol if question.subject and question.kind == "callers" else None
-    yield (
-        "known answer",
-        [Place(path=path, line=line, symbol=called or symbol) for path, line, symbol in unfound.iter_rows()],
-    )
+    known = [Place(path=path, line=line, symbol=called or symbol) for path, line, symbol in unfound.rows()]
+    yield "known answer", known
     judged = run.find(GradeRecord, "judge", answer.trial, question.id)
     yield "judge", judged.missed if judged else []
     better = set(
@@ -277,18 +266,3 @@ def _returned(timeline: Timeline) -> list[Returned]:
         )
         for call in [call for call in timeline.calls if call.server][:MAX_RETURNED]
     ]
-
-
-@contextmanager
-def _no_trials_running(run: Run) -> Iterator[None]:
-    """Refuses while trials run: indexing would disturb their timings and remove their indexes."""
-    run.scratch.mkdir(exist_ok=True)
-    lock = FileLock(run.scratch / "run.lock")
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise BenchlibError("the run is still going; grade it again when it has ended.") from None
-    try:
-        yield
-    finally:
-        lock.release()

@@ -2,10 +2,8 @@
 
 from pathlib import Path
 
-from pydantic import ValidationError
-
 from benchlib.grading.judge.model import JudgeRequest
-from benchlib.grading.judge.verdicts import MalformedVerdict, fingerprint, last_json_object, malformed
+from benchlib.grading.judge.verdicts import MalformedVerdict, fingerprint, last_json_object, validated
 from benchlib.grading.submissions import Submission
 from benchlib.runners.prompts import render
 from benchlib.source.tree import SourceTree
@@ -37,10 +35,7 @@ def read_opinion(text: str) -> Opinion:
     fields = last_json_object(text, "assessment")
     if fields.get("cause") == UNDETERMINED:
         fields["cause"] = None
-    try:
-        opinion = Opinion.model_validate(fields)
-    except ValidationError as error:
-        raise malformed(error) from error
+    opinion = validated(Opinion, fields)
     if not opinion.assessment.strip():
         raise MalformedVerdict("its assessment is empty")
     return opinion

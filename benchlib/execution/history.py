@@ -56,23 +56,14 @@ def commits_between(checkout: str, good: str, bad: str | None) -> list[Candidate
         if not is_local:
             git("clone", "--quiet", "--bare", "--template=", "--", expand(checkout), store, what=what)
 
-        def log(*arguments: str) -> list[Candidate]:
-            *options, commits = arguments
-            asked = (
-                "log",
-                "--no-show-signature",
-                "--format=%H %s",
-                *options,
-                "--end-of-options",
-                commits,
-                "--",
-            )
-            lines = inspect(folder, *asked, what=what).split("\n")
+        def log(commits: str, *options: str) -> list[Candidate]:
+            asked = ("--no-show-signature", "--format=%H %s", *options, "--end-of-options", commits, "--")
+            lines = inspect(folder, "log", *asked, what=what).split("\n")
             return [Candidate(line[:10], *line.split(" ", 1)) for line in lines if line]
 
         newest = bad or "HEAD"
-        since = log("--first-parent", "--reverse", f"{good}..{newest}")
-        candidates = log("-1", f"{since[0].revision}^" if since else newest) + since
+        since = log(f"{good}..{newest}", "--first-parent", "--reverse")
+        candidates = log(f"{since[0].revision}^" if since else newest, "-1") + since
     if bad is None and is_local and not is_bare(Path(checkout)):
         candidates.append(Candidate(WORKING_TREE, None, "changes that are not committed"))
     if len(candidates) < 2:

@@ -59,10 +59,7 @@ def import_transcripts(
     if not is_unused(out):
         raise BenchlibError(f"{out} is not empty; choose a new or empty folder")
     given = load_study(study) if study else None
-    found = [
-        _read(path, target=slot.target, task=slot.task, arm=slot.arm, repeat=slot.repeat)
-        for slot, path in find_transcripts(folder, layout).items()
-    ]
+    found = [_read(path, **slot._asdict()) for slot, path in find_transcripts(folder, layout).items()]
     if all(trial.record.runner == "" for trial in found):
         raise BenchlibError(f"{folder}: no file that matches {layout} is a {ANY_LOG}")
     made = _study(folder.name, found, baseline or (given.baseline_arm if given else None), given)

@@ -8,7 +8,6 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
 from platformdirs import user_data_path
 
 from benchlib.execution.changes import changed_settings
@@ -62,23 +61,16 @@ def opened(plan: Plan, folder: Path) -> Iterator[Run]:
         raise BenchlibError(f"{folder} holds other files and is not a run; choose a new or empty folder")
     run = Run(folder, plan.manifest.model_copy(deep=True))
     cache.require_space(run.folder, 0, "the run")
-    exclusive = FileLock(run.scratch / "run.lock")
-    try:
-        exclusive.acquire(blocking=False)
-    except Timeout:
-        raise BenchlibError(f"another benchlib command is working on {folder}; wait for it to end") from None
-    try:
-        with cache.in_use():
-            end_orphans()
-            if (folder / MANIFEST).is_file():
-                _take_over(Run.open(folder), run, plan)
-            run.save_manifest()
-            (run.scratch / _ENDED).unlink(missing_ok=True)
-            for name, content in _settings_files(plan).items():
-                write_atomically(run.folder / name, content)
-            yield run
-    finally:
-        exclusive.release()
+    refusal = f"another benchlib command is working on {folder}; wait for it to end"
+    with cache.lock_or_refuse(run.scratch / "run.lock", refusal), cache.in_use():
+        end_orphans()
+        if (folder / MANIFEST).is_file():
+            _take_over(Run.open(folder), run, plan)
+        run.save_manifest()
+        (run.scratch / _ENDED).unlink(missing_ok=True)
+        for name, content in _settings_files(plan).items():
+            write_atomically(run.folder / name, content)
+        yield run
 
 
 def mark_ended(run: Run) -> None:

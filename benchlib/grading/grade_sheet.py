@@ -7,7 +7,6 @@ from pathlib import Path
 import polars as pl
 
 from benchlib.analysis.results import csv_text
-from benchlib.grading.graders import store
 from benchlib.grading.person import person_grade, review_table
 from benchlib.grading.submissions import submissions
 from benchlib.parsers.tables import column_name, csv_rows, is_summary
@@ -57,7 +56,7 @@ def read_sheet(run: Run, path: Path) -> int:
                 raise BenchlibError(f"an earlier row grades {question} of {trial} differently")
         except BenchlibError as error:
             raise BenchlibError(f"{path}:{line}: {error}; no grade was stored") from None
-    store(run, records.values())
+    run.save_changed(records.values())
     return len(records)
 
 

@@ -1,16 +1,14 @@
 """Grading a whole run with the source check or the judge."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from itertools import groupby
-
-from filelock import FileLock, Timeout
 
 from benchlib.grading.citations.check import CitationChecker
 from benchlib.grading.judge.grades import Panel, judge_grades, panels_of
 from benchlib.grading.judge.model import JudgeModel
 from benchlib.grading.source_grades import source_grade
 from benchlib.grading.submissions import submissions
+from benchlib.setup.cache import lock_or_refuse
 from benchlib.setup.trees import pinned_tree
 from benchlib.study.errors import BenchlibError
 from benchlib.study.grades import GradeRecord
@@ -57,26 +55,14 @@ class Grading:
 
     def store(self) -> None:
         """Stores the grades. If the judge never replied, its earlier grades are kept."""
-        store(self._run, self._source_grades)
+        self._run.save_changed(self._source_grades)
         if (judge := self._judge) is None:
             return
         waiting = judge.unanswered(self.requests)
         if judge.has_replied or not waiting or len(waiting) < len(self.requests):
-            store(self._run, (record for panel in self._panels for record in judge_grades(panel, judge)))
+            self._run.save_changed(record for panel in self._panels for record in judge_grades(panel, judge))
 
 
-def store(run: Run, records: Iterable[GradeRecord]) -> None:
-    for record in records:
-        if run.find(GradeRecord, *record.key()) != record:
-            run.save(record)
-
-
-@contextmanager
-def grading_alone(run: Run) -> Iterator[None]:
+def grading_alone(run: Run) -> AbstractContextManager[object]:
     """Locks the run, since two commands at once would pay twice for the same verdicts."""
-    run.scratch.mkdir(exist_ok=True)
-    try:
-        with FileLock(run.scratch / "grade.lock", blocking=False):
-            yield
-    except Timeout as error:
-        raise BenchlibError(f"{run.folder} is being graded by another command") from error
+    return lock_or_refuse(run.scratch / "grade.lock", f"{run.folder} is being graded by another command")

@@ -49,7 +49,7 @@ def person_grade(trial: str, question: str, typed: Mapping[str, str]) -> GradeRe
 
 
 def withdraw(run: Run, trial: str, question: str) -> None:
-    (run.folder / GradeRecord.folder / "person" / trial / f"{question}.json").unlink(missing_ok=True)
+    run.forget(GradeRecord(grader="person", trial=trial, question=question))
 
 
 def review_table(run: Run) -> pl.DataFrame:
@@ -65,8 +65,7 @@ def review_table(run: Run) -> pl.DataFrame:
         schema=dict.fromkeys((*ANSWER, "target", "asked", "answer"), pl.String),
         orient="row",
     )
-    records = run.all(GradeRecord)
-    grades = grades_frame(records)
+    grades = grades_frame(run.all(GradeRecord))
     for grader in ("source", "judge"):
         its_grades = grades.filter(grader=grader).select(
             *ANSWER,

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Any
 
+from benchlib.analysis.numbers import plural
 from benchlib.analysis.results import Results
-from benchlib.reporting.numbers import plural
 from benchlib.reporting.text import (
     Rich,
     bullets,

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, ReadWriteLock, Timeout
+from filelock import AcquireReturnProxy, FileLock, ReadWriteLock, Timeout
 from platformdirs import user_cache_path
 
 from benchlib.study.errors import BenchlibError, RunStopped
@@ -36,6 +36,14 @@ def lock(*key: object) -> FileLock:
 def machine_lock(name: str) -> FileLock:
     """Like `lock`, across all of this user's caches."""
     return FileLock(Path(tempfile.gettempdir()) / f"benchlib-{os.getuid()}-{name}.lock")
+
+
+def lock_or_refuse(path: Path, refusal: str) -> AcquireReturnProxy:
+    """Takes the lock without waiting, until the end of the `with` block."""
+    try:
+        return FileLock(path).acquire(blocking=False)
+    except Timeout:
+        raise BenchlibError(refusal) from None
 
 
 @contextmanager

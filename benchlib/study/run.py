@@ -3,7 +3,7 @@
 import json
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -95,6 +95,11 @@ class Run:
 
     def save(self, record: Record) -> None:
         write_atomically(self._path(type(record), record.key()), record.model_dump_json(indent=1))
+
+    def save_changed(self, records: Iterable[Record]) -> None:
+        for record in records:
+            if self.find(type(record), *record.key()) != record:
+                self.save(record)
 
     def forget(self, record: Record) -> None:
         self._path(type(record), record.key()).unlink(missing_ok=True)

@@ -263,7 +263,7 @@ def test_bad_input(checker, tmp_path):
     with pytest.raises(BenchlibError, match="no such folder"):
         check_citations("a", tmp_path / "absent")
     with pytest.raises(BenchlibError, match="the limit is"):
-        checker.check("a" * (MAX_ANSWER_CHARS + 1))
+        checker.citations("a" * (MAX_ANSWER_CHARS + 1))
     assert checker.citations('[{"a":' * 5000) == []
 
 
@@ -274,7 +274,7 @@ WHOLE = "\n\n".join(style.format(symbol="make_shape", path="src/shapes.py", line
 @given(st.integers(0, len(WHOLE)), st.integers(0, len(WHOLE)), st.text('`"{}[]|:/\\.0\n\0é ', max_size=6))
 @pytest.mark.slow
 def test_a_damaged_answer_gives_a_frame(checker, start, end, noise):
-    frame = checker.check(WHOLE[:start] + noise + WHOLE[end:])
+    frame = check_citations(WHOLE[:start] + noise + WHOLE[end:], checker.tree.root)
     assert set(frame["verdict"]) <= {"confirmed", "wrong", "unchecked"}
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from benchlib.reporting import numbers as n
+from benchlib.analysis import numbers as n
 
 CASES = [
     (n.number, 6380, "6,380"),

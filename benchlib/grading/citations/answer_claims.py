@@ -38,6 +38,7 @@ _SYMBOL_KEY = re.compile(
 )
 _CODE_KEY = re.compile(r"(code )?(snippet|code|expression|signature|source|quote)")
 _DRAWING = ("", "text", "txt", "plain", "plaintext", "markdown", "md", "mermaid", "json", "jsonc", "yaml")
+_NOT_SOURCE = ("diff", "sh", "bash", "shell", "console")
 
 
 def claims_of(answer: str) -> list[Claim]:
@@ -86,13 +87,7 @@ class _Reader:
         if place is None and len(introduced) == 1:
             place = introduced[0]
         if code.strip():
-            hedged = is_hedged(lead, len(lead), len(lead)) or label in (
-                "diff",
-                "sh",
-                "bash",
-                "shell",
-                "console",
-            )
+            hedged = is_hedged(lead, len(lead), len(lead)) or label in _NOT_SOURCE
             yield replace(
                 place or Claim(""), text=code, symbol=None, code=code, firm=bool(place), hedged=hedged
             )

@@ -58,7 +58,7 @@ def check_citations(text: str, tree: Path | str) -> pl.DataFrame:
     only a file or line was cited) and `reason`. It says whether citations are true, not whether the answer
     is complete.
     """
-    return CitationChecker(tree).check(text)
+    return pl.DataFrame(CitationChecker(tree).citations(text), schema=SCHEMA, orient="row")
 
 
 class CitationChecker:
@@ -66,9 +66,6 @@ class CitationChecker:
 
     def __init__(self, tree: Path | str | SourceTree) -> None:
         self.tree = tree if isinstance(tree, SourceTree) else SourceTree(tree)
-
-    def check(self, text: str) -> pl.DataFrame:
-        return pl.DataFrame(self.citations(text), schema=SCHEMA, orient="row")
 
     def citations(self, text: str) -> list[Citation]:
         if len(text) > MAX_ANSWER_CHARS:
@@ -84,10 +81,8 @@ class CitationChecker:
             if claim.path and claim.path.endswith("/"):
                 path, finding = claim.path, self._check_folder(claim.path, claim.path in proposed)
             elif claim.path and not candidates[claim.path]:
-                path, finding = (
-                    claim.path,
-                    self._missing(claim, _may_not_exist(claim) or claim.path in proposed),
-                )
+                is_hedged = _may_not_exist(claim) or claim.path in proposed
+                path, finding = claim.path, self._missing(claim, is_hedged)
             elif claim.path:
                 path, finding = self._check_place(claim, candidates[claim.path])
             elif claim.symbol and own_name(claim.symbol) in placed:

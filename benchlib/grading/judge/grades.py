@@ -83,7 +83,7 @@ def judge_grades(panel: Panel, judge: JudgeModel) -> list[GradeRecord]:
         if (reply := judge.reply(judge_pass.request)) is None:
             error = judge.failures.get(judge_pass.request) or error or NOT_REACHED
         else:
-            verdicts.append((judge_pass, read_verdict(reply, judge_pass.labels.values())))
+            verdicts.append((judge_pass.labels, read_verdict(reply, judge_pass.labels.values())))
     records = []
     for entry in panel.entries:
         if entry.shown is None:
@@ -91,9 +91,7 @@ def judge_grades(panel: Panel, judge: JudgeModel) -> list[GradeRecord]:
         elif error:
             records.append(entry.submission.record("judge", error=error))
         else:
-            assessments = [
-                verdict.answers[judge_pass.labels[entry.shown]] for judge_pass, verdict in verdicts
-            ]
+            assessments = [verdict.answers[labels[entry.shown]] for labels, verdict in verdicts]
             applies = any(verdict.applies for _, verdict in verdicts)
             records.append(_grade(entry, assessments, applies, panel.passes[0].request.tree))
     return records

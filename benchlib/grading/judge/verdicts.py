@@ -3,30 +3,27 @@
 import hashlib
 import json
 from collections.abc import Collection
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 MAX_VERDICT_CHARS = 200_000
 
 _StrictMark = Annotated[float, Field(ge=0, le=1, strict=True)]
+M = TypeVar("M", bound=BaseModel)
 
 
 class MalformedVerdict(ValueError):
     pass
 
 
-class _Part(BaseModel):
-    model_config = ConfigDict(defer_build=True)
-
-
-class Missed(_Part):
+class Missed(BaseModel, defer_build=True):
     name: str
     file: str
     line: int | None = None
 
 
-class Assessment(_Part):
+class Assessment(BaseModel, defer_build=True):
     correctness: _StrictMark
     completeness: _StrictMark
     specificity: _StrictMark
@@ -34,7 +31,7 @@ class Assessment(_Part):
     missed: list[Missed] = Field(default_factory=list)
 
 
-class Verdict(_Part):
+class Verdict(BaseModel, defer_build=True):
     applies: bool
     answers: dict[str, Assessment]
 
@@ -43,9 +40,12 @@ def fingerprint(value: object) -> str:
     return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
 
 
-def malformed(error: ValidationError) -> MalformedVerdict:
-    first = error.errors()[0]
-    return MalformedVerdict(f"{'.'.join(map(str, first['loc']))}: {first['msg']}")
+def validated(kind: type[M], fields: dict[str, Any]) -> M:
+    try:
+        return kind.model_validate(fields)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise MalformedVerdict(f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from error
 
 
 def last_json_object(text: str, key: str) -> dict[str, Any]:
@@ -71,10 +71,7 @@ def last_json_object(text: str, key: str) -> dict[str, Any]:
 
 
 def read_verdict(text: str, labels: Collection[str]) -> Verdict:
-    try:
-        verdict = Verdict.model_validate(last_json_object(text, "answers"))
-    except ValidationError as error:
-        raise malformed(error) from error
+    verdict = validated(Verdict, last_json_object(text, "answers"))
     if set(verdict.answers) != set(labels):
         raise MalformedVerdict(f"it should grade exactly the answers {', '.join(labels)}")
     return verdict

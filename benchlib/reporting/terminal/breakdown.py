@@ -8,12 +8,12 @@ from typing import Any
 
 import polars as pl
 
+from benchlib.analysis.numbers import amount, dollars, number, percent, plural, seconds
 from benchlib.analysis.results import Results
 from benchlib.parsers.transcripts.events import MAIN, Call
 from benchlib.parsers.transcripts.timeline import Timeline
 from benchlib.parsers.transcripts.tools import SHELL, split_tool
 from benchlib.parsers.transcripts.totals import has_placeholder
-from benchlib.reporting.numbers import amount, dollars, number, percent, plural, seconds
 from benchlib.reporting.run_tables import total
 from benchlib.reporting.terminal.columns import aligned
 from benchlib.reporting.text import printable
@@ -51,14 +51,13 @@ def trial_breakdown(results: Results, trial: str) -> str:
         if timeline.threads[1:]
         else [],
         _envelope(results.sections.filter(trial=trial), row),
-        [*_sequence(timeline.calls), *_lookups(row), verdict(results, trial, timeline)],
+        [*_sequence(timeline.calls), *_lookups(row), _verdict(results, trial, timeline)],
     ]
     return printable("\n\n".join("\n".join(block) for block in blocks if block))
 
 
-def verdict(results: Results, trial: str, timeline: Timeline | None = None) -> str:
+def _verdict(results: Results, trial: str, timeline: Timeline) -> str:
     """`VERDICT: codegraph_explore used 3x | Read 8 | Grep/Bash 1`, over all threads."""
-    timeline = timeline or results.timeline(trial)
     tools = Counter(call.tool for call in timeline.calls)
     server, usual = _server_under_test(results, trial, timeline)
     used = Counter(split_tool(call.tool)[1] for call in timeline.calls if server and call.server == server)

@@ -5,10 +5,11 @@ from pathlib import Path
 
 import polars as pl
 
+from benchlib.analysis.metrics import format_of
+from benchlib.analysis.numbers import plural, span
 from benchlib.analysis.results import Results
 from benchlib.analysis.runs import load_run
 from benchlib.reporting import labels
-from benchlib.reporting.numbers import format_of, plural, span
 from benchlib.reporting.terminal.breakdown import trial_breakdown
 from benchlib.reporting.terminal.columns import aligned
 from benchlib.reporting.text import printable

@@ -17,7 +17,7 @@ from pydantic import ValidationError
 from benchlib.runners.tools.builtin_search import BuiltinSearch
 from benchlib.runners.tools.file_inputs import Glob, Grep, Input, Read
 from benchlib.runners.tools.ripgrep import Ripgrep
-from benchlib.runners.tools.search import Engine, Scope
+from benchlib.runners.tools.search import Scope
 from benchlib.runners.tools.tool import Tool, ToolError
 from benchlib.study.files import is_binary
 
@@ -42,7 +42,7 @@ class FileTools:
         paths = ((self._root / path).resolve() for path in private)
         self._private = [path for path in paths if self._root in path.parents]
         program = shutil.which("rg")
-        self.engine: Engine = Ripgrep(program) if program else BuiltinSearch()
+        self.engine = Ripgrep(program) if program else BuiltinSearch()
         # Output that was too large to show, by the path under which Read and Grep find it.
         self.saved_results: dict[str, str] = {}
 

@@ -35,6 +35,7 @@ class Ripgrep:
         return sorted(counts, key=lambda pair: pair[0].split("/"))
 
     def lines(self, scope: Scope, asked: Grep, wanted: int) -> list[str]:
+        """The first `wanted` lines of what ripgrep prints."""
         before, after = asked.lines_around
         options = [*_pattern(asked), "--sort=path", f"--max-columns={MAX_COLUMNS}"]
         options += [f"--before-context={before}", f"--after-context={after}"]
