@@ -7,14 +7,14 @@ from importlib import import_module
 from typing import Any
 
 _HOMES = {
-    "BenchlibError": "benchlib.study.errors",
-    "Results": "benchlib.analysis.results",
+    "BenchlibError": "benchlib.system.errors",
+    "Results": "benchlib.frames.results",
     "check_citations": "benchlib.grading.citations.check",
-    "compare": "benchlib.analysis.statistics",
-    "gate": "benchlib.analysis.gate",
-    "load": "benchlib.analysis.loading.load",
-    "parse_envelope": "benchlib.analysis.sections",
-    "run": "benchlib.execution.start",
+    "compare": "benchlib.gating.statistics",
+    "gate": "benchlib.gating.verdict",
+    "load": "benchlib.frames.load",
+    "parse_envelope": "benchlib.frames.sections",
+    "run": "benchlib.running.start",
 }
 __all__ = list(_HOMES)
 

@@ -1,3 +1,3 @@
-from benchlib.cli import main
+from benchlib.commands import main
 
 main()

@@ -12,60 +12,59 @@ from typing import Any
 # By the module of benchlib that defines them.
 _NAMES = {
     # Loading and comparing.
-    "analysis.call_details": ["call_texts", "token_prices"],
-    "analysis.causes": ["arm_builds", "file_budgets"],
-    "analysis.estimator": ["estimates"],
-    "analysis.pairs": ["pairs"],
-    "analysis.replays": ["sent_files"],
-    "analysis.comparison": ["changes", "metrics_to_compare"],
-    "analysis.evidence": ["Evidence", "metric_columns"],
-    "analysis.gate": ["gate", "under_study"],
-    "analysis.loading.load": ["load"],
-    "analysis.results": ["csv_text"],
-    "analysis.runs": ["load_run"],
-    "study.errors": ["BenchlibError"],
+    "frames.call_details": ["call_texts", "token_prices"],
+    "gating.causes": ["arm_builds", "file_budgets"],
+    "gating.estimator": ["estimates"],
+    "gating.pairs": ["pairs"],
+    "frames.replays": ["sent_files"],
+    "gating.comparison": ["changes", "metrics_to_compare"],
+    "gating.evidence": ["Evidence", "metric_columns"],
+    "gating.verdict": ["gate", "under_study"],
+    "frames.load": ["load"],
+    "frames.results": ["csv_text"],
+    "frames.runs": ["load_run"],
+    "system.errors": ["BenchlibError"],
     "study.loading": ["load_study"],
-    "study.resources": ["find_run"],
-    "study.run": ["Run"],
+    "system.resources": ["find_run"],
+    "study.run_folder": ["Run"],
 
     # Numbers, text, tables and charts.
-    "analysis": ["numbers"],
-    "analysis.metrics": ["format_of", "metric_named"],
-    "reporting": ["failure_text", "findings", "method", "run_tables"],
-    "reporting.change_chart": ["change_chart"],
-    "reporting.charts": ["BASELINE_COLOUR", "INK", "PALETTE", "WIDTH", "arm_colours", "by_arm", "figure"],
-    "reporting.labels": ["LABELS", "in_units", "label"],
-    "reporting.including": ["include"],
-    "reporting.privacy": ["with_queries"],
-    "reporting.tables": ["table"],
-    "reporting.text": [
+    "frames": ["numbers"],
+    "frames.metrics": ["format_of", "metric_named"],
+    "pages": ["failure_text", "findings", "method", "run_tables"],
+    "pages.change_chart": ["change_chart"],
+    "pages.charts": ["BASELINE_COLOUR", "INK", "PALETTE", "WIDTH", "arm_colours", "by_arm", "figure"],
+    "pages.labels": ["LABELS", "in_units", "label"],
+    "pages.cells": ["include"],
+    "pages.privacy": ["with_queries"],
+    "pages.tables": ["table"],
+    "pages.text": [
         "badge", "bullets", "callout", "code", "code_block", "details", "join", "link", "note", "phrase",
         "say", "stack", "trial_link", "two_lines",
     ],
-    "reporting.timelines": ["timeline", "timelines"],
+    "pages.timelines": ["timeline", "timelines"],
 
     # Recall on mined questions and on questions from history.
-    "analysis.history": ["BUDGETS", "history_scores", "language_labels"],
-    "analysis.recall": ["answered_by_all", "clustered_mean", "mean_recall", "paired_leads"],
+    "frames.history_scores": ["BUDGETS", "history_scores", "language_labels"],
+    "gating.recall": ["answered_by_all", "clustered_mean", "mean_recall", "paired_leads"],
     "study.presets": ["BASELINES"],
-    "study.probing": ["NOT_OFFERED", "probing_of"],
+    "study.probe_rules": ["NOT_OFFERED", "probing_of"],
 
     # The language benchmark.
-    "analysis.grades": ["agreement", "confidence_against_grade", "points", "score_basis"],
-    "analysis.failures": ["failures_frame"],
-    "analysis.slots": ["slots"],
-    "study.runners": ["RUNNERS"],
-    "reporting.languages_pages": ["language_arms", "listed_languages", "version"],
-    "study.failures": ["INDEX_CAUSES", "UNDETERMINED"],
+    "frames.grades": ["agreement", "confidence_against_grade", "points", "score_basis", "failures_frame"],
+    "frames.slots": ["slots"],
+    "study.runner_table": ["RUNNERS"],
+    "pages.languages_pages": ["language_arms", "listed_languages", "version"],
+    "study.grade_records": ["INDEX_CAUSES", "UNDETERMINED"],
     "study.languages": ["CONFIDENCE_WEIGHTS", "known_languages"],
 
     # Grading by a person.
     "grading.person": ["review_table"],
-    "reporting.review": ["ReviewPanel"],
+    "grading.review": ["ReviewPanel"],
 
     # Playing trials.
-    "execution.language": ["index", "measure", "retries_due"],
-    "execution.trials": ["Bench"],
+    "running.language_block": ["index", "measure", "retries_due"],
+    "running.bench": ["Bench"],
 }  # fmt: skip
 _MODULES = {name: f"benchlib.{module}" for module, names in _NAMES.items() for name in names}
 __all__ = list(_MODULES)
@@ -76,7 +75,7 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'benchlib.notebook' has no attribute {name!r}")
     if name == "load":
         # A notebook that loads results may chart them, and this module makes plain altair work offline.
-        resolve_name("benchlib.reporting.charts")
+        resolve_name("benchlib.pages.charts")
     return resolve_name(f"{_MODULES[name]}.{name}")
 
 

@@ -17,10 +17,10 @@ from pathlib import Path
 
 import jedi
 
-from benchlib.setup.trees import fetch_tree
-from benchlib.source.mining import mine
+from benchlib.structure.mining import mine
 from benchlib.study.questions import Mining, Question
 from benchlib.study.schema import Target
+from benchlib.trees.pinned import fetch_tree
 from benchmarks.real_trees import ctags, trees
 
 DEFINITIONS, CALLERS = 300, 100

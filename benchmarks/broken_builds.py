@@ -17,17 +17,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import benchlib
-from benchlib.analysis.gate import Gate
-from benchlib.cli.ab import DEFAULT_COUNT
-from benchlib.execution.opening import mark_ended
-from benchlib.execution.plan import make_plan
-from benchlib.execution.reuse import start_with_baseline_of
-from benchlib.setup import cache
-from benchlib.setup.builds import build_for
-from benchlib.setup.workspace import release
+from benchlib.commands.ab import DEFAULT_COUNT
+from benchlib.commands.support.bisecting import start_with_baseline_of
+from benchlib.gating.verdict import Gate
+from benchlib.running.opening import mark_ended
+from benchlib.running.plan import make_plan
+from benchlib.servers.builds import build_for
+from benchlib.servers.workspace import release
 from benchlib.study.bars import history_bars
 from benchlib.study.loading import read_study
-from benchlib.study.run import Run
+from benchlib.study.run_folder import Run
+from benchlib.system import cache
 from benchmarks import faulty_proxy
 from tests.support.studies import run_in_process
 

@@ -12,8 +12,8 @@ from dataclasses import replace
 from pathlib import Path
 
 import benchlib
-from benchlib.parsers.transcripts.prices import load_prices
-from benchlib.parsers.transcripts.usage import Usage
+from benchlib.logs.events import Usage
+from benchlib.logs.prices import load_prices
 from tests.support.scripted_model import ScriptedModel
 from tests.support.studies import benchlib_command, write_study
 from tests.support.upsets import USAGE, paid_study, three_requests

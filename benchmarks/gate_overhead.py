@@ -14,10 +14,10 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchlib.setup.trees import fetch_tree
 from benchlib.study.schema import Target
 from benchlib.study.sources import anchored
-from benchlib.tasks.commit_range import mine_history
+from benchlib.tasks.history import mine_history
+from benchlib.trees.pinned import fetch_tree
 from benchmarks.replay_overhead import download, seconds_by_arm
 from tests.support.studies import command_line
 

@@ -19,12 +19,12 @@ from typing import NamedTuple
 import polars as pl
 
 import benchlib
-from benchlib.analysis.evidence import Evidence
-from benchlib.analysis.gate import verdict_of
-from benchlib.analysis.metrics import metric_named
-from benchlib.analysis.pairs import GAIN, MEANS, complete, pairs_of
-from benchlib.analysis.rules import Case, judge
-from benchlib.cli.ab import DEFAULT_COUNT
+from benchlib.commands.ab import DEFAULT_COUNT
+from benchlib.frames.metrics import metric_named
+from benchlib.gating.evidence import Evidence
+from benchlib.gating.pairs import GAIN, MEANS, complete, pairs_of
+from benchlib.gating.rules import Case, judge
+from benchlib.gating.verdict import verdict_of
 from benchlib.study.bars import Bar, history_bars
 
 BARS = [Bar(**bar) for bar in history_bars()]

@@ -16,15 +16,15 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from benchlib.analysis import schema
-from benchlib.analysis.estimator import estimate
-from benchlib.analysis.gate import gate
-from benchlib.analysis.metrics import metric_named
-from benchlib.analysis.pairs import pair_up
-from benchlib.analysis.results import Results
-from benchlib.analysis.rules import Case, judge
-from benchlib.analysis.sequential import goes_on
-from benchlib.analysis.statistics import ALPHA, FIRST_LOOK, sequential_alpha
+from benchlib.frames import frame_schema
+from benchlib.frames.metrics import metric_named
+from benchlib.frames.results import Results
+from benchlib.gating.estimator import estimate
+from benchlib.gating.pairs import pair_up
+from benchlib.gating.rules import Case, judge
+from benchlib.gating.sequential import goes_on
+from benchlib.gating.statistics import ALPHA, FIRST_LOOK, sequential_alpha
+from benchlib.gating.verdict import gate
 from benchlib.study.bars import Bar
 from benchlib.study.schema import Arm, Study
 
@@ -68,7 +68,7 @@ def check_as_frames(durations: Durations, rounds: int, verdict: str, max_rounds:
     study = Study(name="simulation", arms={"baseline": Arm(), "new": Arm()}, bars=[BAR])
     if max_rounds:
         study.repeats, study.max_repeats = "auto", max_rounds
-    if gate(Results(Path(), trials=schema.frame("trials", rows)), study).verdict != verdict:
+    if gate(Results(Path(), trials=frame_schema.frame("trials", rows)), study).verdict != verdict:
         sys.exit("benchlib.gate and the rule that is simulated disagree")
 
 

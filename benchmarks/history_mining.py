@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from benchlib.study.schema import Target
-from benchlib.tasks.commit_range import mine_history
+from benchlib.tasks.history import mine_history
 from tests.support.history import long_history
 from tests.support.studies import git
 

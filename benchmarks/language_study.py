@@ -9,7 +9,7 @@ from pathlib import Path
 import tomli_w
 
 from benchlib.study.languages import language_targets
-from benchlib.study.resources import SHIPPED
+from benchlib.system.resources import SHIPPED
 from tests.support.scripted_model import Call, Reply, ScriptedModel
 from tests.support.studies import command_line, write_files
 from tests.support.toy_server import toy_arm

@@ -18,7 +18,7 @@ from pathlib import Path
 from benchlib.runners.transcript import Transcript
 from benchlib.study.presets import Preset
 from benchlib.study.records import FileList, TreeRecord, TrialRecord
-from benchlib.study.run import Manifest, Run
+from benchlib.study.run_folder import Manifest, Run
 from benchlib.study.schema import Study
 from benchmarks.load_logs import peak_megabytes
 from tests.support.browser import chromium_page
@@ -34,7 +34,7 @@ CALLS = {
 }
 LOAD = """
 import sys, time
-import benchlib, benchlib.analysis.loading.load, benchlib.analysis.runs
+import benchlib, benchlib.frames.load, benchlib.frames.runs
 start = time.perf_counter()
 results = benchlib.load(sys.argv[1])
 print(time.perf_counter() - start, results.trials.height)

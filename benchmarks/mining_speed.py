@@ -15,11 +15,11 @@ from pathlib import Path
 
 from tree_sitter import Parser
 
-from benchlib.source.grammars import compiled, grammars
-from benchlib.source.mining import mine
-from benchlib.source.tree import SourceTree
-from benchlib.study.globs import matches
+from benchlib.structure.mining import mine
 from benchlib.study.questions import Mining
+from benchlib.system.files import matches
+from benchlib.trees.folder import SourceTree
+from benchlib.trees.syntax import compiled, grammars
 from benchmarks.real_trees import trees
 
 SOURCES = ["pypi:sympy==1.13.3", "pypi:twisted==24.11.0"]

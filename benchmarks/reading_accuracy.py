@@ -14,11 +14,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import chain
 
-from benchlib.parsers.transcripts.timeline import trial_timeline
-from benchlib.setup.trees import pinned_tree
-from benchlib.source.line_index import LineIndex, index_of, squeezed
-from benchlib.source.reading import read_response
-from benchlib.study.run import Run
+from benchlib.logs.timeline import trial_timeline
+from benchlib.matching.line_index import LineIndex, index_of, squeezed
+from benchlib.matching.reader import read_response
+from benchlib.study.run_folder import Run
+from benchlib.trees.pinned import pinned_tree
 
 Claim = tuple[str, int, str]
 

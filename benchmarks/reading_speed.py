@@ -14,11 +14,11 @@ from pathlib import Path
 
 import psutil
 
-from benchlib.setup.trees import fetch_tree
-from benchlib.source.line_index import LineIndex, index_of
-from benchlib.source.reading import read_response
+from benchlib.matching.line_index import LineIndex, index_of
+from benchlib.matching.reader import read_response
 from benchlib.study.records import IndexRecord
 from benchlib.study.schema import Target
+from benchlib.trees.pinned import fetch_tree
 from tests.support import layouts
 
 # The largest is as much as the text with the shortest lines may have.

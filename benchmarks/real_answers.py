@@ -15,9 +15,9 @@ from collections import Counter
 from pathlib import Path, PurePosixPath
 
 from benchlib.grading.citations.check import Citation, CitationChecker
-from benchlib.grading.citations.evidence import own_name
-from benchlib.setup.trees import fetch_tree
+from benchlib.grading.citations.in_source import own_name
 from benchlib.study.schema import Target
+from benchlib.trees.pinned import fetch_tree
 
 CORRUPTED_IN_EACH_ANSWER = 4
 

@@ -5,8 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from benchlib.setup.trees import fetch_tree
 from benchlib.study.schema import Target
+from benchlib.trees.pinned import fetch_tree
 
 # Python, JavaScript, TypeScript, C, Rust and Java. Go and Ruby are in neither registry: name a folder.
 SOURCES = [

@@ -14,11 +14,11 @@ from pathlib import Path
 import polars as pl
 
 import benchlib
-from benchlib.execution.plan import make_plan
-from benchlib.execution.start import carry_out
-from benchlib.setup.builds import build_for
-from benchlib.setup.trees import fetch_tree
-from benchlib.study.run import Run
+from benchlib.running.plan import make_plan
+from benchlib.running.start import carry_out
+from benchlib.servers.builds import build_for
+from benchlib.study.run_folder import Run
+from benchlib.trees.pinned import fetch_tree
 
 
 def download(study: str, folder: Path) -> None:

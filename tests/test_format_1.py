@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import benchlib
-from benchlib.analysis.comparison import changes, metrics_to_compare
+from benchlib.gating.comparison import changes, metrics_to_compare
 
 RUNS = Path(__file__).parent / "fixtures" / "format-1"
 # What 511527d made of each run: every frame as its columns and then its rows. Never regenerate them.

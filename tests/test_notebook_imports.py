@@ -9,7 +9,7 @@ import nbformat
 import pytest
 
 import benchlib.notebook
-from benchlib.study.resources import SHIPPED
+from benchlib.system.resources import SHIPPED
 
 
 @pytest.mark.parametrize("path", sorted((SHIPPED / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem)

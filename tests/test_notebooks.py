@@ -8,7 +8,7 @@ import sys
 import nbformat
 import pytest
 
-from benchlib.study.resources import SHIPPED
+from benchlib.system.resources import SHIPPED
 from tests.support.studies import prepared_run, toy_study
 from tests.test_format_1 import RUNS
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import benchlib
-from benchlib.execution.plan import make_plan
+from benchlib.running.plan import make_plan
 from benchlib.study.loading import read_preset, read_study
 from docs import generate
 from tests.support.real import require

@@ -1,1 +1,1 @@
-"""The graders: the source check, the judge and a person."""
+"""The graders, and why an answer failed."""

@@ -4,15 +4,15 @@ from contextlib import AbstractContextManager
 from itertools import groupby
 
 from benchlib.grading.citations.check import CitationChecker
-from benchlib.grading.judge.grades import Panel, judge_grades, panels_of
+from benchlib.grading.judge.judging import Panel, judge_grades, panels_of
 from benchlib.grading.judge.model import JudgeModel
 from benchlib.grading.source_grades import source_grade
 from benchlib.grading.submissions import submissions
-from benchlib.setup.cache import lock_or_refuse
-from benchlib.setup.trees import pinned_tree
-from benchlib.study.errors import BenchlibError
-from benchlib.study.grades import GradeRecord
-from benchlib.study.run import Run
+from benchlib.study.grade_records import GradeRecord
+from benchlib.study.run_folder import Run
+from benchlib.system.cache import lock_or_refuse
+from benchlib.system.errors import BenchlibError
+from benchlib.trees.pinned import pinned_tree
 
 
 class Grading:

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from benchlib.grading.citations.check import MAYBE_PROPOSED, Citation, CitationChecker
-from benchlib.grading.citations.evidence import own_name
+from benchlib.grading.citations.in_source import own_name
 from benchlib.grading.submissions import Submission
-from benchlib.source.tree import SourceTree
-from benchlib.study.answers import answer_files, is_answer
-from benchlib.study.grades import GradeRecord, grade_of
+from benchlib.study.answer_keys import answer_files, is_answer
+from benchlib.study.grade_records import GradeRecord, grade_of
+from benchlib.trees.folder import SourceTree
 
 _MAX_LISTED, _MAX_LISTED_CHARS = 15, 200
 _EMPTY_HANDED = re.compile(

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from benchlib.analysis.runs import load_run
-from benchlib.study.errors import BenchlibError
-from benchlib.study.grades import Grader, GradeRecord
+from benchlib.frames.runs import load_run
+from benchlib.study.grade_records import Grader, GradeRecord
 from benchlib.study.questions import Question
 from benchlib.study.records import COUNTED_STATUSES
-from benchlib.study.run import Run
-from benchlib.tasks.protocol import kind_of
+from benchlib.study.run_folder import Run
+from benchlib.system.errors import BenchlibError
+from benchlib.tasks.task_kind import kind_of
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""What plays the agent."""
+"""What every runner shares, and the runner that has no model."""

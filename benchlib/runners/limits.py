@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from benchlib.parsers.transcripts.events import MAIN
-from benchlib.parsers.transcripts.prices import Prices, no_price
-from benchlib.setup.environment import scrub
-from benchlib.study.errors import RunStopped
+from benchlib.logs.events import MAIN
+from benchlib.logs.prices import Prices, no_price
 from benchlib.study.records import Status
 from benchlib.study.schema import Agent
+from benchlib.system.environment import scrub
+from benchlib.system.errors import RunStopped
 
 ANSWER_NOW = (
     "No budget is left for tools. Answer now, in the form that was asked for, from what you have seen."

@@ -6,14 +6,13 @@ from pathlib import Path
 from jinja2 import BaseLoader, Environment, StrictUndefined, TemplateError
 from jinja2.sandbox import SandboxedEnvironment
 
-from benchlib.study import resources
-from benchlib.study.errors import BenchlibError, suggest
-from benchlib.study.files import read_text
-from benchlib.study.languages import Tally
+from benchlib.study.languages import Tally, source_counts
 from benchlib.study.questions import Question, Task
 from benchlib.study.records import IndexRecord
-from benchlib.study.run import Run
-from benchlib.study.source_counts import source_counts
+from benchlib.study.run_folder import Run
+from benchlib.system import resources
+from benchlib.system.errors import BenchlibError, suggest
+from benchlib.system.files import read_text
 
 SUFFIX = ".jinja"
 MAX_TEMPLATE_BYTES = 2**20

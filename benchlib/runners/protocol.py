@@ -6,13 +6,13 @@ from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple, Protocol, Self, cast
 
-from benchlib.setup.workspace import Workspace
-from benchlib.study.errors import BenchlibError
+from benchlib.servers.workspace import Workspace
 from benchlib.study.questions import Task
 from benchlib.study.records import Outcome
-from benchlib.study.run import Run
-from benchlib.study.runners import RUNNERS
+from benchlib.study.run_folder import Run
+from benchlib.study.runner_table import RUNNERS
 from benchlib.study.schema import Arm
+from benchlib.system.errors import BenchlibError
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Check(NamedTuple):
 
 
 class Runner(Protocol):
-    """A module that `study.runners.RUNNERS` names."""
+    """A module that `study.runner_table.RUNNERS` names."""
 
     def check(self, run: Run) -> None:
         """Raise `BenchlibError` if this runner's arms lack a key or a program. Spends nothing."""
@@ -68,7 +68,7 @@ class AgentRunner(Runner, Protocol):
 
 def runner_named(name: str) -> AgentRunner:
     """Imported only when it is needed, because an SDK is slow to load."""
-    return cast(AgentRunner, import_module(f"benchlib.runners.{RUNNERS[name].module}"))
+    return cast(AgentRunner, import_module(f"benchlib.{RUNNERS[name].module}"))
 
 
 def check_runners(run: Run) -> None:

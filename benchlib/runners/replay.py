@@ -9,24 +9,23 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+from benchlib.matching.line_index import LineIndex, index_of
+from benchlib.runners.file_tools import FileTools
 from benchlib.runners.protocol import Assignment
-from benchlib.runners.tools.file_tools import FileTools
-from benchlib.runners.tools.tool import Tool, ToolError
+from benchlib.runners.tool import Tool, ToolError
 from benchlib.runners.transcript import REPLAY_MODEL, Transcript
-from benchlib.setup.connection import Connection, ServerFailure, ToolResult
-from benchlib.setup.environment import fill
-from benchlib.setup.readiness import call_when_ready
-from benchlib.setup.server import Server
-from benchlib.setup.trees import pinned_tree
-from benchlib.source.line_index import LineIndex, index_of
-from benchlib.study.errors import BenchlibError, suggest
+from benchlib.servers.connection import Connection, ServerFailure, ToolResult
+from benchlib.servers.readiness import call_when_ready
+from benchlib.servers.server import Server
 from benchlib.study.presets import Preset
-from benchlib.study.probing import NOT_OFFERED, Probing, probing_of
+from benchlib.study.probe_rules import NOT_OFFERED, Probing, probing_of
 from benchlib.study.questions import Question, ToolCall
-from benchlib.study.records import Outcome
-from benchlib.study.replays import DIAGNOSTIC
-from benchlib.study.run import Run
-from benchlib.tasks.protocol import kind_of
+from benchlib.study.records import DIAGNOSTIC, Outcome
+from benchlib.study.run_folder import Run
+from benchlib.system.environment import fill
+from benchlib.system.errors import BenchlibError, suggest
+from benchlib.tasks.task_kind import kind_of
+from benchlib.trees.pinned import pinned_tree
 
 SERVER_LOG = "server.log"
 
@@ -178,7 +177,7 @@ def _tools_of(assignment: Assignment, may_share: bool) -> Iterator[_ServerTools 
 
 @dataclass
 class _Caller:
-    """A `tasks.protocol.Caller`."""
+    """A `tasks.task_kind.Caller`."""
 
     question: Question
     tools: _ServerTools | _BuiltInTools

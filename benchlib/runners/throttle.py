@@ -6,7 +6,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from benchlib.study.files import write_atomically
+from benchlib.system.files import write_atomically
 
 # Agents go on over this fraction of the pause, so that they do not all meet the limit again at once.
 _SPREAD, _MAX_SPREAD_S = 0.2, 5.0

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from benchlib.setup.environment import scrub
-from benchlib.study.run import TRANSCRIPT
+from benchlib.study.run_folder import TRANSCRIPT
+from benchlib.system.environment import scrub
 
 REPLAY_MODEL = "<replay>"
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from benchlib.study.answers import answer_files, answer_lines
+from benchlib.study.answer_keys import answer_files, answer_lines
 from benchlib.study.settings import AnyCase, Reference, Settings
 
 

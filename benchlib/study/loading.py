@@ -11,23 +11,22 @@ from typing import Any
 
 import tomli_w
 
-from benchlib.study import resources
-from benchlib.study.answers import composed
-from benchlib.study.command_paths import anchored_command
-from benchlib.study.errors import BenchlibError
-from benchlib.study.files import is_file, user_path
+from benchlib.study.answer_keys import composed
 from benchlib.study.languages import language_targets
 from benchlib.study.one_line import preset_of, read_one_line, step_command, withheld_server
-from benchlib.study.own_code import keep_apart
+from benchlib.study.own_code import anchored_command, keep_apart
 from benchlib.study.preset_files import check_placeholders
 from benchlib.study.preset_files import read_preset as read_preset
 from benchlib.study.presets import Preset
 from benchlib.study.questions import DRAWN, QuestionSet
-from benchlib.study.run import MANIFEST, Manifest, Run
+from benchlib.study.run_folder import MANIFEST, Manifest, Run
 from benchlib.study.schema import Arm, Study
 from benchlib.study.settings import name_from, read_toml, validate, where
 from benchlib.study.sources import anchored
-from benchlib.study.withholding import referred_to, withhold_in
+from benchlib.system import resources
+from benchlib.system.errors import BenchlibError
+from benchlib.system.files import is_file, user_path
+from benchlib.system.withholding import referred_to, withhold_in
 
 _ORIGIN_KEYS = ("version", "checkout", "ref", "command", "url")
 

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from pydantic import AliasChoices, ConfigDict, Field
 
-from benchlib.study.errors import BenchlibError, suggest
-from benchlib.study.files import is_file, read_text, user_path
 from benchlib.study.settings import MAX_SETTINGS_BYTES, Settings, read_toml, validate
+from benchlib.system.errors import BenchlibError, suggest
+from benchlib.system.files import is_file, read_text, user_path
 
 # The parser for JSON with comments takes seconds for each megabyte.
 _MAX_COMMENTED_CHARS = 2**18

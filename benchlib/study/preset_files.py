@@ -5,15 +5,15 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from benchlib.study import resources
-from benchlib.study.command_paths import anchored_command
-from benchlib.study.errors import BenchlibError, suggest
-from benchlib.study.files import read_text
+from benchlib.study.own_code import anchored_command
 from benchlib.study.presets import Preset
-from benchlib.study.probing import PROBE_VALUES, placeholders
+from benchlib.study.probe_rules import PROBE_VALUES, placeholders
 from benchlib.study.questions import ToolCall
 from benchlib.study.settings import read_toml, validate, where
-from benchlib.study.withholding import withhold_in
+from benchlib.system import resources
+from benchlib.system.errors import BenchlibError, suggest
+from benchlib.system.files import read_text
+from benchlib.system.withholding import withhold_in
 
 _SERVER_VALUES = ("tree", "target", "home", "data", "short", "build", "version", "python", "uv")
 

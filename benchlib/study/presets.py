@@ -6,14 +6,13 @@ from urllib.parse import parse_qsl
 
 from pydantic import AfterValidator, Field, model_validator
 
-from benchlib.study.probing import Probes, Reader
+from benchlib.study.probe_rules import Probes, Reader
 from benchlib.study.questions import ToolCall
 from benchlib.study.settings import Command, Commands, Settings, Strings
-from benchlib.study.withholding import is_secret_name
+from benchlib.system.withholding import VARIABLE, is_secret_name
 
 # The presets that come with benchlib to be measured against: keyword search, and a control.
 BASELINES = ("bm25", "ranked-grep", "query-blind")
-VARIABLE = re.compile(r"\$\{(\w+)\}")
 # Before an absolute path, it names the server's own copy of that file or folder.
 COPY_OF = "{data}/copy-of"
 

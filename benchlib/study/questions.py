@@ -5,14 +5,14 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from benchlib.study.answers import HISTORY, check_answer
+from benchlib.study.answer_keys import HISTORY, check_answer
 from benchlib.study.settings import Command, Name, Settings, Strings
 
 MinedKind = Literal["definition", "source", "callers", "callees", "imports", "ambiguous_callers"]
 ALL_QUESTIONS = "all"
 MINED = "mined"
-# What a target's `questions` can name, and the module of that kind of task; see `tasks.protocol`.
-DRAWN = {HISTORY: "benchlib.tasks.history", MINED: "benchlib.structure.questions"}
+# What a target's `questions` can name, and the module of that kind of task; see `tasks.task_kind`.
+DRAWN = {HISTORY: "benchlib.tasks.history", MINED: "benchlib.structure.structural"}
 
 
 class ToolCall(Settings):

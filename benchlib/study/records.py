@@ -1,4 +1,4 @@
-"""What a run stores beside its transcripts. These shapes are format 1: add optional fields, change none."""
+"""What a run stores beside its transcripts. These shapes are format 1: add optional fields only."""
 
 from datetime import datetime
 from typing import Any, ClassVar, Literal, NamedTuple
@@ -174,3 +174,35 @@ class TrialRecord(Outcome):
     def trial(self) -> str:
         """The trial's id, which is also its folder under `trials/`."""
         return f"{self.target}/{self.task}/{self.arm}/{self.repeat}.{self.attempt}"
+
+
+# In a replayed trial's folder: the build's allocation diagnostic, as JSON lines.
+DIAGNOSTIC = "diagnostic.jsonl"
+
+
+class ReplayedCall(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+    # The trial's own call.
+    call_id: str
+    tool: str
+    arguments: dict[str, Any]
+    text: str
+    is_error: bool
+    # A `matching.readings.Reading` as plain data; None in a run of the first release.
+    reading: dict[str, Any] | None = None
+
+
+class ReplayRecord(Record):
+    """With an `error`, `calls` are those that were answered before it."""
+
+    folder = "replays"
+    trial: str
+    arm: str
+    tree_path: str | None = None
+    calls: list[ReplayedCall] = []
+    diagnostic: str = ""
+    error: str | None = None
+    attempts: int = 1
+
+    def key(self) -> tuple[str, ...]:
+        return (self.trial, self.arm)

@@ -6,13 +6,13 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from benchlib.study.bars import Bar
 from benchlib.study.call_lines import parse_call
-from benchlib.study.errors import suggest
-from benchlib.study.kinds import KINDS, KindName, StudyKind
 from benchlib.study.presets import Location, Seconds, SetupCall
 from benchlib.study.questions import Mining, Question, ToolCall
-from benchlib.study.runners import FILE_TOOLS as FILE_TOOLS
-from benchlib.study.runners import RUNNERS, RunnerName
+from benchlib.study.runner_table import FILE_TOOLS as FILE_TOOLS
+from benchlib.study.runner_table import RUNNERS, RunnerName
 from benchlib.study.settings import AnyCase, Command, Commands, Name, Reference, Settings, Strings, listed
+from benchlib.study.study_kinds import KINDS, KindName, StudyKind
+from benchlib.system.errors import suggest
 
 Effort = Annotated[Literal["low", "medium", "high", "xhigh", "max"], AnyCase]
 Count = Annotated[int, Field(ge=1)]

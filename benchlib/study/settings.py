@@ -10,9 +10,9 @@ from typing import Annotated, Any, TypeVar, get_args
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError
 from pydantic_core import ErrorDetails
 
-from benchlib.study.answers import composed
-from benchlib.study.errors import BenchlibError, suggest
-from benchlib.study.files import read_text
+from benchlib.study.answer_keys import composed
+from benchlib.system.errors import BenchlibError, suggest
+from benchlib.system.files import read_text
 
 MAX_SETTINGS_BYTES = 16 * 2**20
 MAX_NESTING = 32

@@ -1,13 +1,17 @@
-"""What a target's `source` or an arm's `checkout` names."""
+"""What a target's `source` or an arm's `checkout` names, and `sources.lock`, which pins them."""
 
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, Self
 
-from benchlib.study.errors import BenchlibError
-from benchlib.study.files import user_path
-from benchlib.study.settings import name_from
+import tomli_w
+
+from benchlib.study.records import TreeRecord
+from benchlib.study.run_folder import Run
+from benchlib.study.settings import Settings, name_from, read_toml, validate
+from benchlib.system.errors import BenchlibError
+from benchlib.system.files import user_path, write_atomically
 
 # A registry's name and version only: npm would also take a URL or a folder, and run its scripts.
 _PACKAGES = {
@@ -63,3 +67,31 @@ def anchored(text: str, folder: Path) -> str:
     if parse_source(text).kind != "folder":
         return text.strip()
     return str((folder / user_path(text)).resolve())
+
+
+LOCK_FILE = "sources.lock"
+
+
+class Pin(Settings):
+    source: str
+    commit: str | None = None
+    last_commit: str | None = None
+    version: str | None = None
+    digest: str | None = None
+
+
+class LockFile(Settings):
+    targets: dict[str, Pin] = {}
+
+
+def read_lock_file(path: Path) -> dict[str, Pin]:
+    return validate(LockFile, read_toml(path), path).targets
+
+
+def write_lock_file(run: Run) -> None:
+    pins = {
+        tree.target: tree.model_dump(include=set(Pin.model_fields), exclude_none=True)
+        for tree in run.all(TreeRecord)
+        if tree.error is None
+    }
+    write_atomically(run.folder / LOCK_FILE, tomli_w.dumps({"targets": pins}))

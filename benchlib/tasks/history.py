@@ -1,20 +1,104 @@
-"""Questions from history: a commit's message is the query, and the lines that it changed are the answer."""
+"""Questions from history as a kind of task: which commits are mined, and how an answer is marked."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
-from benchlib.parsers.readings import Reading
-from benchlib.source.history import names_its_place
-from benchlib.source.reading import read_response
-from benchlib.source.tree import SourceTree
-from benchlib.study.answers import HISTORY_BUDGET
-from benchlib.study.lock_file import Pin
+from pydantic import TypeAdapter
+
+from benchlib.matching.reader import read_response
+from benchlib.matching.readings import Reading
+from benchlib.study.answer_keys import HISTORY_BUDGET
 from benchlib.study.presets import Preset
-from benchlib.study.probing import Probing
+from benchlib.study.probe_rules import Probing
 from benchlib.study.questions import MINED, Question, ToolCall
 from benchlib.study.schema import Target
-from benchlib.tasks.commit_range import NoHistory, mine_history
-from benchlib.tasks.protocol import Caller, Drawn, Fetch, kind_named
+from benchlib.study.sources import Pin, parse_source
+from benchlib.system import cache
+from benchlib.system.errors import BenchlibError
+from benchlib.system.files import write_atomically
+from benchlib.tasks.commit_mining import MAX_COMMITS, History, names_its_place
+from benchlib.tasks.task_kind import Caller, Drawn, Fetch, kind_named
 from benchlib.tasks.written import Written, no_query
+from benchlib.trees import git
+from benchlib.trees.folder import SourceTree
+
+# A URL is fetched to each of these depths in turn, until it has given all its questions.
+_DEPTHS = (400, 1600, MAX_COMMITS, 2**31 - 1)
+
+
+class NoHistory(BenchlibError):
+    """The source cannot give questions from history. The message says why."""
+
+
+class Mined(NamedTuple):
+    pin: str
+    last: str
+    questions: list[Question]
+
+
+def mine_history(target: Target, seed: int) -> Mined:
+    """The questions are kept in the cache, so that asking again needs no fetch."""
+    source = parse_source(target.source or "")
+    if source.kind in ("npm", "pypi"):
+        raise NoHistory(f"{target.source} is a package, which has no history")
+    folder = Path(source.location)
+    if source.kind == "folder" and not (git.is_bare(folder) or git.head_commit(folder)):
+        raise NoHistory(f"{folder} has no git history")
+    last = git.resolve(source.location, target.ref)
+    key = cache.fingerprint(version("benchlib"), target.model_dump(), last, seed)
+    kept = cache.cache_root() / "sources" / f"history-{key}.json"
+    if last and kept.is_file():
+        return TypeAdapter(Mined).validate_json(kept.read_bytes())
+    mine = _from_folder if source.kind == "folder" else _from_url
+    found = mine(source.location, last or target.ref or "HEAD", target, seed)
+    if found is None or not found.questions:
+        raise NoHistory(f"no commit of {target.source} makes a question")
+    write_atomically(kept, TypeAdapter(Mined).dump_json(found))
+    return found
+
+
+def _from_url(url: str, last: str, target: Target, seed: int) -> Mined | None:
+    with cache.staging("history", url) as store:
+        git.create_store(store, url, last)
+        for depth in _DEPTHS:
+            last = git.fetch(store, url, last, depth)
+            is_whole = not git.is_shallow(store)
+            if target.pin and not is_whole and not git.has_range(store, target.pin, last):
+                continue
+            found = _mine(store, last, "", target, seed)
+            is_enough = (
+                found is not None
+                and len(found.questions) == target.mining.count
+                and git.has_range(store, found.pin, last)
+            )
+            if target.pin or is_whole or is_enough or depth >= MAX_COMMITS:
+                return found
+    raise BenchlibError(f'{url} has no commit "{target.pin}" before {last[:12]}')
+
+
+def _from_folder(folder: str, last: str, target: Target, seed: int) -> Mined | None:
+    if target.pin:
+        # The store has the repository's commits, but not its names for them.
+        with suppress(BenchlibError):
+            target = target.model_copy(update={"pin": git.resolve(folder, target.pin)})
+    with cache.staging("history", folder) as store:
+        prefix = git.borrow(Path(folder), store)
+        if git.is_shallow(store) and not (target.pin and git.has_range(store, target.pin, last)):
+            raise NoHistory(f"{folder} is a shallow clone (`git fetch --unshallow` gets its history)")
+        return _mine(store, last, prefix, target, seed)
+
+
+def _mine(store: Path, last: str, prefix: str, target: Target, seed: int) -> Mined | None:
+    folder = PurePosixPath(prefix, target.subfolder or "")
+    history = History(store, last, f"{folder}/" if folder.parts else "", target, seed)
+    if target.pin and not git.has_range(store, target.pin, last):
+        raise BenchlibError(f'{target.source} has no commit "{target.pin}" before {last[:12]}')
+    pin = git.resolve(str(store), target.pin) if target.pin else history.choose_pin()
+    return Mined(pin, last, history.questions(pin)) if pin else None
+
 
 MAX_READ_LINES = 40
 # A list of places holds a few real lines too, such as signatures.

@@ -3,16 +3,16 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from benchlib.parsers.transcripts.timeline import Timeline
-from benchlib.study.answers import answer_lines, composed
+from benchlib.logs.timeline import Timeline
+from benchlib.study.answer_keys import answer_lines, composed
 from benchlib.study.blank_lines import BlankLines
-from benchlib.study.errors import BenchlibError
-from benchlib.study.lock_file import Pin
 from benchlib.study.presets import Preset
-from benchlib.study.probing import Probing
+from benchlib.study.probe_rules import Probing
 from benchlib.study.questions import Question, ToolCall
 from benchlib.study.schema import Target
-from benchlib.tasks.protocol import Attempt, Caller, Drawn, Fetch, Marked, TaskKind
+from benchlib.study.sources import Pin
+from benchlib.system.errors import BenchlibError
+from benchlib.tasks.task_kind import Attempt, Caller, Drawn, Fetch, Marked, TaskKind
 
 
 class Written(TaskKind):

@@ -15,8 +15,8 @@ from benchlib.grading.citations.check import (
 )
 from benchlib.grading.source_grades import source_grade
 from benchlib.grading.submissions import Submission
-from benchlib.study.errors import BenchlibError
 from benchlib.study.questions import Question
+from benchlib.system.errors import BenchlibError
 
 GAP = "\n" * 40
 FILES = {

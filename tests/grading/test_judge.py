@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 import benchlib
 from benchlib.grading.graders import Grading
 from benchlib.grading.judge.blinding import ArmHider
-from benchlib.grading.judge.verdicts import MalformedVerdict, read_verdict
-from benchlib.setup.trees import pinned_tree
-from benchlib.study.errors import BenchlibError, RunStopped
-from benchlib.study.grades import GradeRecord
-from benchlib.study.run import Run
+from benchlib.grading.judge.model import MalformedVerdict, read_verdict
+from benchlib.study.grade_records import GradeRecord
+from benchlib.study.run_folder import Run
+from benchlib.system.errors import BenchlibError, RunStopped
+from benchlib.trees.pinned import pinned_tree
 from tests.support.claude_code import claude_program
 from tests.support.graded_runs import (
     GOOD,

@@ -7,15 +7,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import benchlib
-from benchlib.grading.grade_sheet import read_sheet, write_sheet
 from benchlib.grading.graders import Grading
-from benchlib.grading.person import review_table
-from benchlib.reporting.review import ReviewPanel
-from benchlib.setup.kernels import Kernel
-from benchlib.study import resources
-from benchlib.study.errors import BenchlibError
-from benchlib.study.grades import GradeRecord
-from benchlib.study.run import Run
+from benchlib.grading.person import read_sheet, review_table, write_sheet
+from benchlib.grading.review import ReviewPanel
+from benchlib.study.grade_records import GradeRecord
+from benchlib.study.run_folder import Run
+from benchlib.system import resources
+from benchlib.system.errors import BenchlibError
+from benchlib.system.kernels import Kernel
 from tests.support.graded_runs import GOOD, WEAK, answered_run
 
 TRIAL = "shop/pays/walrus/1.1"
@@ -151,7 +150,7 @@ def test_a_reason_typed_after_the_grade_is_saved_with_that_grade(run):
 
 def test_a_double_click_grades_only_the_answer_that_was_seen(run, monkeypatch):
     now = [0.0]
-    monkeypatch.setattr("benchlib.reporting.review.time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr("benchlib.grading.review.time", SimpleNamespace(monotonic=lambda: now[0]))
     panel = ReviewPanel(run, review_table(run))
     panel.buttons["PASS"].click()
     now[0] += 0.2

@@ -8,13 +8,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchlib.runners.tools import search
-from benchlib.runners.tools.builtin_search import BuiltinSearch
-from benchlib.runners.tools.file_inputs import Grep
-from benchlib.runners.tools.file_tools import FileTools
-from benchlib.runners.tools.ripgrep import Ripgrep
-from benchlib.runners.tools.tool import ToolError
-from benchlib.setup.environment import child_environment
+from benchlib.runners import ripgrep
+from benchlib.runners.builtin_search import BuiltinSearch
+from benchlib.runners.file_tools import FileTools
+from benchlib.runners.ripgrep import Ripgrep
+from benchlib.runners.tool import Grep, ToolError
+from benchlib.system.environment import child_environment
 from tests.support.claude_code import claude_program
 from tests.support.real import require
 from tests.support.scripted_model import Call, Reply, ScriptedModel, turns
@@ -208,7 +207,7 @@ def test_the_servers_index_cannot_be_seen(tree, call):
 
 
 def test_no_search_hangs(call, monkeypatch):
-    monkeypatch.setattr(search, "TIMEOUT_S", 0.2)
+    monkeypatch.setattr(ripgrep, "TIMEOUT_S", 0.2)
     for pattern in ("(a|aa)+[^a]", "((a{999}){999}){999}"):
         with suppress(ToolError):
             assert call("Grep", pattern=pattern, path="long.txt", **CONTENT) == "No matches found"
@@ -216,9 +215,9 @@ def test_no_search_hangs(call, monkeypatch):
 
 def test_ripgrep_is_stopped_at_the_time_limit(tree, monkeypatch):
     engine = Ripgrep(require("rg"))
-    monkeypatch.setattr(search, "TIMEOUT_S", 0.01)
+    monkeypatch.setattr(ripgrep, "TIMEOUT_S", 0.01)
     with pytest.raises(ToolError, match="was stopped"):
-        engine.counts(search.Scope(tree, tree / "pipe", []), Grep(pattern="never written"))
+        engine.counts(ripgrep.Scope(tree, tree / "pipe", []), Grep(pattern="never written"))
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,11 @@
 import pytest
 
 from benchlib.runners.prompts import build_prompt, check_prompts
-from benchlib.study.errors import BenchlibError
 from benchlib.study.languages import Tally
 from benchlib.study.presets import Preset
-from benchlib.study.run import Manifest, Run
+from benchlib.study.run_folder import Manifest, Run
 from benchlib.study.schema import Study
+from benchlib.system.errors import BenchlibError
 
 QUESTIONS = [{"id": "etag", "text": "What is {{ 7 * 7 }}?"}, {"id": "view", "text": "Who renders?"}]
 

@@ -3,12 +3,12 @@ from pathlib import Path
 import pytest
 
 import benchlib
-from benchlib.execution.plan import make_plan
-from benchlib.runners.probing import ask
-from benchlib.setup.server import Server
-from benchlib.study.errors import BenchlibError
+from benchlib.running.plan import make_plan
+from benchlib.servers.server import Server
+from benchlib.structure.probing import ask
 from benchlib.study.presets import Preset
 from benchlib.study.questions import Place
+from benchlib.system.errors import BenchlibError
 from tests.support.shop import ADD_TAX, QUESTIONS, TOY_PROBES, question, shop_study, with_probes
 from tests.support.studies import run_in_process, toy_study
 from tests.support.toy_server import toy_arm

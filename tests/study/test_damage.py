@@ -8,10 +8,10 @@ import tomli_w
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchlib.execution.plan import make_plan
-from benchlib.study import resources
-from benchlib.study.errors import BenchlibError
+from benchlib.running.plan import make_plan
 from benchlib.study.loading import read_preset
+from benchlib.system import resources
+from benchlib.system.errors import BenchlibError
 from tests.support.damage import damaged, with_odd_values
 
 

@@ -2,9 +2,9 @@ from collections import Counter
 
 import pytest
 
-from benchlib.study.errors import BenchlibError
 from benchlib.study.languages import Tally, language_targets
 from benchlib.study.schema import Target
+from benchlib.system.errors import BenchlibError
 
 
 def test_all_is_66_languages_in_five_groups_on_54_repositories():

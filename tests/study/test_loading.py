@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchlib.execution.plan import make_plan
-from benchlib.study import resources
-from benchlib.study.errors import BenchlibError
+from benchlib.running.plan import make_plan
 from benchlib.study.loading import load_study, read_preset
+from benchlib.system import resources
+from benchlib.system.errors import BenchlibError
 
 STUDY = """\
 name = "café"

@@ -5,13 +5,13 @@ import json
 import pytest
 import tomli_w
 
-from benchlib.cli.servers import server_arms
-from benchlib.execution.plan import make_plan
+from benchlib.commands.server_options import server_arms
+from benchlib.running.plan import make_plan
 from benchlib.study.call_lines import call_line, parse_call
-from benchlib.study.errors import BenchlibError
 from benchlib.study.loading import read_preset, read_study, server_origin
 from benchlib.study.questions import ToolCall
-from benchlib.study.withholding import with_ordinary_values
+from benchlib.system.errors import BenchlibError
+from benchlib.system.withholding import with_ordinary_values
 from tests.support.studies import write_files
 
 VS_CODE = """﻿// Written by hand.

@@ -1,8 +1,8 @@
 import pytest
 
-from benchlib.study.errors import BenchlibError
 from benchlib.study.loading import read_preset
-from benchlib.study.probing import GREP_AND_READ, probing_of
+from benchlib.study.probe_rules import GREP_AND_READ, probing_of
+from benchlib.system.errors import BenchlibError
 from tests.support.studies import write_files
 
 CALL = 'calls = [{ tool = "t", arguments = { name = "%s" } }]\n'

@@ -1,8 +1,7 @@
-from benchlib.study.languages import language_targets
+from benchlib.study.languages import count_source, language_targets, source_counts
 from benchlib.study.records import FileList, TreeRecord
-from benchlib.study.run import Manifest, Run
+from benchlib.study.run_folder import Manifest, Run
 from benchlib.study.schema import Study
-from benchlib.study.source_counts import count_source, source_counts
 
 FILES = {
     "main.go": "a\nb\nc\n",

@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from benchlib.runners.codex.runner import Codex
-from benchlib.runners.opencode.runner import OpenCode
+from benchlib.agents.codex import Codex
+from benchlib.agents.opencode import OpenCode
 from tests.support.claude_code import npm_program
 from tests.support.claude_trials import Played
 from tests.support.real import require

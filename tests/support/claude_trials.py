@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import benchlib
-from benchlib.study.run import Run
+from benchlib.study.run_folder import Run
 from tests.support.claude_code import claude_program
 from tests.support.real import require
 from tests.support.scripted_model import KEY, Call, ScriptedModel

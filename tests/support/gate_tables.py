@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from benchlib.analysis import schema
-from benchlib.analysis.gate import gate
-from benchlib.analysis.results import Results
+from benchlib.frames import frame_schema
+from benchlib.frames.results import Results
+from benchlib.gating.verdict import gate
 from benchlib.study.schema import Study
 
 CRASHED = "crashed"
@@ -23,7 +23,7 @@ def results_of(metric, values, **columns):
                     | {"repeat": repeat, "counted": not crashed, "status": "error" if crashed else "ok"}
                     | {**columns, metric: None if crashed else value}
                 )
-    return Results(Path(), trials=schema.frame("trials", rows))
+    return Results(Path(), trials=frame_schema.frame("trials", rows))
 
 
 def study_of(*bars, **settings):

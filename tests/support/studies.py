@@ -6,12 +6,12 @@ from pathlib import Path
 
 import tomli_w
 
-from benchlib.execution.opening import opened
-from benchlib.execution.pins import pin_target
-from benchlib.execution.plan import block_of, make_plan
-from benchlib.execution.progress import Progress
-from benchlib.execution.start import set_up
-from benchlib.execution.trials import Bench
+from benchlib.running.bench import Bench
+from benchlib.running.opening import opened
+from benchlib.running.pins import pin_target
+from benchlib.running.plan import block_of, make_plan
+from benchlib.running.progress import Progress
+from benchlib.running.start import set_up
 from tests.support.toy_server import toy_arm
 
 EXPRESS = "npm:express@5.3.0"

@@ -7,7 +7,7 @@ import time
 from collections import Counter
 
 import benchlib
-from benchlib.study.run import FINISHED, Run
+from benchlib.study.run_folder import FINISHED, Run
 from tests.support.processes import descendants, is_alive
 from tests.support.scripted_model import Call, Reply
 from tests.support.studies import benchlib_command, command_line, toy_study

@@ -3,7 +3,7 @@
 import pytest
 
 from benchlib.study.questions import Place, Question
-from benchlib.tasks.protocol import kind_named, kind_of
+from benchlib.tasks.task_kind import kind_named, kind_of
 
 PLACE = Place(path="a.py")
 

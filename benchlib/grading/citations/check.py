@@ -10,11 +10,11 @@ from typing import Literal, NamedTuple
 
 import polars as pl
 
-from benchlib.grading.citations.answer_claims import claims_of
-from benchlib.grading.citations.claims import Claim
-from benchlib.grading.citations.evidence import SourceMatch, check_code, check_symbol, name_parts, own_name
-from benchlib.source.tree import SourceTree
-from benchlib.study.errors import BenchlibError
+from benchlib.grading.citations.in_answers import claims_of
+from benchlib.grading.citations.in_prose import Claim
+from benchlib.grading.citations.in_source import SourceMatch, check_code, check_symbol, name_parts, own_name
+from benchlib.system.errors import BenchlibError
+from benchlib.trees.folder import SourceTree
 
 MAX_ANSWER_CHARS = 2_000_000
 MAX_CANDIDATE_FILES = 40

@@ -5,11 +5,10 @@ from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
 
-from benchlib.runners.tools.file_inputs import Glob, Grep
-from benchlib.runners.tools.file_tools import NO_FILES, FileTools
-from benchlib.runners.tools.tool import ToolError
+from benchlib.runners.file_tools import NO_FILES, FileTools
+from benchlib.runners.tool import Glob, Grep, ToolError
 from benchlib.study.records import IndexRecord
-from benchlib.study.run import Run
+from benchlib.study.run_folder import Run
 from benchlib.study.schema import FILE_TOOLS
 
 HIDDEN = "[hidden]"

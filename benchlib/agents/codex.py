@@ -1,0 +1,105 @@
+"""The `codex` runner: `codex exec`, in a home of its own and a read-only sandbox."""
+
+from typing import Any
+
+import tomli_w
+
+from benchlib.agents.agent_program import AgentProgram
+from benchlib.agents.providers import Provider
+from benchlib.logs.prices import load_prices
+from benchlib.runners.protocol import Assignment
+from benchlib.study.records import Outcome
+from benchlib.study.run_folder import Run
+from benchlib.study.schema import Arm
+from benchlib.system.errors import BenchlibError, RunStopped
+from benchlib.system.execute import run_command
+
+# Each would contact another host, bring in something of the user's, or add a tool that no arm asks for.
+_FEATURES_OFF = (
+    "api_key_model_discovery", "apps", "daemon_auto_start", "daemon_updates", "enable_request_compression",
+    "goals", "hooks", "image_generation", "plugins", "remote_plugin", "shell_snapshot", "tool_suggest",
+    "unbounded_connection_retries", "view_image",
+)  # fmt: skip
+_NOTHING_AMBIENT = {
+    "check_for_update_on_startup": False,
+    "analytics": {"enabled": False},
+    "feedback": {"enabled": False},
+    "otel": {"exporter": "none", "metrics_exporter": "none"},
+    "web_search": "disabled",
+    "project_doc_max_bytes": 0,
+    "skills": {"include_instructions": False, "bundled": {"enabled": False}},
+    "allow_login_shell": False,
+}
+# The proxy retries, and may hold a request for as long as the run is paused.
+_NO_RETRIES = {"request_max_retries": 0, "stream_max_retries": 0, "stream_idle_timeout_ms": 24 * 3600 * 1000}
+
+
+class Codex(AgentProgram):
+    title, program, npm_package, tested_version = "Codex", "codex", "@openai/codex", "0.177.3"
+
+    @staticmethod
+    def provider(arm: Arm) -> Provider:
+        return Provider.of("openai", arm.base_url)
+
+    def configure(self, model_url: str, server_url: str | None) -> list[str]:
+        home, has_shell = self.private.folder / "codex", bool(self.tools - {"Agent"})
+        home.mkdir()
+        (home / "sessions").symlink_to(self.logs)
+        # The sandbox can hide neither a folder that holds the tree nor a path inside a hidden one.
+        private = {path for path in self.guard.private if path.exists()} - set(self.guard.tree.parents)
+        hidden = {str(path): "deny" for path in sorted(private) if private.isdisjoint(path.parents)}
+        settings: dict[str, Any] = _NOTHING_AMBIENT | {
+            "model": self.model,
+            "model_provider": "benchlib",
+            "model_providers": {"benchlib": {"name": "benchlib", "base_url": model_url, **_NO_RETRIES}},
+            "approval_policy": "never",
+            "default_permissions": "arm",
+            "permissions": {"arm": {"filesystem": {":root": "read", **hidden}}},
+            "features": dict.fromkeys(_FEATURES_OFF, False) | {"shell_tool": has_shell},
+            "agents": {"enabled": "Agent" in self.tools},
+        }
+        chosen = {"model_reasoning_effort": self.arm.effort, "developer_instructions": self.instructions}
+        settings |= {name: value for name, value in chosen.items() if value}
+        if self.server:
+            server = {
+                "url": server_url,
+                # Without these two, Codex would start before a slow server, and refuse its calls.
+                "required": True,
+                "default_tools_approval_mode": "approve",
+                "tool_timeout_sec": self.server.preset.serve.call_timeout_s + 30,
+            }
+            settings["mcp_servers"] = {self.server.name: server}
+        (home / "config.toml").write_text(tomli_w.dumps(settings), encoding="utf-8")
+        self.env["CODEX_HOME"] = str(home)
+        if has_shell:
+            self._try_sandbox()
+        return ["exec", "--strict-config", "--skip-git-repo-check", "--json", "-"]
+
+    def _try_sandbox(self) -> None:
+        """Where it cannot start, every command fails, and an arm without a server would lose for that."""
+        command = [self.find(), "sandbox", "--", "ls"]
+        try:
+            run_command(command, what="trying Codex's sandbox", cwd=self.tree, env=self.env, timeout_s=60)
+        except BenchlibError as error:
+            raise RunStopped(
+                f"{error}\nIn a container, it needs permission to make user namespaces."
+            ) from None
+
+
+def check(run: Run) -> None:
+    arms = run.study.arms_played_by("codex")
+    for name, arm in arms.items():
+        if load_prices(run.folder).resolve(arm.model).startswith("claude") and Codex.provider(arm).is_home:
+            raise BenchlibError(f"arm {name}: OpenAI does not serve {arm.model}; set the model for Codex")
+    Codex.check_arms(arms)
+
+
+def destination(arm: Arm) -> str:
+    return Codex.provider(arm).shown
+
+
+def play(assignment: Assignment) -> Outcome:
+    return Codex(assignment).play()
+
+
+doctor = Codex.doctor

@@ -1,1 +1,0 @@
-"""Frames, scores, statistics and the gate."""

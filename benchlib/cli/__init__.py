@@ -1,5 +1,0 @@
-"""The `benchlib` command. Its modules import the library inside their functions, so that help is instant."""
-
-from benchlib.cli.app import main
-
-__all__ = ["main"]

@@ -1,0 +1,178 @@
+"""Comparing two builds of a server, with no study file."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from benchlib.commands import options
+from benchlib.system.errors import BenchlibError
+
+if TYPE_CHECKING:
+    from benchlib.running.plan import Plan
+
+DEFAULT_COUNT = 200
+_VERSION = r"v?\d+(\.\d+)*([-+.a-z][\w.+!-]*)?"
+
+
+def ab_command(
+    repo: Annotated[str, Argument(help="The source to ask about: a folder, a git URL, npm:... or pypi:...")],
+    server: Annotated[str, Option(metavar="S", help=f"The new build. {options.SERVER_HELP}")],
+    question: Annotated[
+        list[str] | None,
+        Argument(
+            metavar="[QUESTION | REPO...]",
+            help="A question, or more git repositories. With no question, history supplies the questions.",
+        ),
+    ] = None,
+    checkout: Annotated[
+        Path | None, Option(metavar="DIR", help="Build the new one from this working tree, as it is.")
+    ] = None,
+    base: Annotated[
+        str | None,
+        Option(
+            metavar="REF",
+            help="The old build: a ref of the checkout, or else a published version or another server.",
+        ),
+    ] = None,
+    answer: Annotated[
+        list[str] | None,
+        Option(metavar="GLOB", help="Files that hold the answer, or lines (a.js:5-9); may be repeated."),
+    ] = None,
+    count: Annotated[
+        int | None,
+        Option(
+            metavar="N", min=1, help=f"Questions from each repository's history [default: {DEFAULT_COUNT}]."
+        ),
+    ] = None,
+    out: options.Out = None,
+    runner: options.Runner = None,
+    model: options.Model = None,
+    repeats: options.Repeats = None,
+    max_cost: options.MaxCost = None,
+    dry_run: options.DryRun = False,
+    gate: options.Gate = False,
+    query: options.Query = None,
+    index: options.Index = None,
+    index_call: options.IndexCall = None,
+    build: Annotated[
+        list[str] | None, Option(metavar="COMMAND", help="A command that builds --checkout; may be repeated.")
+    ] = None,
+) -> None:
+    """Compare two builds of a server, by replay unless --runner names an agent."""
+    from benchlib.commands.consent import run_plan
+    from benchlib.commands.server_options import add_options
+    from benchlib.running.plan import make_plan
+    from benchlib.study.bars import answer_bars, history_bars
+
+    repositories, text = _repositories_and_question([repo], question or [], has_answer=bool(answer))
+    if text is None and answer:
+        raise BenchlibError("--answer needs a question; questions from history bring their own answers")
+    if text is not None and count:
+        raise BenchlibError(
+            f'--count is for questions from history, and "{text[:60]}" was taken as a question'
+        )
+
+    if build and not checkout:
+        raise BenchlibError("--build needs --checkout, the folder to build")
+
+    arms = _arms(server, checkout, base)
+    add_options(arms, query, index, index_call)
+    for arm in arms.values():
+        arm |= {"build": build} if build and "checkout" in arm else {}
+    study: dict[str, Any] = {"arms": arms}
+    asked: dict[str, Any]
+    if text is None:
+        asked = {"questions": "history", "mining": {"count": count or DEFAULT_COUNT}}
+        # A pull request may leave the build as it was.
+        study |= {"same_build": True, "bars": history_bars()}
+    else:
+        asked = {"questions": [{"id": "question", "text": text, "answer": answer or []}]}
+        study["bars"] = answer_bars(answer or [], with_agents=(runner or "replay").lower() != "replay")
+    study["targets"] = {name: {"source": source, **asked} for name, source in _named(repositories).items()}
+    study["name"] = f"ab-{next(iter(study['targets']))}"
+    plan = make_plan(study, runner=runner, model=model, repeats=repeats)
+    if dry_run:
+        _check_base_exists(plan)
+    run_plan(plan, out, max_cost=max_cost, dry_run=dry_run, gate=gate)
+
+
+def _check_base_exists(plan: "Plan") -> None:
+    """A real run finds this out as it sets up."""
+    from benchlib.commands.support.bisecting import published_versions
+    from benchlib.servers.builds import identify
+    from benchlib.trees.git import resolve
+
+    arm, preset = plan.study.arms["baseline"], plan.manifest.presets.get("baseline")
+    # Only releases are listed, and a version that the preset was tested with needs no look-up.
+    is_release = re.fullmatch(r"[\d.]+", arm.version or "")
+    if arm.checkout:
+        resolve(arm.checkout, arm.ref)
+    elif preset and not arm.version:
+        identify("baseline", arm, preset)
+    elif is_release and preset and preset.install and preset.install.versions:
+        is_known = arm.version in preset.tested or arm.version in published_versions(preset)
+        if not is_known:
+            raise BenchlibError(f"--base: {preset.name} has no published version {arm.version}")
+
+
+def _repositories_and_question(
+    first: list[str], rest: list[str], has_answer: bool
+) -> tuple[list[str], str | None]:
+    from benchlib.trees.git import is_bare
+
+    def is_repository(word: str) -> bool:
+        # Only what no one would ask: `src` can be a query, though it is a folder too.
+        if re.fullmatch(r"((https?|ssh|git|file)://|npm:|pypi:|[\w.-]+@[\w.-]+:)\S+", word):
+            return True
+        # A question can be too long for a path, or begin with a ~ that is nobody's home.
+        with suppress(OSError, RuntimeError):
+            folder = Path(word).expanduser()
+            return bool(word) and ((folder / ".git").exists() or is_bare(folder))
+        return False
+
+    questions = rest if has_answer and len(rest) == 1 else [word for word in rest if not is_repository(word)]
+    if len(questions) > 1:
+        raise BenchlibError(
+            f'"{questions[0][:60]}" and "{questions[1][:60]}" are not git repositories, and ab takes '
+            "only one question; put the whole question in quotes"
+        )
+    return [*first, *(word for word in rest if word not in questions)], next(iter(questions), None)
+
+
+def _named(repositories: list[str]) -> dict[str, str]:
+    from benchlib.study.sources import anchored, parse_source
+
+    named: dict[str, str] = {}
+    for source in dict.fromkeys(anchored(repository, Path.cwd()) for repository in repositories):
+        name = parse_source(source).name
+        named[f"{name}-{len(named) + 1}" if name.lower() in map(str.lower, named) else name] = source
+    return named
+
+
+def _arms(server: str, checkout: Path | None, base: str | None) -> dict[str, dict[str, Any]]:
+    from benchlib.study.loading import server_origin
+    from benchlib.system.files import user_path
+
+    given = server_origin(server)
+    unversioned = {key: value for key, value in given.items() if key != "version"}
+    new = {**unversioned, "checkout": str(user_path(checkout).resolve())} if checkout else given
+    if checkout and "version" in given:
+        if base:
+            raise BenchlibError("--server names a version, and --base names another old build; keep one")
+        return {"baseline": dict(given), "new": new}
+    if base is None:
+        raise BenchlibError("name the old build with --base: a ref of --checkout, or a published version")
+    if re.fullmatch(f"{re.escape(server)}@{_VERSION}", base):
+        return {"baseline": server_origin(base), "new": new}
+    if checkout:
+        return {"baseline": {**new, "ref": base}, "new": new}
+    if re.fullmatch(_VERSION, base):
+        return {"baseline": {**unversioned, "version": base}, "new": new}
+    try:
+        old = server_origin(base)
+    except BenchlibError as error:
+        raise BenchlibError(f"--base: {error}; for a branch or commit, add --checkout DIR") from None
+    return {"baseline": old, "new": new}

@@ -1,0 +1,1 @@
+"""The logic that only one command needs."""

@@ -1,0 +1,1 @@
+"""From runs, logs and tables to polars frames."""

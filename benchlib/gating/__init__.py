@@ -1,0 +1,1 @@
+"""Comparing arms: pairs, the estimator, bars and the verdict."""

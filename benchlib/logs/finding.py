@@ -1,0 +1,173 @@
+"""Finding log files, and handing each to the reader of its format. A new format needs an entry here."""
+
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from benchlib.logs import claude_log, codex_log, opencode_database, opencode_log
+from benchlib.logs.claude_records import Problem
+from benchlib.logs.events import Log
+from benchlib.logs.forks import link_threads
+from benchlib.logs.log_bytes import blocks_of, head_of, is_json_lines, open_log, plain_name
+
+if TYPE_CHECKING:
+    from benchlib.study.probe_rules import Reader
+
+ANY_LOG = "Claude Code log, Codex rollout or OpenCode database"
+
+
+class LogFormat(NamedTuple):
+    # Whether a file that begins with these bytes has this format.
+    sniff: Callable[[bytes], bool]
+    # From the file's name, its lines in blocks of UTF-8, whether to keep texts, and the preset's reader.
+    read: Callable[[str, Iterable[bytes], bool, "Reader | None"], Log]
+    # The subagents' files of a session's file, where only their contents say whose they are.
+    subagent_files: Callable[[Path], list[str]] = lambda _: []
+
+
+_FORMATS = (
+    LogFormat(codex_log.is_rollout, codex_log.parse_rollout, codex_log.subagent_files),
+    LogFormat(opencode_log.is_export, opencode_log.parse_session),
+    # Last, because its logs begin in many ways.
+    LogFormat(lambda _: True, claude_log.parse_log),
+)
+
+
+def format_of(head: bytes) -> LogFormat:
+    return next(each for each in _FORMATS if each.sniff(head))
+
+
+if TYPE_CHECKING:
+    from benchlib.study.probe_rules import Reader
+
+SUBAGENTS = "subagents"
+_SKIPPED_FOLDERS = ("tool-results", "node_modules", "__MACOSX")
+# Streams get saved under all of these. Such a file is read only if it begins like a log.
+_OTHER_ENDINGS = (".json", ".ndjson", ".log", ".txt", ".out", ".stream")
+_SESSION_ID = re.compile(rb'"(session_id|sessionId)"\s*:')
+_SQLITE = b"SQLite format 3"
+# Each session of a database counts as a file of its own, named `<database>#<session>`.
+_IN_DATABASE = re.compile(r"(.+)#(ses_\w+)", re.DOTALL)
+
+
+def find_logs(path: Path) -> list[str]:
+    """The files that may be logs under a folder; or one log, with its subagents' files."""
+    return sorted(walk_logs(path)) if path.is_dir() else _with_subagents(path)
+
+
+def walk_logs(path: Path) -> Iterator[str]:
+    """Those under a folder, as they are found."""
+    # A configuration folder also holds plugins, caches and copies of edited files.
+    is_configuration = (path / "projects").is_dir() and any(
+        (path / name).exists() for name in (".claude.json", "settings.json", "history.jsonl")
+    )
+    folders = [path / "projects" if is_configuration else path]
+    if (path / "sessions").is_dir() and (path / "config.toml").is_file():
+        folders = [path / "sessions", path / "archived_sessions"]
+    return chain.from_iterable(map(_walk, map(str, folders)))
+
+
+def _with_subagents(path: Path) -> list[str]:
+    head = head_of(str(path))
+    if head.startswith(_SQLITE):
+        return _sessions_in_database(str(path))
+    session = Path(plain_name(path.name)).stem
+    files = [str(path), *sorted(_walk(str(path.parent / session / SUBAGENTS)))]
+    files += format_of(head).subagent_files(path)
+    if not path.name.startswith("agent-"):
+        # Client 2.0 keeps subagents beside their sessions.
+        named = re.compile(rb'"sessionId"\s*:\s*"%s"' % re.escape(os.fsencode(session)))
+        files += sorted(
+            filter(lambda file: named.search(head_of(file)), map(str, path.parent.glob("agent-*.jsonl")))
+        )
+    return files
+
+
+def by_session(files: Iterable[str]) -> list[list[str]]:
+    """The files in groups that, to judge by their names, hold whole sessions."""
+    groups: dict[str, list[str]] = {}
+    places = [file.rpartition(os.sep) for file in files]
+    # Only their contents say whose subagents these are.
+    mixed = {folder for folder, _, name in places if name.startswith("agent-")}
+    for folder, separator, name in places:
+        file = folder + separator + name
+        session, nested, _ = file.rpartition(f"{os.sep}{SUBAGENTS}{os.sep}")
+        session = session if nested else file.removesuffix(".jsonl")
+        project = session.rpartition(os.sep)[0]
+        groups.setdefault(project if project in mixed else session, []).append(file)
+    return list(groups.values())
+
+
+def read_log(file: str, keep_text: bool = False, reader: "Reader | None" = None) -> Log:
+    """A file that cannot be read gives an empty log with a problem."""
+    name = os.fsencode(file).decode(errors="replace")
+    try:
+        if (exported := _exported(file)) is not None:
+            return opencode_log.parse_session(name, [exported], keep_text, reader)
+        blocks = blocks_of(file)
+        first = next(blocks, b"")
+        if first.startswith(_SQLITE):
+            opencode_database.require_known_tables(Path(file))
+            return Log(name)
+        return format_of(first).read(name, chain([first], blocks), keep_text, reader)
+    except OSError as error:
+        return Log(name, problems=[Problem(None, f"cannot be read: {error.strerror}")])
+
+
+def read_logs(files: Iterable[str], keep_text: bool = False, reader: "Reader | None" = None) -> list[Log]:
+    """Files that belong together, so that nothing which one has copied from another is counted twice."""
+    return link_threads([read_log(file, keep_text, reader) for file in files])
+
+
+def copy_log(file: str, copy: Path) -> None:
+    """The copy is not compressed. Of a database, only the one session's rows are copied."""
+    if (exported := _exported(file)) is None:
+        with open_log(file) as source, copy.open("wb") as target:
+            shutil.copyfileobj(source, target)
+    else:
+        copy.write_bytes(exported)
+
+
+def _exported(file: str) -> bytes | None:
+    found = _IN_DATABASE.fullmatch(file) if "#" in file and not Path(file).exists() else None
+    return opencode_database.export_session(Path(found[1]), found[2]) if found else None
+
+
+def _sessions_in_database(file: str) -> list[str]:
+    """One that cannot be read whole is also listed itself, so that reading it gives a problem."""
+    sessions = []
+    try:
+        sessions = [f"{file}#{session}" for session in opencode_database.sessions_of(Path(file))]
+        opencode_database.require_known_tables(Path(file))
+    except OSError:
+        return [*sessions, file]
+    return sessions
+
+
+def _walk(folder: str) -> Iterator[str]:
+    """A folder that cannot be listed, and a link to nothing, are given too, to become problems."""
+    try:
+        with os.scandir(folder) as listing:
+            entries = [entry for entry in listing if not entry.name.startswith(".")]
+    except (FileNotFoundError, NotADirectoryError):
+        return
+    except OSError:
+        yield folder
+        return
+    for entry in entries:
+        name = entry.name.lower()
+        if entry.is_dir(follow_symlinks=False):
+            if entry.name not in _SKIPPED_FOLDERS:
+                yield from _walk(entry.path)
+        elif name.endswith(".meta.json") or (not entry.is_file() and os.access(entry, os.F_OK)):
+            continue
+        elif name.startswith("opencode") and name.endswith(".db"):
+            yield from _sessions_in_database(entry.path)
+        elif is_json_lines(entry.path) or (
+            name.endswith(_OTHER_ENDINGS) and _SESSION_ID.search(head_of(entry.path))
+        ):
+            yield entry.path

@@ -1,0 +1,1 @@
+"""Text, tables and charts, and the export of report notebooks."""

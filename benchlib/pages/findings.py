@@ -1,0 +1,172 @@
+"""What a comparison found, as a summary computed from the gate and the changes."""
+
+import shlex
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from textwrap import shorten
+
+import polars as pl
+
+from benchlib.frames import numbers
+from benchlib.frames.results import Results
+from benchlib.gating.causes import lost_files
+from benchlib.gating.comparison import changes, metrics_to_compare
+from benchlib.gating.deliveries import worst_losses
+from benchlib.gating.evidence import Evidence
+from benchlib.gating.verdict import Gate
+from benchlib.pages.labels import LABELS
+from benchlib.pages.method import build_version
+from benchlib.pages.privacy import unquotable, with_queries
+from benchlib.pages.run_tables import attendance, gaps
+from benchlib.pages.summary import CHANGED, LOST_MOST, NOT_MEASURED, NOTE, Build, listed, summary_of
+from benchlib.pages.tables import table
+from benchlib.pages.text import Rich, as_text, badge, code, code_block, join, note, phrase, plain, say, stack
+from benchlib.study.records import BuildRecord
+from benchlib.study.run_folder import Run
+
+_COSTS = ["cost_usd", "duration_s", "tokens"]
+_UNGRADED = "The answers are not graded, so an arm that is cheaper or faster may also answer worse."
+_MAX_PATHS = 3
+_QUESTIONS_SHOWN = 5
+_QUESTION_CHARS = 80
+_RANGES_SHOWN = 4
+
+
+def summarise(
+    results: Results, gate: Gate | None, compared: pl.DataFrame | None = None, public: bool = False
+) -> Rich:
+    """The first screen of an A/B. `compared` comes from `changes`; by default, of the usual metrics."""
+    evidence = Evidence(results)
+    compared = changes(results, *metrics_to_compare(results)) if compared is None else compared
+    pairs = {arm: evidence.baseline_of(arm) for arm in evidence.compared_arms}
+    # An error is quick and short, and would pass for a gain.
+    refused = pl.col("arm").is_in(set(evidence.refused.values())) & (pl.col("finding") == "better")
+    shown = compared.filter(~refused.any().over("arm", "metric"))
+    notes = [refusals(evidence.refused), *gaps(attendance(results, evidence.arms))]
+    if filtered := results.filtered_out.height:
+        total = filtered + results.trials.height
+        notes.insert(0, plain(f"This notebook leaves out {filtered:,} of the {total:,} trials."))
+    remarks = {
+        # Where answers name lines, the questions that lost most say more than a list of files.
+        CHANGED: [] if results.trials["recall"].count() else _losses(results),
+        LOST_MOST: _lost_questions(results, unquotable(results, public)),
+        NOT_MEASURED: [plain(sentence) for sentence in _unmeasured(evidence, compared)],
+        NOTE: [sentence for sentence in notes if sentence],
+    }
+    return summary_of(gate, shown, pairs, _builds(results.run), remarks)
+
+
+def examples(gate: Gate | None) -> Rich:
+    """For each failed check, a part of a response that shows the fault. It may quote source."""
+    blocks = (
+        stack(say("An example for **{name}**:", name=check.name), code_block(check.example))
+        for check in (gate.failed_checks if gate else [])
+        if check.example
+    )
+    return stack(*blocks)
+
+
+def terminal_summary(results: Results, gate: Gate) -> str:
+    decision, _, rest = as_text(stack(summarise(results, gate), examples(gate))).partition("\n")
+    return f"{decision}\n\n{rest}".rstrip()
+
+
+def refusals(refused: Mapping[str, str]) -> Rich | None:
+    """A warning, from `Evidence.refused`, that a server answered with nothing but errors."""
+    arms = [f"{numbers.plural(count, 'trial')} of {arm}" for arm, count in Counter(refused.values()).items()]
+    template = "**The server answered every call with an error** in {arms}."
+    return phrase(template, arms=join(arms, last=" and ")) if arms else None
+
+
+def lost_files_table(results: Results, public: bool, most: int = 1000) -> Rich:
+    """Each file that a baseline sends whole for a query, and another build clips or drops."""
+    lost = lost_files(results).sort(~pl.col("is_answer"), maintain_order=True)
+    rows = with_queries(results, lost.head(most), public).select(
+        *("target", "task", "query", "path", "arm"),
+        Now=pl.when(chars=0).then(pl.lit("dropped")).otherwise(pl.lit("clipped")),
+        **{"Characters before": "baseline_chars", "After": "chars", "Holds the answer": "is_answer"},
+    )
+    formats = {"query": code, "path": code, "Now": badge}
+    rest = (
+        note("The first {most:,} of {count:,}.", most=most, count=lost.height) if lost.height > most else None
+    )
+    return stack(table(rows, formats, LABELS, limit=20, hide_empty=True), rest)
+
+
+def _builds(run: Run | None) -> dict[str, Build]:
+    if run is None:
+        return {}
+    builds = {}
+    for build in filter(None, (run.find(BuildRecord, arm) for arm in run.study.arms)):
+        where = {"ref": f"at {run.study.arms[build.arm].ref}", "working tree": "from the working tree"}
+        builds[build.arm] = Build(build.server, where.get(build.origin) or build_version(run, build) or "")
+    return builds
+
+
+def _unmeasured(evidence: Evidence, compared: pl.DataFrame) -> list[str]:
+    counted = evidence.trials.filter("counted")
+    if evidence.replayed:
+        sentences = ["An agent's answers, tokens and cost: the queries were replayed, with no agent."]
+        if not counted["answers_missed"].count() and not counted["recall"].count():
+            sentences.append("Whether the right code was sent: no question names its `answer`.")
+        return sentences
+    ungraded = counted.filter(pl.col("score").is_null(), pl.col("recall").is_null()).height
+    if not ungraded or not compared["metric"].is_in(_COSTS).any():
+        return []
+    if ungraded < counted.height:
+        return [f"Answer quality in {ungraded:,} of the {counted.height:,} trials, which have no score."]
+    return [f"Answer quality. {_UNGRADED}" + (" `benchlib grade` grades them." if evidence.run else "")]
+
+
+def _losses(results: Results) -> list[Rich]:
+    """For each arm, a sentence on the files that its baseline sends whole and it does not."""
+    sentences = []
+    for (arm, baseline), files in lost_files(results).group_by("arm", "baseline", maintain_order=True):
+        parts = []
+        for verb, is_dropped in (("drops", True), ("clips", False)):
+            its_files = files.filter((pl.col("chars") == 0) == is_dropped).sort(~pl.col("is_answer"))
+            paths = its_files["path"].unique(maintain_order=True)
+            rest = [f"{len(paths) - _MAX_PATHS:,} more"] if len(paths) > _MAX_PATHS else []
+            named = join([*map(code, paths[:_MAX_PATHS]), *rest], last=" and ")
+            parts += [join([verb, named], " ")] if len(paths) else []
+        template = "Of the files that {baseline} sends whole for a query, {arm} {parts}."
+        answers = files.filter("is_answer")["path"].unique(maintain_order=True).to_list()
+        if answers:
+            template += " An answer lies in {answers}."
+        elif not files["is_answer"].has_nulls():
+            template += " None of them holds that query's answer."
+        values = {
+            "baseline": baseline,
+            "arm": arm,
+            "parts": join(parts, ", and "),
+            "answers": listed(answers),
+        }
+        sentences.append(phrase(template, **values))
+    return sentences
+
+
+def _quoted(question: str) -> str:
+    return ', "' + shorten(question, _QUESTION_CHARS, placeholder="...") + '"'
+
+
+def _lost_questions(results: Results, unquoted: set[str]) -> list[Rich]:
+    """The questions that lost the most recall, each with its lost lines and a command that replays it."""
+    folder = results.path.relative_to(Path.cwd()) if results.path.is_relative_to(Path.cwd()) else results.path
+    return [
+        phrase(
+            "{name}{text}: recall fell from {before} to {after}. Lost: {lines}. Replay it: {command}",
+            name=f"{loss.target}/{loss.question}",
+            text="" if loss.target in unquoted else _quoted(loss.text),
+            before=numbers.percent(loss.before, 0),
+            after=numbers.percent(loss.after, 0),
+            lines=join(
+                [
+                    *map(code, loss.lines[:_RANGES_SHOWN]),
+                    *(["and more"] if loss.lines[_RANGES_SHOWN:] else []),
+                ]
+            ),
+            command=code(shlex.join(["benchlib", "replay", str(folder), loss.trial])),
+        )
+        for loss in worst_losses(results, _QUESTIONS_SHOWN)
+    ]

@@ -1,0 +1,27 @@
+"""The pages on recall: the ranking, each server's misses, and the structural questions."""
+
+from pathlib import Path
+
+import polars as pl
+
+from benchlib.frames.history_scores import history_scores
+from benchlib.frames.results import Results
+from benchlib.pages.page import Page
+from benchlib.study.answer_keys import HISTORY
+from benchlib.study.presets import BASELINES
+
+
+def pages(results: Results, folder: Path) -> list[Page]:
+    """The ranking writes its tables into `folder`. Only a probe has few enough trials for timelines."""
+    scores = history_scores(results)
+    is_probe = results.study is not None and results.study.kind == "probe"
+    if is_probe and scores.is_empty():
+        return [Page("report_structure")]
+    servers = scores.filter(~pl.col("published"), ~pl.col("server").fill_null("").is_in(BASELINES))
+    targets = None if is_probe else ()
+    found = [Page("report_ranking", parameters={"folder": str(folder)}, targets=targets)]
+    for arm in servers["arm"].unique(maintain_order=True):
+        found.append(Page("report_server", f"servers/{arm}", {"arm": arm}, targets=targets))
+    if results.questions["kind"].ne_missing(HISTORY).any():
+        found.append(Page("report_structure", "structure"))
+    return found

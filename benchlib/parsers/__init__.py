@@ -1,1 +1,0 @@
-"""Pure readers of transcripts, responses, scorecards, panes and tables."""

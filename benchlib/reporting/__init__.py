@@ -1,1 +1,0 @@
-"""Charts, tables and the export of report notebooks."""

@@ -1,1 +1,0 @@
-"""benchlib's own agent, on the Messages API."""

@@ -1,1 +1,0 @@
-"""The runner that drives OpenCode."""

@@ -1,1 +1,0 @@
-"""The built-in tools: Grep, Glob and Read."""

@@ -1,0 +1,62 @@
+"""Executing one block's notebooks on a worker."""
+
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from benchlib.running.bench import charge, pending_tasks
+from benchlib.running.plan import Block
+from benchlib.running.replaying import store_replays
+from benchlib.study.run_folder import Run
+from benchlib.system import resources
+from benchlib.system.kernels import Kernel
+
+
+@dataclass(frozen=True)
+class Job:
+    """A block as it is handed to a worker."""
+
+    block: Block
+    allowance_usd: float | None
+    index_only: bool = False
+    # For a worker on another machine: the values that the run refers to and does not store.
+    withheld: dict[str, str] = field(default_factory=dict, repr=False)
+
+
+def run_notebook(run: Run) -> Path:
+    name = run.study.traits.block_notebook or "run_arm"
+    near = run.manifest.study_folder
+    return resources.find(f"notebooks/{name}.ipynb", Path(near) if near else None)
+
+
+def block_spending(run: Run, block: Block) -> float:
+    if not run.study.uses_model:
+        return 0.0
+    return sum(charge(run, record) for record in run.trials(block.target, repeat=block.repeat))
+
+
+def execute(run: Run, job: Job, notebook: Path, kernel: Kernel) -> None:
+    block = job.block
+    common: dict[str, Any] = {"run": str(run.folder), "target": block.target, "repeat": block.repeat}
+    if run.study.traits.block_notebook:
+        own = {"arms": list(block.arms), "allowance_usd": job.allowance_usd, "index_only": job.index_only}
+        kernel.execute(notebook, common | own, _output(run, block, "all"))
+        return
+    spent_before = block_spending(run, block)
+    for arm in block.arms:
+        left = job.allowance_usd
+        if left is not None:
+            left -= block_spending(run, block) - spent_before
+        if pending_tasks(run, block.target, arm, block.repeat) and (left is None or left > 0):
+            kernel.execute(notebook, common | {"arm": arm, "allowance_usd": left}, _output(run, block, arm))
+    store_replays(run, block.target)
+
+
+def _output(run: Run, block: Block, arm: str) -> Path:
+    """A free path for the executed notebook, so that a resumed block keeps the earlier one."""
+    stem = f"round-{block.repeat}-{arm}"
+    names = (f"{stem}.ipynb" if number == 1 else f"{stem}.{number}.ipynb" for number in count(1))
+    return next(
+        path for name in names if not (path := run.folder / "notebooks" / block.target / name).exists()
+    )

@@ -1,0 +1,162 @@
+"""The one owner of a run's order and budget: it hands blocks to workers until none is left."""
+
+import math
+from collections import Counter
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from pathlib import Path
+from pkgutil import resolve_name
+
+from benchlib.running.bench import SETTLED, pending_tasks
+from benchlib.running.blocks import Job
+from benchlib.running.budget import Budget
+from benchlib.running.language_block import retries_due
+from benchlib.running.plan import Block, Plan, block_of, task_count
+from benchlib.running.progress import Progress
+from benchlib.running.workers import Workers
+from benchlib.servers.workspace import release
+from benchlib.study.records import TreeRecord
+from benchlib.study.run_folder import Run
+from benchlib.system import cache
+from benchlib.system.errors import BenchlibError, RunStopped
+from benchlib.system.kernels import KernelDied
+
+_MAX_LOSSES = 3
+# Grading is a part, which the core finds by name.
+_GRADING = "benchlib.grading.graders:Grading"
+
+
+class Coordinator:
+    def __init__(self, run: Run, plan: Plan, workers: Workers, budget: Budget, progress: Progress) -> None:
+        self.run, self.plan, self.workers, self.budget, self.progress = run, plan, workers, budget, progress
+        self._waiting: list[Block] = []
+        self._running: dict[Future[None], Job] = {}
+        self._losses: Counter[Block] = Counter()
+        # Of blocks in hand that have all that they can cost: how many of their trials had a result before.
+        self._settled_before: dict[Block, int] = {}
+        # Trials of completed blocks that have no result.
+        self.unsettled = 0
+
+    def play(self) -> list[Block]:
+        """Plays every round. Returns the blocks that the budget did not reach."""
+        # An earlier sitting may have begun more rounds than the user has agreed to pay for in this one.
+        last = 1 if self.plan.index_only else min(self.run.manifest.rounds, self.plan.most_rounds)
+        rounds = range(1, last + 1)
+        while True:
+            blocks = [
+                block_of(self.run.study, t, repeat) for repeat in rounds for t in self.plan.study.targets
+            ]
+            self._waiting = [block for block in blocks if not self._is_done(block)]
+            self.progress.expect(sum(sum(self._pending(block).values()) for block in self._waiting))
+            self._drain()
+            self._grade_known_answers()
+            if self._waiting or not self._needs_another_round():
+                return self._waiting
+            self.run.manifest.rounds += 1
+            self.run.save_manifest()
+            rounds = range(self.run.manifest.rounds, self.run.manifest.rounds + 1)
+            self.progress.say(f"The bars are not decided yet; adding round {rounds.start}")
+
+    def _drain(self) -> None:
+        while True:
+            while len(self._running) < self.workers.capacity and (job := self._next_job()):
+                self._waiting.remove(job.block)
+                self._running[self.workers.submit(job)] = job
+            if not self._running:
+                return
+            ended, _ = wait(self._running, timeout=0.25, return_when=FIRST_COMPLETED)
+            self.progress.update()
+            for future in ended:
+                self._end(self._running.pop(future), future.exception())
+
+    def _next_job(self) -> Job | None:
+        if not self._waiting:
+            return None
+        block = self._waiting[0]
+        wanted = self._most_cost(block)
+        allowance = self.budget.offer(wanted)
+        if allowance is None:
+            return None
+        self.budget.reserve(block, allowance)
+        is_limited = self.budget.limit_usd is not None and allowance > 0
+        if is_limited and allowance == wanted:
+            self._settled_before[block] = self._settled(block)
+        return Job(block, allowance if is_limited else None, self.plan.index_only)
+
+    def _end(self, job: Job, error: BaseException | None) -> None:
+        block = job.block
+        spent, settled_before = self.budget.settle(block), self._settled_before.pop(block, None)
+        if isinstance(error, KernelDied):
+            self._losses[block] += 1
+            if self._losses[block] == _MAX_LOSSES:
+                raise BenchlibError(f"{block} was lost {_MAX_LOSSES} times: {error}")
+            self.progress.say(f"{block}: {error}\nTaking it up again")
+            self._waiting.insert(0, block)
+        elif error is not None:
+            # One language that cannot be had leaves the others worth having.
+            tree = self.run.find(TreeRecord, block.target)
+            if isinstance(error, RunStopped) or not (tree and tree.error):
+                raise error
+            self.progress.say(str(error))
+        elif spent >= (job.allowance_usd or math.inf) and self._deserves_more(block, settled_before):
+            self._waiting.insert(0, block)
+        else:
+            self._complete(block)
+
+    def _complete(self, block: Block) -> None:
+        if not self.plan.index_only:
+            self._marker(block).parent.mkdir(exist_ok=True)
+            self._marker(block).touch()
+        self.unsettled += sum(self._pending(block).values())
+        self.progress.finished(block)
+        to_come = [*self._waiting, *(job.block for job in self._running.values())]
+        if self.run.study.repeats != "auto" and all(other.target != block.target for other in to_come):
+            release(self.run, block.target)
+
+    def _deserves_more(self, block: Block, settled_before: int | None) -> bool:
+        """Whether to queue a block again after it used up its allowance. Not if it only made errors."""
+        return self._has_work(block) and self._settled(block) != settled_before
+
+    def _settled(self, block: Block) -> int:
+        return sum(each.status in SETTLED for each in self.run.each_trial(block.target, repeat=block.repeat))
+
+    def _has_work(self, block: Block) -> bool:
+        if any(self._pending(block).values()):
+            return True
+        return self.run.study.traits.retries_weak_answers and any(
+            retries_due(self.run, block.target, arm, block.repeat) for arm in block.arms
+        )
+
+    def _is_done(self, block: Block) -> bool:
+        return self._marker(block).exists() and not self._has_work(block)
+
+    def _marker(self, block: Block) -> Path:
+        return self.run.scratch / "blocks" / cache.fingerprint(block.target, block.repeat)
+
+    def _pending(self, block: Block) -> dict[str, int]:
+        if self.plan.index_only:
+            return {}
+        if not self.run.tasks(block.target):
+            return dict.fromkeys(block.arms, task_count(self.run.study, block.target))
+        return {arm: len(pending_tasks(self.run, block.target, arm, block.repeat)) for arm in block.arms}
+
+    def _most_cost(self, block: Block) -> float:
+        if self.run.study.traits.retries_weak_answers:
+            return task_count(self.run.study, block.target) * sum(map(self.plan.slot_cap, block.arms))
+        return sum(tasks * self.plan.slot_cap(arm) for arm, tasks in self._pending(block).items())
+
+    def _grade_known_answers(self) -> None:
+        """Grading these is free, and lets a bar on `score` decide whether another round is needed."""
+        questions = (each for target in self.plan.study.targets for each in self.run.questions(target))
+        if self.plan.uses_model and any(question.has_known_answer for question in questions):
+            try:
+                resolve_name(_GRADING)(self.run, only_known=True).store()
+            except BenchlibError as error:
+                self.progress.say(f"The answers are not graded: {error}")
+
+    def _needs_another_round(self) -> bool:
+        if self.plan.index_only or self.run.manifest.rounds >= self.plan.most_rounds:
+            return False
+        from benchlib.frames.load import load
+        from benchlib.gating.sequential import needs_another_round
+
+        return needs_another_round(load(self.run.folder))

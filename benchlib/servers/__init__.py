@@ -1,0 +1,1 @@
+"""An MCP server: its build, its index, its process and its tools."""

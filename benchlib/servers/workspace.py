@@ -1,0 +1,132 @@
+"""An arm's own tree and index for one target of one run. They live in the cache until the target is done."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+from filelock import Timeout
+
+from benchlib.servers.builds import build_for
+from benchlib.servers.indexing import build_index
+from benchlib.servers.server import Server
+from benchlib.study.loading import recall_values
+from benchlib.study.records import IndexRecord
+from benchlib.study.run_folder import Run
+from benchlib.study.schema import FILE_TOOLS
+from benchlib.system import cache
+from benchlib.system.errors import ArmFailure, BenchlibError, RunStopped, suggest
+from benchlib.system.files import write_atomically
+from benchlib.trees.pinned import copy_tree, pinned_tree
+
+_READ_ONLY_TOOLS = {*FILE_TOOLS, "Agent"}
+_READY = "ready"
+
+
+class IndexFailure(ArmFailure):
+    """An arm's index of a target failed, or its server could not start on it. The run has the record."""
+
+
+@dataclass(frozen=True)
+class Workspace:
+    target: str
+    arm: str
+    tree: Path
+    server: Server | None
+
+
+@contextmanager
+def borrowed(run: Run, target: str, arm: str) -> Iterator[Workspace]:
+    """Lends a workspace to one user at a time, since many servers allow one process to an index."""
+    for copy in count():
+        lock = cache.lock("borrowed", _folder(run, target, arm, copy).name)
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            continue
+        try:
+            yield prepare(run, target, arm, copy)
+        finally:
+            lock.release()
+        return
+
+
+def prepare(run: Run, target: str, arm: str, copy: int = 0) -> Workspace:
+    """Builds, copies and indexes whatever is not ready yet."""
+    recall_values(run.manifest)
+    source, folder = pinned_tree(run, target), _folder(run, target, arm, copy)
+    preset = run.manifest.presets.get(arm)
+    # An index that came with the source would make one arm warm and give the others a second door.
+    stale = {name for any_preset in run.manifest.presets.values() for name in any_preset.index.files}
+    needs_copy = (
+        (preset is not None and preset.index.writes_tree)
+        or not _READ_ONLY_TOOLS.issuperset(run.study.arms[arm].tools or ())
+        or any(os.path.lexists(source / name) for name in stale)
+    )
+    tree = folder / "tree" if needs_copy else source
+    server = None
+    if preset is not None:
+        server = Server(preset, build_for(run, arm), target, tree, folder / "state", _short_folder(folder))
+        server.short.mkdir(mode=0o700, exist_ok=True)
+    with cache.lock("workspace", folder.name):
+        recorded = run.find(IndexRecord, target, arm)
+        if recorded and recorded.error:
+            raise IndexFailure(recorded.error)
+        if not (folder / _READY).exists():
+            cache.remove(folder)
+            folder.mkdir(parents=True)
+            if needs_copy:
+                copy_tree(source, tree, f"arm {arm}'s copy of {target}")
+                for name in stale:
+                    cache.remove(tree / name)
+            try:
+                write_atomically(
+                    folder / _READY, _index(run, server, arm).model_dump_json() if server else ""
+                )
+            except IndexFailure as failure:
+                if recorded is None:
+                    run.save(IndexRecord(target=target, arm=arm, error=str(failure)))
+                raise
+        # The first index's figures stand, however often it is made again.
+        if server and recorded is None:
+            run.save(IndexRecord.model_validate_json((folder / _READY).read_bytes()))
+    return Workspace(target, arm, tree, server)
+
+
+def release(run: Run, target: str) -> None:
+    """Frees the disk that a target's copies and indexes took. `prepare` can make them again."""
+    for arm in run.study.arms:
+        for copy in count():
+            folder = _folder(run, target, arm, copy)
+            if copy and not folder.exists():
+                break
+            with cache.lock("workspace", folder.name):
+                (folder / _READY).unlink(missing_ok=True)
+                cache.remove(folder)
+                cache.remove(_short_folder(folder))
+
+
+def _index(run: Run, server: Server, arm: str) -> IndexRecord:
+    try:
+        server.make_folders()
+        record = build_index(server, arm)
+    except RunStopped:
+        raise
+    except BenchlibError as error:
+        raise IndexFailure(str(error)) from error
+    offered = [tool["name"] for tool in record.tools]
+    for tool in run.study.arms[arm].server_tools or ():
+        if tool not in offered:
+            raise IndexFailure(f"arm {arm}: {server.name} has no tool {tool}; {suggest(tool, offered)}")
+    return record
+
+
+def _folder(run: Run, target: str, arm: str, copy: int) -> Path:
+    # Agents and servers see this path, so it has one length for all arms and does not give their names away.
+    return cache.cache_root() / "work" / cache.fingerprint(run.manifest.id, target, arm, copy)
+
+
+def _short_folder(folder: Path) -> Path:
+    return Path("/tmp") / f"benchlib-{cache.fingerprint(folder)}"

@@ -1,1 +1,0 @@
-"""Source trees, server builds, indexes and child processes."""

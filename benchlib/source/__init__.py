@@ -1,1 +1,0 @@
-"""What a source tree holds, and the questions that it can answer."""

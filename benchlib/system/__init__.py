@@ -1,0 +1,1 @@
+"""Errors, files, processes, the environment and the cache."""

@@ -1,0 +1,159 @@
+import pytest
+
+from benchlib.structure.mining import mine
+from benchlib.study.questions import Mining
+from benchlib.system.errors import BenchlibError
+
+# In each language, `outer` calls `helper` and a library, and one module is imported.
+PROGRAMS = {
+    "a.py": "import os\ndef helper():\n    a = 1\n    return a\ndef outer():\n    print(helper())\n",
+    "a.js": "require('os');\nfunction helper() {\n}\nfunction outer() {\n  log(helper());\n}\n",
+    "a.ts": "import 'os';\nconst helper = () => {\n};\nfunction outer() {\n  log(helper());\n}\n",
+    "a.tsx": "import 'os';\nconst helper = () => <b/>;\nfunction outer() {\n  log(helper());\n}\n",
+    "a.go": 'package a\nimport "os"\nfunc helper() {}\nfunc outer() {\n\tprint(helper())\n}\n',
+    "A.java": "import os;\nclass A {\n  void helper() {}\n  void outer() {\n    log(helper());\n  }\n}\n",
+    "a.rs": 'use os;\nfn helper() {}\nfn outer() {\n    print!("{}", helper());\n}\n',
+    "a.c": "#include <os>\nint helper();\nint outer() {\n  log(helper());\n}\nint helper() {}\n",
+    "a.rb": "require 'os'\ndef helper\nend\ndef outer\n  puts helper\nend\n",
+}
+
+
+@pytest.fixture
+def ask(tmp_path):
+    """Writes files, mines them, and gives each subject's expected symbols."""
+
+    def ask(kind, files, generated=(), **settings):
+        for path, text in files.items():
+            (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / path).write_text(text)
+        try:
+            questions = mine(tmp_path, Mining(kinds=[kind], **settings), 1, list(generated))
+        except BenchlibError:
+            return {}
+        return {
+            question.subject.symbol or question.subject.path: [place.symbol for place in question.expected]
+            for question in questions
+        }
+
+    return ask
+
+
+@pytest.mark.parametrize("path", PROGRAMS)
+def test_every_kind_in_every_main_language(ask, path):
+    files = {path: PROGRAMS[path]}
+    assert ask("definition", files) == {"helper": ["helper"], "outer": ["outer"]}
+    assert ask("source", files)
+    assert ask("callers", files) == {"helper": ["outer"]}
+    assert ask("callees", files) == {"outer": ["helper"]}
+    assert ask("imports", files) == {path: ["os"]}
+
+
+def test_a_question_has_its_places(tmp_path):
+    (tmp_path / "a.py").write_text("def helper():\n    helper()\n")
+    (tmp_path / "b.py").write_text("from a import helper\ndef outer():\n    pass\n    helper()\nhelper()\n")
+    [question] = mine(tmp_path, Mining(kinds=["callers"]), 1, [])
+    assert (question.id, question.language, question.answer) == ("callers-001", "python", ["b.py"])
+    assert "`helper`" in question.text
+    [caller] = question.expected
+    assert (caller.line, caller.start_line, caller.end_line, caller.node_type) == (4, 2, 4, "call")
+    assert [(place.path, place.line) for place in question.tolerated] == [("a.py", 2), ("b.py", 5)]
+
+
+@pytest.mark.parametrize(
+    "rival",
+    [
+        {"b.py": "class B:\n    def twice(self): pass\n"},
+        {"b.go": "package b\nfunc twice() {}\n"},
+        {"vendor/b.py": "def twice(): pass\n"},
+        {"b.py": "def twice(:::\n"},
+        {"b.lean": "def twice := 1\n"},
+        {"b.c": "static char *twice;\n"},
+        {"b.js": "listen({ twice() {} });\n"},
+    ],
+)
+def test_an_ambiguous_name_is_left_out(ask, rival):
+    asked = ask("definition", {"a.py": "def twice(): pass\ndef once(): pass\n", **rival})
+    assert set(asked) == {"once"}
+
+
+@pytest.mark.parametrize(
+    "doubt",
+    [
+        "from a import target\ndef other(): run(target)\n",
+        "from a import target as renamed\ndef other(): renamed()\n",
+        "from library import target\ndef other(): target()\n",
+        "def other(thing): thing.target()\n",
+        "def other(target): target()\n",
+    ],
+)
+def test_callers_are_not_asked_when_a_use_is_in_doubt(ask, doubt):
+    files = {"a.py": "def target(): pass\ndef outer(): target()\n"}
+    assert ask("callers", {**files, "b.py": "# target()\n"}) == {"target": ["outer"]}
+    assert ask("callers", {**files, "b.py": doubt}) == {}
+
+
+def test_a_method_call_counts_when_the_receiver_shows_its_type(ask):
+    shape = "class Shape:\n    def grow(self): pass\n"
+    assert ask("callers", {"a.py": shape, "b.py": "def use(s: Shape): s.grow()\n"}) == {"grow": ["use"]}
+    assert ask("callers", {"a.py": shape, "b.py": "def use(s: Plant): s.grow()\n"}) == {}
+
+
+def test_a_call_across_languages_counts_only_within_a_family(ask):
+    files = {"a.js": "class Shape { grow() {} }\n", "b.ts": "function use(s: Shape) { s.grow(); }\n"}
+    assert ask("callers", files) == {"grow": ["use"]}
+    assert ask("callers", {"c.py": "def bridge(s: Shape): s.grow()\n"}) == {}
+
+
+def test_generated_vendored_and_built_code_is_not_asked_about(ask):
+    files = {
+        "own.py": "def own(): pass\n",
+        "dist/own.py": "def own(): pass\n",
+        "third_party/a.py": "def vendored(): pass\n",
+        "node_modules/a/a.js": "function installed() {}\n",
+        "marked.go": "// Code generated by a tool. DO NOT EDIT.\npackage a\nfunc marked() {}\n",
+        "stubs/a.py": "def listed(): pass\n",
+        "README.md": "# Heading\n",
+    }
+    assert set(ask("definition", files, generated=["stubs/**"])) == {"own"}
+    assert set(ask("definition", files, languages=["Markdown"])) == {"Heading"}
+
+
+def test_the_sample_is_seeded_and_spread(tmp_path):
+    (tmp_path / "big.py").write_text("".join(f"def big_{n}(): pass\n" for n in range(200)))
+    (tmp_path / "test_big.py").write_text("def test_big(): pass\n")
+    for n in range(9):
+        functions = "".join(f"def small_{n}_{m}(): pass\n" for m in range(20))
+        (tmp_path / f"m{n}.py").write_text(f"{functions}class Small{n}: pass\n")
+    mining = Mining(count=10, kinds=["definition"])
+    questions = mine(tmp_path, mining, 1, [])
+    assert questions == mine(tmp_path, mining, 1, []) != mine(tmp_path, mining, 2, [])
+    assert {question.subject.path for question in questions} == {"big.py", *(f"m{n}.py" for n in range(9))}
+    assert sum(question.subject.node_type == "class_definition" for question in questions) >= 4
+
+
+def test_nothing_to_mine_is_a_clear_error(tmp_path):
+    with pytest.raises(BenchlibError, match="no question can be mined"):
+        mine(tmp_path, Mining(), 1, [])
+    with pytest.raises(BenchlibError, match='did you mean "python"'):
+        mine(tmp_path, Mining(languages=["pyton"]), 1, [])
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "listen(function hook() { helper(); });",
+        "listen({ hook() { helper(); } });",
+        "listen({ hook: () => helper() });",
+        "socket.onclose = () => helper();",
+    ],
+)
+def test_a_callback_is_not_asked_about_and_its_calls_are_the_outer_functions(ask, use):
+    files = {"a.js": f"function helper() {{}}\nfunction outer() {{\n  {use}\n}}\n"}
+    assert set(ask("definition", files)) == {"helper", "outer"}
+    assert ask("callers", files) == {"helper": ["outer"]}
+
+
+def test_comments_after_a_definition_are_not_part_of_its_source(tmp_path):
+    (tmp_path / "a.py").write_text("def work():\n    a = 1\n    return a  # why\n\n    # old\n    # older\n")
+    [question] = mine(tmp_path, Mining(kinds=["source"]), 1, [])
+    assert question.subject.end_line == 3
