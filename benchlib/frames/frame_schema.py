@@ -170,6 +170,7 @@ QUESTIONS = {
     "resolved_share": _number(
         "For `ambiguous_callers`, the share of all calls by that name that the language server resolved."
     ),
+    "held_back": _flag("Whether it counts in every figure, but no report shows it or its responses."),
 }
 
 ANSWERS = {

@@ -192,6 +192,7 @@ def _add_targets(rows: Rows, run: Run, targets: list[str]) -> None:
             "questions",
             [
                 {**vars(question), "target": target, "question": question.id}
+                | {"held_back": question.is_held_back and not run.study.uses_model}
                 for question in run.questions(target)
             ],
         )

@@ -1,5 +1,6 @@
 """What is asked about a target, and how questions become tasks."""
 
+import hashlib
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self, get_args
 
@@ -13,6 +14,8 @@ ALL_QUESTIONS = "all"
 MINED = "mined"
 # What a target's `questions` can name, and the module of that kind of task; see `tasks.task_kind`.
 DRAWN = {HISTORY: "benchlib.tasks.history", MINED: "benchlib.structure.structural"}
+# One question from history in this many is held back.
+HELD_BACK_ONE_IN = 3
 
 
 class ToolCall(Settings):
@@ -76,6 +79,12 @@ class Question(Settings):
     @property
     def has_known_answer(self) -> bool:
         return bool(self.answer or self.expected)
+
+    @property
+    def is_held_back(self) -> bool:
+        """Whether a replay counts it and never shows it. Only its commit decides, so no seed reveals it."""
+        digest = hashlib.sha256(self.id.encode()).digest()
+        return self.kind == HISTORY and int.from_bytes(digest) % HELD_BACK_ONE_IN == 0
 
     @property
     def drawn_from(self) -> str | None:
