@@ -1,4 +1,4 @@
-"""Comparing two builds of a server, with no study file."""
+"""Comparing a server with none, or two builds of it, with no study file."""
 
 import re
 from contextlib import suppress
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from benchlib.running.plan import Plan
 
 DEFAULT_COUNT = 200
+NO_SERVER = "none"
 _VERSION = r"v?\d+(\.\d+)*([-+.a-z][\w.+!-]*)?"
 
 
@@ -34,7 +35,7 @@ def ab_command(
         str | None,
         Option(
             metavar="REF",
-            help="The old build: a ref of the checkout, or else a published version or another server.",
+            help="none, for the agent alone; a ref of the checkout; a published version; or another server.",
         ),
     ] = None,
     answer: Annotated[
@@ -60,8 +61,15 @@ def ab_command(
     build: Annotated[
         list[str] | None, Option(metavar="COMMAND", help="A command that builds --checkout; may be repeated.")
     ] = None,
+    name_server: Annotated[
+        bool | None, Option(help="Tell the agent to use the server. By default only to compare its builds.")
+    ] = None,
+    workers: options.Workers = None,
 ) -> None:
-    """Compare two builds of a server, by replay unless --runner names an agent."""
+    """Compare an agent with and without a server (--base none), or two builds of a server.
+
+    Headless Claude Code plays --base none, and builds are replayed, unless --runner says otherwise.
+    """
     from benchlib.commands.consent import run_plan
     from benchlib.commands.server_options import add_options
     from benchlib.running.plan import make_plan
@@ -79,21 +87,26 @@ def ab_command(
         raise BenchlibError("--build needs --checkout, the folder to build")
 
     arms = _arms(server, checkout, base)
-    add_options(arms, query, index, index_call)
+    add_options({name: arm for name, arm in arms.items() if arm}, query, index, index_call)
     for arm in arms.values():
         arm |= {"build": build} if build and "checkout" in arm else {}
+    runner = runner or (None if arms["baseline"] else "headless")
+    with_agents = (runner or "replay").strip().lower() != "replay"
+    are_builds = arms["baseline"].get("server") == arms["new"]["server"]
     study: dict[str, Any] = {"arms": arms}
+    if with_agents:
+        study["name_server"] = are_builds if name_server is None else name_server
     asked: dict[str, Any]
     if text is None:
         asked = {"questions": "history", "mining": {"count": count or DEFAULT_COUNT}}
         # A pull request may leave the build as it was.
-        study |= {"same_build": True, "bars": history_bars()}
+        study |= {"same_build": bool(arms["baseline"]), "bars": history_bars(), "repeats": 1}
     else:
         asked = {"questions": [{"id": "question", "text": text, "answer": answer or []}]}
-        study["bars"] = answer_bars(answer or [], with_agents=(runner or "replay").lower() != "replay")
+        study["bars"] = answer_bars(answer or [], with_agents)
     study["targets"] = {name: {"source": source, **asked} for name, source in _named(repositories).items()}
     study["name"] = f"ab-{next(iter(study['targets']))}"
-    plan = make_plan(study, runner=runner, model=model, repeats=repeats)
+    plan = make_plan(study, runner=runner, model=model, repeats=repeats, workers=workers)
     if dry_run:
         _check_base_exists(plan)
     run_plan(plan, out, max_cost=max_cost, dry_run=dry_run, gate=gate)
@@ -159,12 +172,17 @@ def _arms(server: str, checkout: Path | None, base: str | None) -> dict[str, dic
     given = server_origin(server)
     unversioned = {key: value for key, value in given.items() if key != "version"}
     new = {**unversioned, "checkout": str(user_path(checkout).resolve())} if checkout else given
+    if base and base.strip().lower() == NO_SERVER:
+        return {"baseline": {}, "new": new}
     if checkout and "version" in given:
         if base:
             raise BenchlibError("--server names a version, and --base names another old build; keep one")
         return {"baseline": dict(given), "new": new}
     if base is None:
-        raise BenchlibError("name the old build with --base: a ref of --checkout, or a published version")
+        raise BenchlibError(
+            "say what to compare with: --base none for the agent without the server, "
+            "or a ref of --checkout, a published version or another server"
+        )
     if re.fullmatch(f"{re.escape(server)}@{_VERSION}", base):
         return {"baseline": server_origin(base), "new": new}
     if checkout:

@@ -135,3 +135,20 @@ def test_a_dry_run_refuses_a_base_that_does_not_exist(tmp_path, monkeypatch, opt
     monkeypatch.chdir(tmp_path)
     done = CliRunner().invoke(app, ["ab", "server", "greet", "--answer", "s.py", *options, "--dry-run"])
     assert done.exit_code and message in f"{done.exception}{done.output}"
+
+
+@pytest.mark.parametrize(
+    ("options", "runner", "baseline", "is_named"),
+    [
+        (("--base", "none"), "headless", None, False),
+        (("--base", "None", "--runner", "codex", "--name-server"), "codex", None, True),
+        (("--base", "bm25", "--runner", "api"), "api", "bm25", False),
+        (("--base", "1.4.1", "--runner", "api"), "api", "codegraph", True),
+    ],
+)
+def test_the_arms_of_an_agent(tmp_path, monkeypatch, options, runner, baseline, is_named):
+    commit_all(write_files(tmp_path / "app", {"a.py": "1\n"}))
+    arms = planned(monkeypatch, tmp_path / "app", "--server", "codegraph@1.6.1", *options).arms
+    assert {name: arm.server for name, arm in arms.items()} == {"baseline": baseline, "new": "codegraph"}
+    assert {(arm.runner, arm.name_server) for arm in arms.values()} == {(runner, is_named)}
+    assert arms["baseline"].tools == arms["new"].tools
