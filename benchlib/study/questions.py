@@ -12,8 +12,13 @@ from benchlib.study.settings import Command, Name, Settings, Strings
 MinedKind = Literal["definition", "source", "callers", "callees", "imports", "ambiguous_callers"]
 ALL_QUESTIONS = "all"
 MINED = "mined"
+CHANGES = "changes"
 # What a target's `questions` can name, and the module of that kind of task; see `tasks.task_kind`.
-DRAWN = {HISTORY: "benchlib.tasks.history", MINED: "benchlib.structure.structural"}
+DRAWN = {
+    HISTORY: "benchlib.tasks.history",
+    MINED: "benchlib.structure.structural",
+    CHANGES: "benchlib.changes.change_kind",
+}
 # One question from history in this many is held back.
 HELD_BACK_ONE_IN = 3
 
@@ -46,6 +51,27 @@ class Place(Settings):
     """For a method whose name several types define, its type."""
 
 
+class Change(Settings):
+    """How a code change is judged. The agent sees none of it."""
+
+    patch: str
+    """The real change, without its tests."""
+    test_patch: str
+    """Its change to the tests and their configuration."""
+    tests: list[str]
+    """The test files that `{tests}` stands for."""
+    setup_commit: str
+    """The commit in whose tree the target's `setup` runs."""
+    fail_to_pass: list[str] = []
+    """Tests that pass only with the real change. Empty where the exit code decides."""
+    pass_to_pass: list[str] = []
+    """Tests that pass with it and without it."""
+    passes: int = 0
+    """Where the exit code decides, how many tests the command says have passed with the real change."""
+    seconds: float = 0
+    """How long the tests took with the real change."""
+
+
 class Question(Settings):
     """One question about a target."""
 
@@ -75,6 +101,10 @@ class Question(Settings):
     """For `ambiguous_callers`, the share of all calls by that name that the language server resolved."""
     named: bool | None = None
     """For a question from history, whether its text names a file or a definition of its answer."""
+    commit: str | None = None
+    """For a code change, the commit whose tree the agent is given."""
+    change: Change | None = None
+    """For a code change, its tests and the real patch."""
 
     @property
     def has_known_answer(self) -> bool:
@@ -91,7 +121,9 @@ class Question(Settings):
         """Its key in `DRAWN`; None for a written question, whose `kind` is only a label."""
         if self.subject and self.expected and self.kind in get_args(MinedKind):
             return MINED
-        return self.kind if self.kind in DRAWN and self.kind != MINED else None
+        if self.change:
+            return CHANGES
+        return HISTORY if self.kind == HISTORY else None
 
 
 class QuestionSet(Settings):
@@ -104,7 +136,7 @@ class QuestionSet(Settings):
 
 
 class Mining(Settings):
-    """How a target with `questions = "mined"` or `"history"` is sampled."""
+    """How a target with `questions = "mined"`, `"history"` or `"changes"` is sampled."""
 
     count: Annotated[int, Field(ge=1)] = 100
     """How many questions to draw."""
@@ -114,6 +146,10 @@ class Mining(Settings):
     """Mine only these languages; by default all code, without build files, data and documents."""
     language_server: Command | None = None
     """A language server's command, such as `gopls`. It adds the kind `ambiguous_callers`."""
+    commits: Strings = []
+    """For code changes, the only commits to try."""
+    file: str | None = None
+    """For code changes, a file with SWE-bench's columns, whose rows are tried in place of commits."""
 
     @model_validator(mode="after")
     def _ambiguous_callers_are_resolved(self) -> Self:

@@ -7,10 +7,20 @@ from pydantic import BeforeValidator, Field, model_validator
 from benchlib.study.bars import Bar
 from benchlib.study.call_lines import parse_call
 from benchlib.study.presets import Location, Seconds, SetupCall
-from benchlib.study.questions import Mining, Question, ToolCall
+from benchlib.study.questions import CHANGES, Mining, Question, ToolCall
 from benchlib.study.runner_table import FILE_TOOLS as FILE_TOOLS
 from benchlib.study.runner_table import RUNNERS, RunnerName
-from benchlib.study.settings import AnyCase, Command, Commands, Name, Reference, Settings, Strings, listed
+from benchlib.study.settings import (
+    AnyCase,
+    Command,
+    Commands,
+    Name,
+    Reference,
+    Settings,
+    ShellLine,
+    Strings,
+    listed,
+)
 from benchlib.study.study_kinds import KINDS, KindName, StudyKind
 from benchlib.system.errors import suggest
 
@@ -127,9 +137,13 @@ class Target(Settings):
     generated: Strings = []
     """Globs of generated files."""
     questions: list[Question] | str = []
-    """The questions, a set's name or file, `"history"` or `"mined"`."""
+    """The questions, a set's name or file, `"history"`, `"mined"` or `"changes"`."""
     mining: Mining = Mining()
     """How mined questions are drawn."""
+    test: ShellLine | None = None
+    """For code changes, the shell command that runs `{tests}` and writes the JUnit file `{junit}`."""
+    setup: Annotated[list[ShellLine], BeforeValidator(listed)] = []
+    """For code changes, shell commands that install dependencies. They run once, with the network."""
     language: str | None = None
     """The language's name in reports."""
     group: str | None = None
@@ -145,6 +159,14 @@ class Target(Settings):
     def _distinct_questions(self) -> Self:
         if isinstance(self.questions, list):
             _distinct("question", [question.id for question in self.questions])
+        return self
+
+    @model_validator(mode="after")
+    def _changes_have_a_test(self) -> Self:
+        if self.questions == CHANGES and not self.test:
+            raise ValueError('code changes need a command, as in test = "pytest {tests} --junitxml {junit}"')
+        if self.questions != CHANGES and (self.test or self.setup or self.mining.commits or self.mining.file):
+            raise ValueError('test, setup, mining.commits and mining.file need questions = "changes"')
         return self
 
     @property

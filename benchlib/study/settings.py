@@ -7,7 +7,14 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_args
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    StringConstraints,
+    ValidationError,
+)
 from pydantic_core import ErrorDetails
 
 from benchlib.study.answer_keys import composed
@@ -51,6 +58,13 @@ def _split(value: object) -> object:
     return shlex.split(value) if isinstance(value, str) else value
 
 
+def _joined(value: object) -> object:
+    """A list of words as one line. Placeholders stay outside the quotes, since their values are quoted."""
+    if not (isinstance(value, list) and all(isinstance(word, str) for word in value)):
+        return value
+    return re.sub(r"\{(tests|junit)\}", r"'\g<0>'", shlex.join(value))
+
+
 def _filled(command: list[str]) -> list[str]:
     if not command:
         raise ValueError("the command is empty")
@@ -64,6 +78,7 @@ Strings = Annotated[list[str], BeforeValidator(listed)]
 # Split before placeholders are filled and never given to a shell, so a path with spaces stays one word.
 Command = Annotated[list[str], BeforeValidator(_split), AfterValidator(_filled)]
 Commands = Annotated[list[Command], BeforeValidator(listed)]
+ShellLine = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1), BeforeValidator(_joined)]
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 
 
