@@ -1,10 +1,8 @@
 """One arm's server on one target: its commands, their files and toolchains, and a warm connection."""
 
 import json
-import os
 import re
 import shutil
-import site
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -21,7 +19,8 @@ from benchlib.study.questions import ToolCall
 from benchlib.system.environment import child_environment, fill
 from benchlib.system.errors import BenchlibError
 from benchlib.system.execute import Finished, last_lines, run_command
-from benchlib.system.files import read_text, write_atomically
+from benchlib.system.files import write_atomically
+from benchlib.system.toolchains import toolchain_variables
 
 
 def copy_named_paths(words: Iterable[str], data: Path) -> None:
@@ -36,49 +35,6 @@ def copy_named_paths(words: Iterable[str], data: Path) -> None:
                 shutil.copyfile(original, copy)
         except OSError as error:
             raise BenchlibError(f"{original} could not be copied for the server: {error}") from None
-
-
-# The variable that moves each folder, and where the folder is otherwise.
-_FOLDERS = {
-    "RUSTUP_HOME": "~/.rustup",
-    "ASDF_DATA_DIR": "~/.asdf",
-    "MISE_DATA_DIR": "{data}/mise",
-    "MISE_CONFIG_DIR": "{config}/mise",
-    "PYENV_ROOT": "~/.pyenv",
-    "RBENV_ROOT": "~/.rbenv",
-    "NODENV_ROOT": "~/.nodenv",
-    "GOENV_ROOT": "~/.goenv",
-    "VOLTA_HOME": "~/.volta",
-    "PROTO_HOME": "~/.proto",
-    "ELAN_HOME": "~/.elan",
-}
-# A tree's toolchain file must not make a version manager install into those folders.
-_NO_INSTALLS = {"RUSTUP_AUTO_INSTALL": "0", "MISE_AUTO_INSTALL": "0", "MISE_NOT_FOUND_AUTO_INSTALL": "0"}
-
-
-def toolchain_variables() -> dict[str, str]:
-    data = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
-    config = os.environ.get("XDG_CONFIG_HOME") or "~/.config"
-    usual = {name: folder.format(data=data, config=config) for name, folder in _FOLDERS.items()}
-    # On macOS each version of Python has its own, so this is right only for benchlib's version.
-    usual["PYTHONUSERBASE"] = "~/.local" if os.uname().sysname == "Linux" else site.getuserbase()
-    folders = {name: Path(os.environ.get(name) or folder).expanduser() for name, folder in usual.items()}
-    found = {name: str(folder) for name, folder in folders.items() if os.access(folder, os.F_OK)}
-    return found | _asdf_versions() | _gem_path(Path(data).expanduser()) | _NO_INSTALLS
-
-
-def _asdf_versions() -> dict[str, str]:
-    path = Path.home() / ".tool-versions"
-    lines = read_text(path).splitlines() if os.access(path, os.R_OK) else []
-    chosen = (words for line in lines if len(words := line.partition("#")[0].split()) > 1)
-    return {f"ASDF_{words[0].upper().replace('-', '_')}_VERSION": words[1] for words in chosen}
-
-
-def _gem_path(data: Path) -> dict[str, str]:
-    folders = [*Path.home().glob(".gem/ruby/*"), *data.glob("gem/ruby/*")]
-    given = filter(None, [os.environ.get("GEM_HOME"), os.environ.get("GEM_PATH"), *map(str, folders)])
-    # The empty entry at the end stands for Ruby's own folders.
-    return {"GEM_PATH": path + os.pathsep} if (path := os.pathsep.join(given)) else {}
 
 
 if TYPE_CHECKING:

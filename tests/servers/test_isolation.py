@@ -14,8 +14,8 @@ from benchlib.gating.checks.arms import ArmPair
 from benchlib.gating.checks.isolation import arms_are_apart
 from benchlib.gating.evidence import Evidence
 from benchlib.servers.process_use import Usage
-from benchlib.servers.server import toolchain_variables
 from benchlib.system.execute import run_command
+from benchlib.system.toolchains import toolchain_variables
 from tests.support import toy_server
 from tests.support.studies import commit_all, run_in_process, write_files
 
