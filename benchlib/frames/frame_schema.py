@@ -105,6 +105,10 @@ CALLS = {
         "Null where the log does not say."
     ),
     "loaded_tools": _text("For a tool search, the tools whose definitions it loaded, separated by spaces."),
+    "budget_chars": _count(
+        "What its response costs of a budget, where the tree's root has one length; null if unverified."
+    ),
+    "source_chars": _count("The part of that which is source from the tree; null likewise."),
 }
 
 SERVERS = {
@@ -137,6 +141,14 @@ SPANS = {
     "path": _text("The file, from the tree's root."),
     "first_line": _count("Its first line, from 1. Neither this nor the last is blank."),
     "last_line": _count("Its last line."),
+}
+
+PLACES = {
+    "trial": _TRIAL,
+    "call_id": _text("The server call whose response names it."),
+    "path": _text("The file, from the tree's root."),
+    "line": _count("Its first line; null if benchlib found none in the response."),
+    "end_line": _count("Its last line; null likewise."),
 }
 
 WRONG_SOURCE = {
@@ -263,6 +275,7 @@ FRAMES = {
     "servers": Frame("MCP server that a trial had connected or called", SERVERS),
     "sections": Frame("file in a response", SECTIONS),
     "spans": Frame("run of consecutive lines of the tree that a response delivered", SPANS),
+    "places": Frame("place in the tree that a server's response names outside its source", PLACES),
     "wrong_source": Frame("file and kind of fault in a server's response", WRONG_SOURCE),
     "steps": Frame("thing that an agent did after a server's response", STEPS),
     "questions": Frame("question", QUESTIONS),

@@ -51,6 +51,7 @@ class Results:
     spans: pl.DataFrame = field(default_factory=partial(frame_schema.frame, "spans"))
     wrong_source: pl.DataFrame = field(default_factory=partial(frame_schema.frame, "wrong_source"))
     servers: pl.DataFrame = field(default_factory=partial(frame_schema.frame, "servers"))
+    places: pl.DataFrame = field(default_factory=partial(frame_schema.frame, "places"))
 
     @classmethod
     def of(cls, path: Path, frames: Mapping[str, Any], run: "Run | None" = None) -> Self:
@@ -65,6 +66,16 @@ class Results:
     def filtered_targets(self) -> list[str]:
         """The targets of which `with_trials` left no trial."""
         return sorted(set(self.filtered_out["target"].drop_nulls()) - set(self.trials["target"]))
+
+    @property
+    def held_back(self) -> pl.DataFrame:
+        """The `target` and `task` of each question that counts and is never shown."""
+        return self.questions.filter("held_back").select("target", task="question")
+
+    def shown(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Rows with a `trial`, without those of the held-back questions."""
+        hidden = self.trials.join(self.held_back, on=["target", "task"], how="semi")
+        return rows.join(hidden, on="trial", how="anti", maintain_order="left")
 
     def with_trials(self, trials: pl.DataFrame) -> Self:
         """These results with your version of `trials`, in which you added columns or filtered rows.

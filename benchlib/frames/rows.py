@@ -25,6 +25,7 @@ _EVENT_COLUMNS = (
     "cache_read_tokens", "cache_write_tokens", "cache_write_1h_tokens", "loaded_tools",
     "call_id", "tool", "server", "kind", "duration_s", "is_error",
     "result_chars", "question", "sent_chars", "delivered_lines", "wrong_lines", "places",
+    "budget_chars", "source_chars",
 )  # fmt: skip
 # Spelt out, the keys would be a third of each line's size, and of the time to write and read it.
 SHORT_KEYS = dict(zip(_EVENT_COLUMNS, ascii_lowercase, strict=False))
@@ -59,6 +60,8 @@ class _CallRow(Struct, gc=False, rename=SHORT_KEYS, omit_defaults=True):
     delivered_lines: int | None = None
     wrong_lines: int | None = None
     places: int | None = None
+    budget_chars: int | None = None
+    source_chars: int | None = None
 
 
 class Events(Struct):
@@ -146,6 +149,7 @@ class Rows(Struct):
                 (about | {"path": s.path, "first_line": s.first, "last_line": s.last} for s in reading.spans),
             )
             if call.server:
+                self.extend("places", (about | msgspec.structs.asdict(each) for each in reading.places))
                 self.extend("wrong_source", (about | msgspec.structs.asdict(each) for each in reading.wrong))
             if reading.refused:
                 self.problem(
@@ -238,6 +242,7 @@ def _call_rows(calls: list[Call]) -> list[_CallRow]:
             row.loaded_tools = " ".join(call.loaded_tools)
         if (reading := call.reading) and not reading.refused:
             row.delivered_lines, row.places = reading.delivered_lines, len(reading.places)
+            row.budget_chars, row.source_chars = reading.chars, sum(s.code_chars for s in reading.sections)
             row.wrong_lines = reading.wrong_lines if call.server else None
         rows.append(row)
     return rows
