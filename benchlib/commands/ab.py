@@ -65,6 +65,7 @@ def ab_command(
         bool | None, Option(help="Tell the agent to use the server. By default only to compare its builds.")
     ] = None,
     workers: options.Workers = None,
+    seed: Annotated[int, Option(metavar="N", help="Another seed draws other questions from history.")] = 0,
 ) -> None:
     """Compare an agent with and without a server (--base none), or two builds of a server.
 
@@ -93,7 +94,7 @@ def ab_command(
     runner = runner or (None if arms["baseline"] else "headless")
     with_agents = (runner or "replay").strip().lower() != "replay"
     are_builds = arms["baseline"].get("server") == arms["new"]["server"]
-    study: dict[str, Any] = {"arms": arms}
+    study: dict[str, Any] = {"arms": arms, "seed": seed}
     if with_agents:
         study["name_server"] = are_builds if name_server is None else name_server
     asked: dict[str, Any]
