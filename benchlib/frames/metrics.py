@@ -194,13 +194,12 @@ _ENTRIES = [
            "Tool calls in those messages.", always=False),
     Metric("recall", "Recall", SHARE,
            "The fraction found of a mined question's known answer, or of the non-blank lines that an "
-           "`answer` names; null if not offered.", "lower", rank=15,
-           gloss="how much of the known answer was found"),
+           "`answer` names; null if not offered. For an agent, found means named in its final answer.",
+           "lower", rank=15, gloss="how much of the known answer was found"),
     Metric("precision", "Precision", SHARE,
            "The fraction of the places and lines returned that belong to the known answer.", "lower"),
     Metric("f1", "F1", SHARE,
-           "For mined questions, the harmonic mean of recall and precision; 0 if nothing was found.",
-           "lower"),
+           "The harmonic mean of recall and precision; 0 if nothing was found.", "lower"),
     Metric("found", "Places found", COUNT, "How many of the known answer's places were found.", "lower"),
     Metric("response_chars", "Response characters", SIZE,
            "The size of the results of all server calls, reads and searches.", "higher"),
@@ -233,6 +232,12 @@ def with_formulas(frames: Mapping[str, pl.DataFrame]) -> pl.DataFrame:
             )
         trials = trials.with_columns(value)
     return trials
+
+
+def quality_of(trials: pl.DataFrame) -> str | None:
+    """The best measure that agents' trials have of their work. Naming everything wins recall, but not F1."""
+    measured = (name for name in ("resolved", "f1", "score", "recall") if name in trials.columns)
+    return next((name for name in measured if trials[name].count()), None)
 
 
 def usual_metrics() -> list[str]:

@@ -28,7 +28,7 @@ class Structural(TaskKind):
 
     def draw(self, target: Target, seed: int, locked: Pin | None, fetch: Fetch) -> Drawn:
         tree = fetch(None)
-        return Drawn(tree, mine(tree.path, target.mining, seed, target.generated))
+        return Drawn(tree, mine(tree.path, target.mining, seed, [*target.generated, *target.mining.excluded]))
 
     def lacks(self, target: Target, preset: Preset | None, probing: Probing) -> str | None:
         if probing.probe.keys() & set(target.mining.kinds):

@@ -144,12 +144,23 @@ class Mining(Settings):
     """The kinds to ask."""
     languages: Strings = []
     """Mine only these languages; by default all code, without build files, data and documents."""
+    exclude: Strings = []
+    """Folders or globs that no question is about. They stay in the tree."""
+    selection: Literal["any", "varied", "wide"] = "any"
+    """From history: `varied` leaves out mechanical and similar commits; `wide` also prefers several files."""
     language_server: Command | None = None
     """A language server's command, such as `gopls`. It adds the kind `ambiguous_callers`."""
     commits: Strings = []
     """For code changes, the only commits to try."""
     file: str | None = None
     """For code changes, a file with SWE-bench's columns, whose rows are tried in place of commits."""
+
+    @property
+    def excluded(self) -> list[str]:
+        """`exclude` as globs. As for git, a folder stands for its files, and a bare name is at any depth."""
+        names = [name.strip().replace("\\", "/").rstrip("/") for name in self.exclude]
+        globs = [name.lstrip("/") if "/" in name else f"**/{name}" for name in names]
+        return [glob + inside for glob in globs for inside in ("", "/**")]
 
     @model_validator(mode="after")
     def _ambiguous_callers_are_resolved(self) -> Self:

@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from itertools import groupby, islice
 from pathlib import Path, PurePosixPath
 
-from benchlib.study.answer_keys import HISTORY
+from benchlib.study.answer_keys import HISTORY, answer_lines
 from benchlib.study.languages import SNIFFED_BYTES, with_ending
 from benchlib.study.questions import Question
 from benchlib.study.schema import Target
 from benchlib.system.files import matches
+from benchlib.tasks.selection import balanced, is_mechanical
 from benchlib.trees.commits import (
     ChangedFile,
     Commit,
@@ -122,11 +123,14 @@ def _telling_words(text: str) -> set[str]:
     return set(re.findall(word, _EMPTY_SYLLABLES.sub(" ", text.lower()))) - _EMPTY_WORDS
 
 
-MAX_FILES, MAX_HUNKS, MAX_LINES = 3, 10, 60
+# The most files, hunks and lines that a commit may change.
+SMALL, WIDE = (3, 10, 60), (12, 30, 200)
 # The share of an answer's lines that the pin may lack.
 MAX_LOST_SHARE = 0.2
 # No more commits than this are read, however long the history is.
 MAX_COMMITS = 5000
+# A varied sample is chosen from at most this many questions.
+MAX_POOL = 1000
 _BATCH = 100
 # How far back each attempt at a pin goes, in usable commits for each question wanted.
 _REACHES = (1.3, 1.8, 2.6, 4)
@@ -156,13 +160,10 @@ class History:
     """The commits up to `last`, as far as they concern a target whose tree is the folder `prefix`."""
 
     def __init__(self, repository: Path, last: str, prefix: str, target: Target, seed: int) -> None:
-        self.repository, self.last, self.prefix, self.target, self.seed = (
-            repository,
-            last,
-            prefix,
-            target,
-            seed,
-        )
+        self.repository, self.last, self.prefix = repository, last, prefix
+        self.target, self.seed = target, seed
+        self._is_varied, self._is_wide = target.mining.selection != "any", target.mining.selection == "wide"
+        self._max_files, self._max_hunks, self._max_lines = WIDE if self._is_wide else SMALL
         self._changes: dict[str, _Change | None] = {}
 
     def choose_pin(self) -> str | None:
@@ -174,7 +175,7 @@ class History:
         line = self._listed("--first-parent", self.last)
         newest_first = self._usable(self._listed("--no-merges", "--topo-order", self.last))
         usable: list[_Change] = []
-        yields: dict[str, int] = {}
+        yields: dict[str, float] = {}
         for reach in _REACHES:
             usable += islice(newest_first, round(wanted * reach) + 1 - len(usable))
             # In a short history the earliest tree is nearly empty, so later ones are tried too.
@@ -183,25 +184,35 @@ class History:
             for end in filter(None, ends):
                 pin = self._on_line(usable[end - 1].commit.parent, line)
                 if pin not in yields:
-                    yields[pin] = len(self.questions(pin))
+                    yields[pin] = sum(map(self._worth, self.questions(pin)))
             if is_all or wanted in yields.values():
                 break
         return max((pin for pin in yields if yields[pin]), key=yields.__getitem__, default=None)
 
     def questions(self, pin: str) -> list[Question]:
         """A seeded sample of the commits after `pin`. A larger count only adds questions to it."""
+        blobs = blobs_of(self.repository, pin)
+        usable, count = self._shuffled_questions(pin, blobs), self.target.mining.count
+        if not self._is_varied:
+            return list(islice(usable, count))
+        inside = (path.removeprefix(self.prefix) for path in blobs if path.startswith(self.prefix))
+        files = [path for path in inside if _is_code(path) and not is_beside_the_code(path)]
+        return balanced(
+            sorted(islice(usable, max(MAX_POOL, count)), key=self._worth, reverse=True), files, count
+        )
+
+    def _worth(self, question: Question) -> float:
+        """Agents with grep alone seldom miss a change to one file, so it leaves little to gain."""
+        return 0.5 if self._is_wide and len(answer_lines(question.answer)) == 1 else 1
+
+    def _shuffled_questions(self, pin: str, blobs: dict[str, str]) -> Iterator[Question]:
         ids = self._git("rev-list", "--no-merges", f"{pin}..{self.last}").split()
         ids.sort(key=lambda commit: hashlib.sha256(f"{self.seed}/{commit}".encode()).digest())
-        blobs = blobs_of(self.repository, pin)
-        by_query: dict[str, Question] = {}
+        asked: set[str] = set()
         for change in self._usable(ids[:MAX_COMMITS]):
-            if change.query not in by_query and (answer := self._answer(change, pin, blobs)):
-                by_query[change.query] = Question(
-                    id=change.commit.id[:12], text=change.query, kind=HISTORY, answer=answer
-                )
-                if len(by_query) == self.target.mining.count:
-                    break
-        return list(by_query.values())
+            if change.query not in asked and (answer := self._answer(change, pin, blobs)):
+                asked.add(change.query)
+                yield Question(id=change.commit.id[:12], text=change.query, kind=HISTORY, answer=answer)
 
     def _git(self, *arguments: str) -> str:
         return read(self.repository, *arguments)
@@ -221,7 +232,7 @@ class History:
             commits = (
                 {commit.id: commit for commit in read_commits(self.repository, unread)} if unread else {}
             )
-            small = (commit for commit in commits.values() if len(commit.files) <= 4 * MAX_FILES)
+            small = (commit for commit in commits.values() if len(commit.files) <= 4 * self._max_files)
             code = [file for commit in small for file in commit.files if language_of(file.path)]
             blobs = (blob for file in code if file.status == "M" for blob in (file.old_blob, file.new_blob))
             prefetch(self.repository, blobs)
@@ -234,15 +245,19 @@ class History:
     def _change(self, commit: Commit) -> _Change | None:
         query = query_of(commit.message, commit.author)
         files = [file for file in commit.files if not _TEST.search(file.path.removeprefix(self.prefix))]
-        if query is None or _BOT.search(f"{commit.author} {commit.address}") or len(files) > 4 * MAX_FILES:
+        if query is None or _BOT.search(f"{commit.author} {commit.address}"):
+            return None
+        if len(files) > 4 * self._max_files or (self._is_varied and is_mechanical(commit)):
             return None
         own = [file for file in files if self._is_own(file)]
         others = [file for file in files if file not in own and not _PROSE.search(file.path)]
-        if not 1 <= len(own) <= MAX_FILES or len(others) > len(own) or any(f.status != "M" for f in own):
+        if not len(others) <= len(own) <= self._max_files or {file.status for file in own} != {"M"}:
+            return None
+        if any(matches(file.path.removeprefix(self.prefix), self.target.mining.excluded) for file in others):
             return None
         hunks = {file: hunks_between(self.repository, commit.parent, commit.id, file.path) for file in own}
         changed = [hunk.removed + hunk.added for in_file in hunks.values() for hunk in in_file]
-        if len(changed) > MAX_HUNKS or sum(map(len, changed)) > MAX_LINES:
+        if len(changed) > self._max_hunks or sum(map(len, changed)) > self._max_lines:
             return None
         is_prose = all(_PROSE.search(file.path) for file in own)
         if not is_prose and all(_COMMENT.match(line) for lines in changed for line in lines):
@@ -252,13 +267,12 @@ class History:
     def _is_own(self, file: ChangedFile) -> bool:
         """Whether the file is in the target's tree and language, and is not a copy or generated."""
         target, path = self.target, file.path.removeprefix(self.prefix)
-        if not file.path.startswith(self.prefix) or _COPY.search(path) or matches(path, target.generated):
+        unasked = [*target.generated, *target.mining.excluded]
+        if not file.path.startswith(self.prefix) or _COPY.search(path) or matches(path, unasked):
             return False
         if not (target.extensions or target.by_content):
-            language = language_of(path)
-            if target.mining.languages:
-                return language in [name.lower() for name in target.mining.languages]
-            return language is not None and not grammars().languages[language].supporting
+            languages = [name.lower() for name in target.mining.languages]
+            return language_of(path) in languages if languages else _is_code(path)
         markers = [marker for ending, marker in target.by_content.items() if with_ending([path], [ending])]
         if markers and file.status == "M":
             start = self._git("cat-file", "blob", file.old_blob)[:SNIFFED_BYTES]
@@ -281,6 +295,16 @@ class History:
             kept += len(in_pin)
             answer += [f"{path.removeprefix(self.prefix)}:{first}-{last}" for first, last in _ranges(in_pin)]
         return answer if total - kept < MAX_LOST_SHARE * total else []
+
+
+def _is_code(path: str) -> bool:
+    language = language_of(path)
+    return language is not None and not grammars().languages[language].supporting
+
+
+def is_beside_the_code(path: str) -> bool:
+    """Tests, documents and copies. A commit may have changed them, but they are no part of its answer."""
+    return any(pattern.search(path) for pattern in (_TEST, _PROSE, _COPY))
 
 
 def _key_lines(hunk: Hunk) -> list[int]:
