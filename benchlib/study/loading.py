@@ -160,7 +160,7 @@ def _add_languages(table: dict[str, Any], path: Path | None, folder: Path) -> No
 
 
 def _replace_server(loaded: StudyFile, server: str) -> None:
-    if loaded.study.kind == "retrieval":
+    if loaded.study.traits.published:
         # The other arms are not run again: their published figures stand beside this one's.
         settings = server_origin(server)
         line = read_one_line(settings["server"], Path.cwd())

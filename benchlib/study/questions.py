@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from benchlib.study.answer_keys import HISTORY, check_answer
+from benchlib.study.answer_keys import HISTORY, HISTORY_BUDGET, check_answer
 from benchlib.study.settings import Command, Name, Settings, Strings
 
 MinedKind = Literal["definition", "source", "callers", "callees", "imports", "ambiguous_callers"]
@@ -89,6 +89,9 @@ class Question(Settings):
     """What replay sends to the preset's query tool. With no `queries` or `calls`, it sends `text`."""
     calls: list[ToolCall] = []
     """Calls that replay makes as written, after the queries."""
+    budget_chars: Annotated[int, Field(ge=1)] | None = None
+    """`recall` counts only the lines that arrive within so many characters. Replay then follows a response
+    that names places but sends no source with reads. By default all count, or 16,000 for history."""
     language: str | None = None
     """For a mined question, its subject's language."""
     subject: Place | None = None
@@ -115,6 +118,10 @@ class Question(Settings):
         """Whether a replay counts it and never shows it. Only its commit decides, so no seed reveals it."""
         digest = hashlib.sha256(self.id.encode()).digest()
         return self.kind == HISTORY and int.from_bytes(digest) % HELD_BACK_ONE_IN == 0
+
+    @property
+    def budget(self) -> int | None:
+        return self.budget_chars or (HISTORY_BUDGET if self.kind == HISTORY else None)
 
     @property
     def drawn_from(self) -> str | None:

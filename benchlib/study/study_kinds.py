@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-KindName = Literal["ab", "sessions", "languages", "probe", "retrieval"]
+KindName = Literal["ab", "sessions", "languages", "probe", "retrieval", "searches"]
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,8 @@ class StudyKind:
     fetches_lazily: bool = False
     # Agents rate their confidence in each answer, and a trial with weak answers is tried once more.
     retries_weak_answers: bool = False
+    # The published arms' scores. With them, `--server` runs only that server and is shown beside them.
+    published: str | None = None
 
 
 KINDS: dict[KindName, StudyKind] = {
@@ -34,5 +36,16 @@ KINDS: dict[KindName, StudyKind] = {
         fetches_lazily=True,
         retries_weak_answers=True,
     ),
-    "retrieval": StudyKind("report_ranking", block_notebook="run_language", fetches_lazily=True),
+    "retrieval": StudyKind(
+        "report_ranking",
+        block_notebook="run_language",
+        fetches_lazily=True,
+        published="data/retrieval.parquet",
+    ),
+    "searches": StudyKind(
+        "report_searches",
+        block_notebook="run_language",
+        fetches_lazily=True,
+        published="data/searches.parquet",
+    ),
 }

@@ -4,22 +4,22 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from benchlib.logs.timeline import Timeline
+from benchlib.matching.reader import read_response
 from benchlib.study.answer_keys import answer_lines, composed
 from benchlib.study.blank_lines import BlankLines
 from benchlib.study.presets import Preset
 from benchlib.study.probe_rules import Probing
-from benchlib.study.questions import Question, ToolCall
+from benchlib.study.questions import Question
 from benchlib.study.schema import Target
 from benchlib.study.sources import Pin
 from benchlib.system.errors import BenchlibError
+from benchlib.tasks.follow_up import follow_up_reads
 from benchlib.tasks.task_kind import Attempt, Caller, Drawn, Fetch, Marked, TaskKind
 
 
 class Written(TaskKind):
     is_sample = False
     marks_answer = False
-    # How many characters of responses count; None is all.
-    budget: int | None = None
 
     def draw(self, target: Target, seed: int, locked: Pin | None, fetch: Fetch) -> Drawn:
         return Drawn(fetch(None), [])
@@ -35,20 +35,27 @@ class Written(TaskKind):
         return False
 
     def replay(self, question: Question, caller: Caller) -> None:
+        spent = 0
         for query in _queries(question):
             if caller.preset is None or caller.preset.query is None:
                 raise BenchlibError(
                     f"question {question.id} has queries, and the arm has no `query` for them"
                 )
-            self.ask(caller.preset.query, query, caller)
+            call, values = caller.preset.query, {"query": query}
+            response = caller.send(call, values)
+            if question.budget:
+                reading = read_response(response, caller.index(), caller.tree, caller.arguments(call, values))
+                spent += reading.chars
+                for read in follow_up_reads(reading):
+                    if spent < question.budget:
+                        spent += len(caller.read(read))
         for call in question.calls:
             caller.send(call, {}, is_presets=False)
 
-    def ask(self, call: ToolCall, query: str, caller: Caller) -> None:
-        caller.send(call, {"query": query})
-
     def mark(self, question: Question, attempt: Attempt) -> Marked:
-        return Marked(mark_lines(attempt.timeline, attempt.answer, attempt.blanks, question.id, self.budget))
+        return Marked(
+            mark_lines(attempt.timeline, attempt.answer, attempt.blanks, question.id, question.budget)
+        )
 
 
 KIND = Written()

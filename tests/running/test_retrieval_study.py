@@ -20,7 +20,7 @@ from benchlib.runners.prompts import build_prompt
 from benchlib.running.plan import make_plan
 from benchlib.running.preview import preview
 from benchlib.system.resources import SHIPPED
-from benchlib.tasks.history import follow_up_reads
+from benchlib.tasks.follow_up import follow_up_reads
 from tests.support import toy_server
 from tests.support.browser import chromium_page, unreadable_parts
 from tests.support.history import shop_history
