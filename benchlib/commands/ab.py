@@ -66,6 +66,11 @@ def ab_command(
     ] = None,
     workers: options.Workers = None,
     seed: Annotated[int, Option(metavar="N", help="Another seed draws other questions from history.")] = 0,
+    subfolder: options.Subfolder = None,
+    exclude: options.Exclude = None,
+    questions: Annotated[
+        Path | None, Option(metavar="FILE", help="Also ask the [[questions]] of this TOML file.")
+    ] = None,
 ) -> None:
     """Compare an agent with and without a server (--base none), or two builds of a server.
 
@@ -79,10 +84,13 @@ def ab_command(
     repositories, text = _repositories_and_question([repo], question or [], has_answer=bool(answer))
     if text is None and answer:
         raise BenchlibError("--answer needs a question; questions from history bring their own answers")
-    if text is not None and count:
+    if text is not None and (count or exclude):
+        flag = "--count" if count else "--exclude"
         raise BenchlibError(
-            f'--count is for questions from history, and "{text[:60]}" was taken as a question'
+            f'{flag} is for questions from history, and "{text[:60]}" was taken as a question'
         )
+    if questions and repositories[1:]:
+        raise BenchlibError("--questions is about one repository; for several, write a study")
 
     if build and not checkout:
         raise BenchlibError("--build needs --checkout, the folder to build")
@@ -99,14 +107,19 @@ def ab_command(
         study["name_server"] = are_builds if name_server is None else name_server
     asked: dict[str, Any]
     if text is None:
-        asked = {"questions": "history", "mining": {"count": count or DEFAULT_COUNT}}
+        mining = {"count": count or DEFAULT_COUNT, "selection": "wide" if with_agents else "varied"}
+        asked = {"questions": "history", "mining": mining | {"exclude": exclude or []}}
         # A pull request may leave the build as it was.
         study |= {"same_build": bool(arms["baseline"]), "bars": history_bars(), "repeats": 1}
     else:
         asked = {"questions": [{"id": "question", "text": text, "answer": answer or []}]}
         study["bars"] = answer_bars(answer or [], with_agents)
-    study["targets"] = {name: {"source": source, **asked} for name, source in _named(repositories).items()}
-    study["name"] = f"ab-{next(iter(study['targets']))}"
+    folder = {"subfolder": subfolder} if subfolder else {}
+    trees = {name: {"source": source, **folder} for name, source in _named(repositories).items()}
+    first = next(iter(trees))
+    # A user's questions are about today's code, and not about the older tree that history is asked about.
+    own = {f"{first}-own": trees[first] | {"questions": str(questions)}} if questions else {}
+    study |= {"name": f"ab-{first}", "targets": own | {name: tree | asked for name, tree in trees.items()}}
     plan = make_plan(study, runner=runner, model=model, repeats=repeats, workers=workers)
     if dry_run:
         _check_base_exists(plan)

@@ -25,6 +25,11 @@ Tree = Annotated[
     Path | None,
     Option(metavar="DIR", help="The source that the agent worked in, to match its responses against."),
 ]
+Subfolder = Annotated[str | None, Option(metavar="DIR", help="Use only this folder of the repository.")]
+Exclude = Annotated[
+    list[str] | None,
+    Option(metavar="GLOB", help="Draw no question about this folder or these files; may be repeated."),
+]
 SERVER_HELP = "A preset's name or file, NAME@VERSION, a command, a URL, or an mcpServers file."
 Query = Annotated[
     list[str] | None,

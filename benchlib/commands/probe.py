@@ -31,6 +31,8 @@ def probe_command(
         bool,
         Option("--unlisted-tools", help="Add an arm for each server's tools that agents are not offered."),
     ] = False,
+    subfolder: options.Subfolder = None,
+    exclude: options.Exclude = None,
 ) -> None:
     """Rank servers against keyword search on questions from a repository's history and source, for free."""
     from benchlib.commands.consent import run_plan
@@ -43,13 +45,15 @@ def probe_command(
     arms: dict[str, dict[str, Any]] = {BASELINE: {}, **server_arms(server, query, index, index_call)}
     if unlisted_tools:
         arms |= {f"{arm}-unlisted": keys | {"unlisted_tools": True} for arm, keys in arms.items() if keys}
+    mining = {"count": count, "selection": "varied", "exclude": exclude or []}
+    folder = {"subfolder": subfolder} if subfolder else {}
     study: dict[str, Any] = {
         "name": f"probe-{name}",
         "kind": "probe",
         "runner": "replay",
         "seed": seed,
         "arms": arms,
-        "targets": {name: {"source": source, "questions": "mined", "mining": {"count": count}}},
+        "targets": {name: {"source": source, **folder, "questions": "mined", "mining": mining}},
     }
     if gate:
         # The gate needs a bar: each server must find as much as the first arm, which takes no history.

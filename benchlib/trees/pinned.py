@@ -19,6 +19,7 @@ from benchlib.system.files import decode, write_atomically
 from benchlib.trees import git, registries
 
 _STUDY_TABLE = re.compile(r"(?m)^[ \t]*\[+(arms|targets)[.\]]")
+_QUESTION_KEY = re.compile(r"(?m)(?:^|[\[{,])[ \t]*(questions|id|text|answer)[ \t]*[=\]]")
 
 
 @dataclass(frozen=True)
@@ -140,11 +141,13 @@ def _is_manifest(path: Path) -> bool:
 
 
 def _is_study(path: Path) -> bool:
-    """Whether the file is a study. Trees leave those out, since an agent could read the answers."""
+    """Whether it is a study or a set of questions. Trees leave those out, for the answers in them."""
     if path.suffix != ".toml" or not path.is_file():
         return False
     with path.open("rb") as file:
-        return len(set(_STUDY_TABLE.findall(decode(file.read(2**20))))) == 2
+        text = decode(file.read(2**20))
+    keys = set(_QUESTION_KEY.findall(text))
+    return len(set(_STUDY_TABLE.findall(text))) == 2 or keys == {"questions", "id", "text", "answer"}
 
 
 def _subfolder(root: Path, subfolder: str | None, source: str) -> Path:

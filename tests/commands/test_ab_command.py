@@ -9,8 +9,11 @@ from benchlib.commands import ab, consent
 from benchlib.commands.app import app
 from benchlib.commands.support.bisecting import bisect
 from benchlib.study.records import BuildRecord
+from benchlib.tasks.history import mine_history
+from benchlib.trees.pinned import fetch_tree
 from tests.support import toy_server
 from tests.support.gate_tables import arms, results_of
+from tests.support.history import shop_history
 from tests.support.studies import benchlib_command, commit_all, git, toy_study, write_files
 
 
@@ -152,3 +155,19 @@ def test_the_arms_of_an_agent(tmp_path, monkeypatch, options, runner, baseline, 
     assert {name: arm.server for name, arm in arms.items()} == {"baseline": baseline, "new": "codegraph"}
     assert {(arm.runner, arm.name_server) for arm in arms.values()} == {(runner, is_named)}
     assert arms["baseline"].tools == arms["new"].tools
+
+
+def test_a_users_questions_join_those_from_history_and_stay_out_of_the_tree(tmp_path, monkeypatch):
+    asked = '[[questions]]\nid = 1\ntext = "Where is the rate?"\nanswer = "refund.py:5"\n'
+    shop_history(tmp_path)
+    write_files(tmp_path, {"shop/mine.toml": asked})
+    monkeypatch.chdir(tmp_path)
+    plans = []
+    monkeypatch.setattr(consent, "run_plan", lambda plan, *_, **__: plans.append(plan))
+    scope = {"subfolder": "shop", "exclude": ["coupon.py"], "questions": Path("shop/mine.toml")}
+    ab.ab_command(".", "bm25", base="none", **scope)
+    own, drawn = plans[0].study.targets.values()
+    assert [question.answer for question in own.questions] == [["refund.py:5"]]
+    assert sorted(fetch_tree(own).lines()) == ["coupon.py", "invoice.py", "refund.py", "shipping.py"]
+    answers = sorted(question.answer[0] for question in mine_history(drawn, 0).questions)
+    assert answers == ["invoice.py:5-5", "refund.py:5-5", "shipping.py:5-5"]
