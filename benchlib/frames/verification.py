@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
@@ -20,7 +22,7 @@ from benchlib.system.errors import BenchlibError
 from benchlib.system.files import user_path
 from benchlib.tasks.written import mark_lines
 from benchlib.trees import git
-from benchlib.trees.pinned import pinned_digest, pinned_tree
+from benchlib.trees.pinned import pinned_digest, task_tree
 
 
 def read_calls(timeline: Timeline, index: LineIndex) -> dict[str, Reading]:
@@ -39,14 +41,30 @@ def read_calls(timeline: Timeline, index: LineIndex) -> dict[str, Reading]:
     return readings
 
 
-def store_readings(run: Run, record: TrialRecord) -> None:
-    """Call it when the trial's transcript is complete, and before the trial is marked as finished."""
-    tree = pinned_tree(run, record.target)
+def store_readings(run: Run, record: TrialRecord, commit: str | None = None) -> None:
+    """Call it when the trial's transcript is complete, and before the trial is marked as finished.
+
+    A task with its own `commit` has its own tree, which must still exist.
+    """
+    tree = task_tree(run, record.target, commit)
     index = index_of(tree)
     readings = read_calls(trial_timeline(run, record), index)
+    if commit and record.tree_path:
+        own = Path(record.tree_path)
+        for reading in readings.values():
+            reading.wrong = [
+                each for each in reading.wrong if _is_untouched(own / each.path, tree / each.path)
+            ]
     save_readings(run.trial_folder(record.trial), readings, durable=not record.is_replay)
-    if not run.has(BlankLines, digest := pinned_digest(run, record.target)):
+    if commit is None and not run.has(BlankLines, digest := pinned_digest(run, record.target)):
         run.save(blank_lines(index, digest))
+
+
+def _is_untouched(copy: Path, original: Path) -> bool:
+    """By the time of its last change, since a server may have sent an edit that was undone later."""
+    with suppress(OSError, ValueError):
+        return copy.stat().st_mtime_ns == original.stat().st_mtime_ns
+    return False
 
 
 def blank_lines(index: LineIndex, digest: str = "") -> BlankLines:

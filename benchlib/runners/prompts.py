@@ -29,6 +29,7 @@ def build_prompt(run: Run, target: str, arm: str, task: Task, retry: Tally | Non
         questions=task.questions,
         target=target,
         language=run.study.targets[target].language,
+        test=_as_typed(run.study.targets[target].test),
         arm=settings,
         server=preset.name if preset else None,
         strategy=_filled(preset.hints.strategy, target) if preset else "",
@@ -64,6 +65,11 @@ def render(name: str, near: Path | None, **variables: object) -> str:
         ]
         place = f"{frames[-1].filename}:{frames[-1].lineno}" if frames else name
         raise BenchlibError(f"{place}: {error}; a prompt's variables are {', '.join(variables)}") from error
+
+
+def _as_typed(test: str | None) -> str | None:
+    """A target's test command, as an agent could run it."""
+    return test and test.replace("{tests}", "TEST_FILES").replace("{junit}", "$TMPDIR/junit.xml")
 
 
 def _filled(hint: str, target: str) -> str:

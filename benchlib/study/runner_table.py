@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 FILE_TOOLS = ("Grep", "Glob", "Read")
+# What an agent also gets by default for a task that is a code change.
+WRITING_TOOLS = ("Edit", "Write", "Bash")
 
 
 @dataclass(frozen=True)
@@ -51,8 +53,8 @@ RUNNERS = {
         "agents.opencode",
         "OpenCode answered the questions, through `opencode run`.",
         (*FILE_TOOLS, "Agent"),
-        "OpenCode has no sandbox. If an arm has Bash, its log is checked afterwards for use of the server's "
-        "files. One reply can pass max_calls.",
+        "OpenCode has a sandbox only for code changes. If an arm has Bash, its log is checked afterwards for "
+        "use of the server's files. One reply can pass max_calls.",
         "OpenCode",
     ),
 }

@@ -111,9 +111,13 @@ class Sandbox:
         }
         rules: dict[Path, Access] = {}
         for path, access in sorted(wanted.items()):
-            if access != next((rules[folder] for folder in path.parents if folder in rules), "deny"):
+            if access != _innermost(rules, path):
                 rules[path] = access
         return rules
+
+    def access_to(self, path: Path) -> Access:
+        """What a command could do with a path. Tools that run outside the sandbox may do no more."""
+        return _innermost(self.rules, Path(os.path.realpath(path)))
 
     def wrap(self, command: Sequence[str]) -> list[str]:
         """The command that runs `command` inside. It passes on none of its caller's variables."""
@@ -190,6 +194,10 @@ def check_sandbox(wrapper: Sequence[str] = ()) -> str:
         if not (sandbox.tree / "inside").exists():
             raise RunStopped(f"the sandbox {name} must start a command in {{tree}}, and let it write there")
     return name
+
+
+def _innermost(rules: Mapping[Path, Access], path: Path) -> Access:
+    return next((rules[place] for place in (path, *path.parents) if place in rules), "deny")
 
 
 def _program(name: str) -> str:

@@ -32,16 +32,7 @@ _INSTALLATION_MARKS = (
     "pyvenv.cfg", "conda-meta", "lib/python3*/os.py", "include/node", "lib/node_modules", "pkg/tool",
     "lib/rustlib", "lib/ruby", "lib/jvm.cfg",
 )  # fmt: skip
-_INSTALLATION_PARTS = (
-    "bin",
-    "lib",
-    "lib64",
-    "libexec",
-    "include",
-    "conf",
-    "pyvenv.cfg",
-    "*-linux-gnu",
-)
+_INSTALLATION_PARTS = ("bin", "lib", "lib64", "libexec", "include", "conf", "pyvenv.cfg", "*-linux-gnu")
 _GO_PARTS = ("src", "pkg", "go", "go.env", "VERSION")
 _MAX_LINKS = 20
 

@@ -94,6 +94,13 @@ def pinned_tree(run: Run, target: str) -> Path:
     return tree
 
 
+def task_tree(run: Run, target: str, commit: str | None) -> Path:
+    """The tree that a task starts from: that of its own commit, if it has one. Read it only."""
+    if commit is None:
+        return pinned_tree(run, target)
+    return fetch_tree(run.study.targets[target].model_copy(update={"ref": commit}), commit=commit).path
+
+
 def copy_tree(tree: Path, destination: Path, purpose: str) -> None:
     cache.require_space(destination, cache.size_of(tree), purpose)
     shutil.copytree(tree, destination, symlinks=True)

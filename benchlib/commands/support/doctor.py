@@ -11,6 +11,7 @@ from benchlib.system.cache import SPARE_BYTES, cache_root
 from benchlib.system.environment import user_environment
 from benchlib.system.errors import BenchlibError
 from benchlib.system.execute import run_command
+from benchlib.system.sandbox import check_sandbox
 
 _PROGRAMS = {
     "git": "every study needs it",
@@ -27,7 +28,7 @@ def essentials() -> list[Check]:
 def extras() -> list[Check]:
     presets = [_preset(name) for name in resources.available("servers")]
     agents = [check for name in RUNNERS if name != "replay" for check in runner_named(name).doctor()]
-    return [_program("npm"), _program("rg"), *agents, *presets]
+    return [_program("npm"), _program("rg"), Check.of("sandbox", check_sandbox), *agents, *presets]
 
 
 def _program(name: str) -> Check:
