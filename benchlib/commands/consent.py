@@ -25,13 +25,14 @@ def run_plan(
     gate: bool = False,
 ) -> "Results | None":
     """The results, or None after a dry run. With `gate`, the command exits with the gate's code."""
+    from benchlib.commands.support.task_list import proven_tasks
     from benchlib.running.opening import default_folder
     from benchlib.running.preview import preview
     from benchlib.running.start import carry_out, check_ready
 
     on_cluster = scheduler is not None
     if dry_run:
-        print(preview(plan, out, on_cluster))
+        print(preview(plan, out, on_cluster), *proven_tasks(plan), sep="\n")
         return None
     out = out or default_folder(plan)
     if plan.most_cost() != 0:

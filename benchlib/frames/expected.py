@@ -40,8 +40,12 @@ class Marker:
         scored, expected = [], []
         for question in task.questions:
             named = partial(self._named, record, timeline, question)
-            attempt = Attempt(timeline, answer or question.answer, blanks, probing, named)
+            attempt = Attempt(
+                timeline, answer or question.answer, blanks, probing, named, run.trial_folder(record.trial)
+            )
             marked = kind_of(question).mark(question, attempt)
+            if marked.resolved is not None:
+                figures["resolved"] = marked.resolved
             if marked.places:
                 scored.append(marked)
                 about = {"question": question.id, "kind": question.kind, "language": question.language}

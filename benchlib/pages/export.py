@@ -17,6 +17,7 @@ from benchlib.frames.results import Results
 from benchlib.pages import languages_pages, rendering, retrieval_pages
 from benchlib.pages.cells import FOLDER, NOTEBOOK_ONLY, remark_on_copy, shown_cells
 from benchlib.pages.page import Page
+from benchlib.pages.predictions import write_predictions
 from benchlib.pages.privacy import Scrub, scrubber
 from benchlib.pages.trial_pages import linked_trials, with_timelines, without_trial_links
 from benchlib.study.loading import load_study
@@ -58,6 +59,8 @@ def write_reports(
         pages = [_own_page(notebook)] if notebook else _usual_pages(results, folder, has_study=bool(study))
         _export(kernel, pages, results, folder, public, options)
     if not notebook:
+        if not public:
+            write_predictions(results, folder)
         if results.run and results.run.study.kind == "languages":
             scrub = scrubber(path, results.run) if public else str
             for name, text in languages_pages.files(results.run, public).items():

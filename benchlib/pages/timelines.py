@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -13,6 +14,7 @@ from benchlib.logs.events import MAIN, Call, Message
 from benchlib.logs.timeline import Timeline
 from benchlib.pages.page import TEMPLATES
 from benchlib.pages.text import Rich, badge, escape_html, join, trial_anchor, trial_link
+from benchlib.study.judgement import Judgement, stored_patch
 from benchlib.system.errors import BenchlibError, suggest
 
 # Longer texts are cut, and the timeline points to the transcript for the rest.
@@ -48,10 +50,12 @@ def timeline_html(results: Results, trial: Mapping[str, Any], opened: bool = Fal
         return ""
     events = results.timeline(trial["trial"])
     status = "" if trial["status"] == "ok" else _badge(trial["status"])
+    status += _badge("unresolved") if trial.get("resolved") == 0 else ""
     parts = [
         _labelled("Why it did not finish normally", trial["reason"]),
         _labelled("Prompt" if results.run else "First prompt", events.prompt),
         _Steps(events).of(MAIN),
+        *(_patch_and_tests(results.run.trial_folder(trial["trial"])) if results.run else ()),
     ]
     if results.run is None:
         # A session's id is random, so its folder and day are added.
@@ -63,6 +67,15 @@ def timeline_html(results: Results, trial: Mapping[str, Any], opened: bool = Fal
         f'<summary>{escape_html(trial["trial"])} {status}<span class="facts">{_facts(trial)}</span></summary>'
         f'<div class="steps" id="{trial_anchor(trial["trial"])}">{"".join(parts)}</div></details>'
     )
+
+
+def _patch_and_tests(folder: Path) -> list[str]:
+    patch, judgement = stored_patch(folder), Judgement.stored_in(folder)
+    parts = [_labelled("Patch", "The agent changed nothing." if patch == "" else patch)]
+    if judgement:
+        parts.append(_labelled("Tests", "\n".join([judgement.reason or "All passed.", *judgement.failing])))
+        parts.append(_labelled("The end of their output", judgement.output))
+    return parts
 
 
 class _Steps:

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from itertools import groupby
 
 from benchlib.system.files import matches
 
@@ -33,6 +34,12 @@ def answer_lines(entries: Iterable[str]) -> dict[str, list[int]]:
         if lines is not None:
             named.setdefault(path, set()).update(lines)
     return {path: sorted(lines) for path, lines in named.items()}
+
+
+def line_entries(path: str, lines: Iterable[int]) -> list[str]:
+    """An entry for each run of consecutive lines."""
+    runs = [list(run) for _, run in groupby(enumerate(sorted(lines)), key=lambda pair: pair[1] - pair[0])]
+    return [f"{path}:{run[0][1]}-{run[-1][1]}" for run in runs]
 
 
 def answer_files(entries: Iterable[str]) -> list[list[str]]:

@@ -23,6 +23,7 @@ from benchlib.study.run_folder import MANIFEST, Manifest, Run
 from benchlib.study.schema import Arm, Study
 from benchlib.study.settings import name_from, read_toml, validate, where
 from benchlib.study.sources import anchored
+from benchlib.study.swe_bench import is_task_file, targets_of
 from benchlib.system import resources
 from benchlib.system.errors import BenchlibError
 from benchlib.system.files import is_file, user_path
@@ -76,6 +77,7 @@ def read_study(
     options = {key: value for key, value in overrides.items() if value is not None}
     table |= options
     _add_languages(table, path, folder)
+    _expand_task_files(table, path, folder)
     _withhold(table, folder)
     loaded = StudyFile(validate(Study, table, path, options), table, path, folder)
     if "runner" in options and loaded.study.runners != [str(options["runner"]).strip().lower()]:
@@ -159,6 +161,20 @@ def _add_languages(table: dict[str, Any], path: Path | None, folder: Path) -> No
     table["targets"] = targets
 
 
+def _expand_task_files(table: dict[str, Any], path: Path | None, folder: Path) -> None:
+    targets = table.get("targets")
+    for name, target in list(targets.items()) if isinstance(targets, dict) else ():
+        if isinstance(target, dict) and is_task_file(target.get("questions")):
+            del table["targets"][name]
+            try:
+                expanded = targets_of(name, target, folder)
+                if twice := expanded.keys() & table["targets"].keys():
+                    raise BenchlibError(f'its target "{min(twice)}" is in the study already')
+            except BenchlibError as error:
+                raise BenchlibError(f"{where(path, ['targets', name, 'questions'])}{error}") from None
+            table["targets"] |= expanded
+
+
 def _replace_server(loaded: StudyFile, server: str) -> None:
     if loaded.study.traits.published:
         # The other arms are not run again: their published figures stand beside this one's.
@@ -197,6 +213,8 @@ def _anchor(loaded: StudyFile) -> None:
         if target.source:
             with loaded.at("targets", name, "source"):
                 target.source = anchored(target.source, folder)
+        if target.mining.file:
+            target.mining.file = str(folder / user_path(target.mining.file))
         if isinstance(target.questions, str) and target.questions not in DRAWN:
             with loaded.at("targets", name, "questions"):
                 path = resources.named(target.questions, "questions", near=folder)

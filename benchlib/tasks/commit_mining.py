@@ -7,10 +7,11 @@ import hashlib
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby, islice
+from itertools import islice
 from pathlib import Path, PurePosixPath
 
-from benchlib.study.answer_keys import HISTORY, answer_lines
+from benchlib.study.answer_keys import HISTORY, answer_lines, line_entries
+from benchlib.study.diffs import Hunk
 from benchlib.study.languages import SNIFFED_BYTES, with_ending
 from benchlib.study.questions import Question
 from benchlib.study.schema import Target
@@ -19,7 +20,6 @@ from benchlib.tasks.selection import balanced, is_mechanical
 from benchlib.trees.commits import (
     ChangedFile,
     Commit,
-    Hunk,
     blobs_of,
     hunks_between,
     line_after,
@@ -85,15 +85,15 @@ _FILE_NAME = re.compile(r"[\w./-]+\.[A-Za-z]{1,10}\b")
 _IDENTIFIER = re.compile(r"[a-z][A-Z]|[A-Za-z]_[A-Za-z]|`\w|\w\(\)")
 
 
-def query_of(message: str, author: str) -> str | None:
+def query_of(message: str, author: str, max_body_chars: int = MAX_BODY_CHARS) -> str | None:
     """The subject and the body's start, without people, links and issue numbers. None if it is unfair."""
     subject, _, body = _CHANGE_OF_SCRIPT.sub(" ", message).strip().partition("\n")
     if _is_housekeeping(subject):
         return None
     body = _DROPPED_LINE.sub("", _CODE_FENCE.sub("", body))
     subject, body = (_plain(text, author) for text in (subject, body))
-    if len(body) > MAX_BODY_CHARS:
-        body = re.sub(rf" ?[^ {_UNSPACED}]*$", "", body[: MAX_BODY_CHARS + 1])[:MAX_BODY_CHARS]
+    if len(body) > max_body_chars:
+        body = re.sub(rf" ?[^ {_UNSPACED}]*$", "", body[: max_body_chars + 1])[:max_body_chars]
     query = f"{subject}\n\n{body}".strip()
     return query if _says_enough(query) else None
 
@@ -136,14 +136,16 @@ _BATCH = 100
 _REACHES = (1.3, 1.8, 2.6, 4)
 
 _BOT = re.compile(r"(?i)\bbot\b|dependabot|renovate|github.actions|greenkeeper|scala.steward|weblate")
-_TEST = re.compile(
+TEST_PATH = re.compile(
     r"(?i:(^|/)([\w.]*[._-])?(tests?|specs?|t|e2e|testdata|fixtures|__tests__)/|(^|/)test[_.]|[._-](tests?|spec)\.)"
     r"|[a-z]Tests?[./]|(Spec|_SUITE)\.|(^|/)conftest\.py"
 )
 _COPY = re.compile(
     r"(^|/)(node_modules|_?vendor|third.?party|dist|generated)/|^deps/|\.min\.|\.pb\.|[.-]lock\b"
 )
-_PROSE = re.compile(r"(?i)(^|/)(docs?/|(change|news|history|readme|authors)[^/]*$)|\.(md|mdx|rst|rd|adoc)$")
+PROSE_PATH = re.compile(
+    r"(?i)(^|/)(docs?/|(change|news|history|readme|authors)[^/]*$)|\.(md|mdx|rst|rd|adoc)$"
+)
 _COMMENT = re.compile(r"\s*($|//|/\*|\*(\s|/|$)|#(\s|#|'|$)|--(\s|-|$)|;|%(\s|%|$)|!\s|\"\s|\(\*|<!--)")
 
 
@@ -196,7 +198,7 @@ class History:
         if not self._is_varied:
             return list(islice(usable, count))
         inside = (path.removeprefix(self.prefix) for path in blobs if path.startswith(self.prefix))
-        files = [path for path in inside if _is_code(path) and not is_beside_the_code(path)]
+        files = [path for path in inside if is_code(path) and not is_beside_the_code(path)]
         return balanced(
             sorted(islice(usable, max(MAX_POOL, count)), key=self._worth, reverse=True), files, count
         )
@@ -244,13 +246,13 @@ class History:
 
     def _change(self, commit: Commit) -> _Change | None:
         query = query_of(commit.message, commit.author)
-        files = [file for file in commit.files if not _TEST.search(file.path.removeprefix(self.prefix))]
-        if query is None or _BOT.search(f"{commit.author} {commit.address}"):
+        files = [file for file in commit.files if not is_test(file.path.removeprefix(self.prefix))]
+        if query is None or is_bot(commit):
             return None
         if len(files) > 4 * self._max_files or (self._is_varied and is_mechanical(commit)):
             return None
         own = [file for file in files if self._is_own(file)]
-        others = [file for file in files if file not in own and not _PROSE.search(file.path)]
+        others = [file for file in files if file not in own and not PROSE_PATH.search(file.path)]
         if not len(others) <= len(own) <= self._max_files or {file.status for file in own} != {"M"}:
             return None
         if any(matches(file.path.removeprefix(self.prefix), self.target.mining.excluded) for file in others):
@@ -259,8 +261,8 @@ class History:
         changed = [hunk.removed + hunk.added for in_file in hunks.values() for hunk in in_file]
         if len(changed) > self._max_hunks or sum(map(len, changed)) > self._max_lines:
             return None
-        is_prose = all(_PROSE.search(file.path) for file in own)
-        if not is_prose and all(_COMMENT.match(line) for lines in changed for line in lines):
+        is_prose = all(PROSE_PATH.search(file.path) for file in own)
+        if not is_prose and all(is_comment(line) for lines in changed for line in lines):
             return None
         return _Change(commit, query, hunks)
 
@@ -272,7 +274,7 @@ class History:
             return False
         if not (target.extensions or target.by_content):
             languages = [name.lower() for name in target.mining.languages]
-            return language_of(path) in languages if languages else _is_code(path)
+            return language_of(path) in languages if languages else is_code(path)
         markers = [marker for ending, marker in target.by_content.items() if with_ending([path], [ending])]
         if markers and file.status == "M":
             start = self._git("cat-file", "blob", file.old_blob)[:SNIFFED_BYTES]
@@ -283,7 +285,7 @@ class History:
         """The changed lines as they are numbered in the pin. Empty if the pin is too different."""
         answer, total, kept = [], 0, 0
         for (path, _, old_blob, _), hunks in change.hunks.items():
-            lines = sorted({line for hunk in hunks for line in _key_lines(hunk)})
+            lines = sorted({line for hunk in hunks for line in hunk.key_lines})
             total += len(lines)
             if path not in blobs:
                 continue
@@ -293,24 +295,30 @@ class History:
                 return []
             in_pin = list(filter(None, (line_after(to_pin, line) for line in lines)))
             kept += len(in_pin)
-            answer += [f"{path.removeprefix(self.prefix)}:{first}-{last}" for first, last in _ranges(in_pin)]
+            answer += line_entries(path.removeprefix(self.prefix), in_pin)
         return answer if total - kept < MAX_LOST_SHARE * total else []
 
 
-def _is_code(path: str) -> bool:
+def is_bot(commit: Commit) -> bool:
+    return bool(_BOT.search(f"{commit.author} {commit.address}"))
+
+
+def is_test(path: str) -> bool:
+    return bool(TEST_PATH.search(path))
+
+
+def is_comment(line: str) -> bool:
+    return bool(_COMMENT.match(line))
+
+
+def is_code(path: str) -> bool:
     language = language_of(path)
     return language is not None and not grammars().languages[language].supporting
 
 
 def is_beside_the_code(path: str) -> bool:
     """Tests, documents and copies. A commit may have changed them, but they are no part of its answer."""
-    return any(pattern.search(path) for pattern in (_TEST, _PROSE, _COPY))
-
-
-def _key_lines(hunk: Hunk) -> list[int]:
-    """The lines that a hunk replaces or, if it only inserts, those on each side."""
-    replaced = [number for number, text in enumerate(hunk.removed, hunk.start) if text.strip()]
-    return replaced or (hunk.neighbours if any(map(str.strip, hunk.added)) else [])
+    return any(pattern.search(path) for pattern in (TEST_PATH, PROSE_PATH, _COPY))
 
 
 def _has_already(to_pin: list[Hunk], hunks: list[Hunk]) -> bool:
@@ -318,12 +326,6 @@ def _has_already(to_pin: list[Hunk], hunks: list[Hunk]) -> bool:
     only_in_pin = {line.strip() for hunk in to_pin for line in hunk.added}
     added = {line.strip() for hunk in hunks for line in hunk.added if len(line.strip()) > 10}
     return 2 * len(added & only_in_pin) > len(added)
-
-
-def _ranges(lines: list[int]) -> Iterator[tuple[int, int]]:
-    for _, group in groupby(enumerate(lines), key=lambda pair: pair[1] - pair[0]):
-        numbers = [line for _, line in group]
-        yield numbers[0], numbers[-1]
 
 
 def names_its_place(question: Question, tree: SourceTree) -> bool:

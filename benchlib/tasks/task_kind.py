@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol, cast
 
 from benchlib.logs.timeline import Timeline
@@ -13,6 +14,7 @@ from benchlib.study.probe_rules import Probing
 from benchlib.study.questions import DRAWN, Question, ToolCall
 from benchlib.study.schema import Target
 from benchlib.study.sources import Pin
+from benchlib.system.sandbox import Sandbox
 from benchlib.trees.pinned import Tree
 
 # Gives the target's tree at a commit or, for None, as the study has it.
@@ -26,6 +28,8 @@ class Drawn(NamedTuple):
     questions: list[Question]
     last_commit: str | None = None
     no_history: str | None = None
+    # Why each candidate that is no question was left out, for a dry run to show.
+    dropped: Mapping[str, str] | None = None
 
 
 class Caller(Protocol):
@@ -63,6 +67,8 @@ class Attempt(NamedTuple):
     probing: Probing | None
     # The places that an agent's final answer names.
     named: Callable[[], list[Hit]]
+    # The trial's own.
+    folder: Path
 
 
 class Marked(NamedTuple):
@@ -70,6 +76,7 @@ class Marked(NamedTuple):
     places: list[dict[str, Any]]
     precision: float | None = None
     f1: float | None = None
+    resolved: int | None = None
 
 
 class TaskKind(Protocol):
@@ -79,6 +86,8 @@ class TaskKind(Protocol):
     is_sample: bool
     # For an agent, `mark` scores the final answer, and not what the tools delivered.
     marks_answer: bool
+    # Its agents edit files: each trial has its own tree, which the kind will `furnish` and `finish`.
+    writes: bool = False
 
     def draw(self, target: Target, seed: int, locked: Pin | None, fetch: Fetch) -> Drawn:
         """Chooses the target's tree, and the questions that the study does not spell out."""
@@ -94,6 +103,16 @@ class TaskKind(Protocol):
 
     def replay(self, question: Question, caller: Caller) -> None:
         """Makes the question's fixed calls."""
+
+    def furnish(self, target: Target, question: Question, tree: Path, scratch: Path) -> Sandbox:
+        """Lends the trial's tree what its commands need, and gives the sandbox for them."""
+        raise NotImplementedError
+
+    def finish(
+        self, target: Target, question: Question, tree: Path, folder: Path, ignored: Sequence[str]
+    ) -> None:
+        """Stores evidence in the trial's `folder` while its tree exists. The agent did not make `ignored`."""
+        raise NotImplementedError
 
     def mark(self, question: Question, attempt: Attempt) -> Marked:
         """Compares the attempt with the known answer, from stored files alone."""

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from benchlib.study.diffs import Hunk, hunks_in
 from benchlib.trees.git import read
 
 # Spelled out, so that no user's configuration and no later default of git changes a question.
@@ -14,7 +15,6 @@ _DIFF = (
     *("--no-textconv", "--diff-algorithm=myers", "--indent-heuristic", "--inter-hunk-context=0"),
 )
 _CONTEXT_LINES = 8
-_HUNK = re.compile(r"@@ -(\d+)(?:,(\d+))? ")
 _FIELDS = "%x01%H%x00%P%x00%an%x00%ae%x00%B"
 
 
@@ -34,18 +34,6 @@ class Commit:
     address: str
     message: str
     files: list[ChangedFile]
-
-
-@dataclass
-class Hunk:
-    """One run of changed lines. Line numbers are those of the old file."""
-
-    # The first line replaced or, for an insertion, the line that follows it.
-    start: int
-    removed: list[str] = field(default_factory=list)
-    added: list[str] = field(default_factory=list)
-    # The nearest line on each side that is not blank.
-    neighbours: list[int] = field(default_factory=list)
 
 
 def read_commits(repository: Path, ids: Sequence[str]) -> Iterator[Commit]:
@@ -70,30 +58,7 @@ def blobs_of(repository: Path, commit: str) -> dict[str, str]:
 def hunks_between(repository: Path, old: str, new: str, path: str) -> list[Hunk]:
     """How a file differs between two commits, whitespace aside."""
     patch = read(repository, *_DIFF, f"-U{_CONTEXT_LINES}", old, new, "--", f":(literal){path}")
-    body = patch.partition("\n@@ ")[2]
-    hunks: list[Hunk] = []
-    current: Hunk | None = None
-    awaiting_neighbour: list[Hunk] = []
-    before: list[int] = []
-    number = 0
-    for line in f"@@ {body}".split("\n")[:-1]:
-        sign, text = line[:1], line[1:]
-        if found := _HUNK.match(line):
-            number = int(found[1]) + (found[2] == "0")
-            current, awaiting_neighbour, before = None, [], []
-        elif sign in ("+", "-"):
-            if current is None:
-                hunks.append(current := Hunk(number, neighbours=list(before)))
-                awaiting_neighbour.append(current)
-            (current.added if sign == "+" else current.removed).append(text)
-            number += sign == "-"
-        elif sign != "\\":
-            if text.strip():
-                for hunk in awaiting_neighbour:
-                    hunk.neighbours.append(number)
-                awaiting_neighbour, before = [], [number]
-            current, number = None, number + 1
-    return hunks
+    return hunks_in(patch)
 
 
 def line_after(hunks: Sequence[Hunk], line: int) -> int | None:

@@ -193,7 +193,7 @@ def borrow(folder: Path, store: Path) -> str:
     what, origin = f"reading {folder}", _git_directory(folder)
     found = inspect(folder, "rev-parse", "--show-object-format", "--show-prefix", what=what)
     object_format, _, prefix = found.partition("\n")
-    _initialise(store, object_format)
+    initialise(store, object_format)
     (store / "objects/info/alternates").write_bytes(os.fsencode(origin / "objects"))
     if (origin / "shallow").is_file():
         shutil.copyfile(origin / "shallow", store / "shallow")
@@ -244,10 +244,10 @@ def create_store(store: Path, url: str, commit: str) -> None:
         if _FULL_COMMIT.fullmatch(commit)
         else git("ls-remote", "--", expand(url), what=f"reading {url}")
     )
-    _initialise(store, "sha256" if re.match(r"[0-9a-f]{64}", known) else "sha1")
+    initialise(store, "sha256" if re.match(r"[0-9a-f]{64}", known) else "sha1")
 
 
-def _initialise(store: Path, object_format: str = "sha1") -> None:
+def initialise(store: Path, object_format: str = "sha1") -> None:
     options = ("--quiet", "--bare", "--template=", f"--object-format={object_format}")
     git("init", *options, store, what="creating a git repository")
 
@@ -279,7 +279,7 @@ def working_files(folder: Path, root: Path) -> list[str]:
     for top in (root, folder):
         if listed in ("", "./\0"):
             with tempfile.TemporaryDirectory() as store:
-                _initialise(Path(store))
+                initialise(Path(store))
                 listed = git(f"--git-dir={store}", f"--work-tree={top}", *listing, what=what, cwd=folder)
     paths = {name: folder / name for name in listed.split("\0") if name}
     # git goes on listing the tracked files of a folder that has become a link.

@@ -1,0 +1,1 @@
+"""Code changes as tasks, judged by the repository's own tests."""
