@@ -39,7 +39,7 @@ _COLUMNS = {
     "error": pl.String,
 }
 _FILE = ("path", "chars", "code_chars", "render", "fingerprint")
-_STORED_CALLS = {
+_STORED_CALLS: dict[str, Any] = {
     **{name: dtype for name, dtype in _COLUMNS.items() if name not in _FILE},
     "tool": pl.String,
     **dict.fromkeys(("result_chars", "places", "wrong_lines"), pl.Int64),

@@ -40,7 +40,7 @@ def by_answer_file(evidence: Evidence, pairs: pl.DataFrame, metric: str) -> pl.D
         count = sum(count for path, count in files.get(trial, ()) if is_answer(path, entries))
         return float(count if metric == "answer_lines" else not count)
 
-    rows = []
+    rows: list[dict[str, Any]] = []
     for pair in pairs.iter_rows(named=True):
         asked = evidence.tasks.get((pair["target"], pair["task"]))
         parts = [

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from textwrap import shorten
+from typing import Any
 
 import polars as pl
 
@@ -87,7 +88,7 @@ def lost_files_table(results: Results, public: bool, most: int = 1000) -> Rich:
         Now=pl.when(chars=0).then(pl.lit("dropped")).otherwise(pl.lit("clipped")),
         **{"Characters before": "baseline_chars", "After": "chars", "Holds the answer": "is_answer"},
     )
-    formats = {"query": code, "path": code, "Now": badge}
+    formats: dict[str, Any] = {"query": code, "path": code, "Now": badge}
     rest = (
         note("The first {most:,} of {count:,}.", most=most, count=lost.height) if lost.height > most else None
     )

@@ -31,7 +31,7 @@ def timeline(results: Results, trial: str) -> HTML:
         )
     shown = timeline_html(results, rows.row(0, named=True), opened=True)
     body = f'<div class="tex2jax_ignore mathjax_ignore">{shown or "This trial has no transcript."}</div>'
-    return HTML(f"<style>{timeline_style()}</style>{body}")  # type: ignore[no-untyped-call]
+    return HTML(f"<style>{timeline_style()}</style>{body}")
 
 
 def timelines(trials: Results | pl.DataFrame) -> Rich:

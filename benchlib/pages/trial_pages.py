@@ -24,7 +24,9 @@ _TRIAL_LINK = re.compile(r'<a class="trial" href="#([\w-]+)">(.*?)</a>', re.DOTA
 
 def linked_trials(markup: str, trials: pl.DataFrame) -> pl.DataFrame:
     anchors = {anchor for anchor, _ in _TRIAL_LINK.findall(markup)}
-    return trials.filter(pl.Series([trial_anchor(trial) in anchors for trial in trials["trial"]], dtype=bool))
+    return trials.filter(
+        pl.Series([trial_anchor(trial) in anchors for trial in trials["trial"]], dtype=pl.Boolean)
+    )
 
 
 def without_trial_links(body: str) -> str:

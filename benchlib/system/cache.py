@@ -38,7 +38,7 @@ def machine_lock(name: str) -> FileLock:
     return FileLock(Path(tempfile.gettempdir()) / f"benchlib-{os.getuid()}-{name}.lock")
 
 
-def lock_or_refuse(path: Path, refusal: str) -> AcquireReturnProxy:
+def lock_or_refuse(path: Path, refusal: str) -> AcquireReturnProxy[FileLock]:
     """Takes the lock without waiting, until the end of the `with` block."""
     try:
         return FileLock(path).acquire(blocking=False)

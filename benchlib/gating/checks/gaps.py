@@ -10,12 +10,12 @@ from benchlib.gating.checks.arms import PLACES, SOURCE, ArmPair
 from benchlib.gating.evidence import Evidence
 from benchlib.gating.rules import Ruling, listing
 from benchlib.study.languages import language_targets
-from benchlib.study.presets import VARIABLE
 from benchlib.study.records import BuildRecord, TreeRecord
 from benchlib.study.run_folder import Run
 from benchlib.study.schema import Study
 from benchlib.study.settings import read_toml
 from benchlib.system.errors import BenchlibError
+from benchlib.system.withholding import VARIABLE
 from benchlib.trees import git
 
 
