@@ -8,7 +8,8 @@ from typer import Argument, Option
 
 from benchlib.commands import options
 
-BASELINE = "grep-and-read"
+HISTORY_BASELINE = "bm25"
+STRUCTURAL_BASELINE = "grep-and-read"
 
 
 def probe_command(
@@ -17,9 +18,15 @@ def probe_command(
         list[str],
         Option(metavar="S", help=f"{options.SERVER_HELP} Repeat it to compare servers."),
     ],
-    count: Annotated[
-        int, Option(metavar="N", min=1, help="Ask N questions from history, and N structural ones.")
-    ] = 100,
+    count: Annotated[int, Option(metavar="N", min=1, help="Ask N questions of each sort.")] = 100,
+    structural: Annotated[
+        bool,
+        Option(
+            "--structural",
+            help="Also ask for definitions, callers and imports. "
+            "--gate and --unlisted-tools imply it, and so does a source with no history.",
+        ),
+    ] = False,
     seed: Annotated[int, Option(metavar="N", help="Another seed draws other questions.")] = 0,
     out: options.Out = None,
     dry_run: options.DryRun = False,
@@ -34,7 +41,7 @@ def probe_command(
     subfolder: options.Subfolder = None,
     exclude: options.Exclude = None,
 ) -> None:
-    """Rank servers against keyword search on questions from a repository's history and source, for free."""
+    """Rank servers against keyword search on questions from a repository's history, for free."""
     from benchlib.commands.consent import run_plan
     from benchlib.commands.server_options import server_arms
     from benchlib.running.plan import make_plan
@@ -42,52 +49,42 @@ def probe_command(
 
     source = anchored(repo, Path.cwd())
     name = parse_source(source).name
-    arms: dict[str, dict[str, Any]] = {BASELINE: {}, **server_arms(server, query, index, index_call)}
+    servers = server_arms(server, query, index, index_call)
     if unlisted_tools:
-        arms |= {f"{arm}-unlisted": keys | {"unlisted_tools": True} for arm, keys in arms.items() if keys}
+        servers |= {f"{arm}-unlisted": keys | {"unlisted_tools": True} for arm, keys in servers.items()}
+    study: dict[str, Any] = {"name": f"probe-{name}", "kind": "probe", "runner": "replay", "seed": seed}
     mining = {"count": count, "selection": "varied", "exclude": exclude or []}
     folder = {"subfolder": subfolder} if subfolder else {}
-    study: dict[str, Any] = {
-        "name": f"probe-{name}",
-        "kind": "probe",
-        "runner": "replay",
-        "seed": seed,
-        "arms": arms,
-        "targets": {name: {"source": source, **folder, "questions": "mined", "mining": mining}},
-    }
+    target = {"source": source, **folder, "questions": "history", "mining": mining}
+    arms: dict[str, dict[str, Any]] = dict(servers)
+    targets = {}
+    if reason := _why_no_history(target, seed, is_dry=dry_run):
+        study["description"] = f"Only structural questions are asked, because {reason}."
+        print(study["description"], file=sys.stderr)
+    else:
+        arms = {HISTORY_BASELINE: {"server": HISTORY_BASELINE}} | arms
+        targets[f"{name}-history"] = target
+    if reason or structural or gate or unlisted_tools:
+        arms = {STRUCTURAL_BASELINE: {}} | arms
+        targets[name] = target | {"questions": "mined"}
     if gate:
         # The gate needs a bar: each server must find as much as the first arm, which takes no history.
-        study["bars"] = [
-            {
-                "name": f"{arm} finds as much",
-                "metric": "recall",
-                "margin": 0.05,
-                "arm": arm,
-                "targets": [name],
-            }
-            for arm, settings in list(arms.items())[1:]
-            if settings
-        ]
-    _add_history(study, name, is_dry=dry_run)
-    run_plan(make_plan(study), out, dry_run=dry_run, gate=gate)
+        bar = {"metric": "recall", "margin": 0.05, "targets": [name]}
+        study["bars"] = [{"name": f"{arm} finds as much", "arm": arm, **bar} for arm in servers]
+    run_plan(make_plan(study | {"arms": arms, "targets": targets}), out, dry_run=dry_run, gate=gate)
 
 
-def _add_history(study: dict[str, Any], name: str, is_dry: bool) -> None:
-    """Puts a target with questions from history first, and adds its baselines, if the source has any."""
-    from benchlib.study.presets import BASELINES
+def _why_no_history(target: dict[str, Any], seed: int, is_dry: bool) -> str | None:
+    """A dry run fetches nothing, so it takes a URL to have a history."""
     from benchlib.study.schema import Target
     from benchlib.study.sources import parse_source
     from benchlib.tasks.history import NoHistory, mine_history
 
-    target = study["targets"][name] | {"questions": "history"}
     source = parse_source(target["source"])
     is_missing = source.kind == "folder" and not Path(source.location).is_dir()
     try:
         if not (is_missing or (is_dry and source.kind == "git")):
-            mine_history(Target(**target), study["seed"])
+            mine_history(Target(**target), seed)
     except NoHistory as reason:
-        study["description"] = f"Only structural questions are asked, because {reason}."
-        print(study["description"], file=sys.stderr)
-        return
-    study["targets"] = {f"{name}-history": target} | study["targets"]
-    study["arms"] |= {arm: {"server": arm} for arm in BASELINES if arm not in study["arms"]}
+        return str(reason)
+    return None

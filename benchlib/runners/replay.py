@@ -19,7 +19,7 @@ from benchlib.servers.readiness import call_when_ready
 from benchlib.servers.server import Server
 from benchlib.study.presets import Preset
 from benchlib.study.probe_rules import NOT_OFFERED, Probing, probing_of
-from benchlib.study.questions import Question, ToolCall
+from benchlib.study.questions import Question, Task, ToolCall
 from benchlib.study.records import DIAGNOSTIC, Outcome
 from benchlib.study.run_folder import Run
 from benchlib.system.environment import fill
@@ -70,14 +70,29 @@ def check(run: Run) -> None:
     targets = run.study.targets
     drawing = {name for name, target in targets.items() if target.drawn_from}
     for arm in run.study.arms:
-        preset = run.manifest.presets.get(arm)
-        if preset and preset.choose_query:
-            continue
-        probing = probing_of(preset, run.folder)
-        lacks = {name: kind_of(target).lacks(target, preset, probing) for name, target in targets.items()}
+        lacks = {name: why_unasked(run, arm, name) for name in targets}
         for name, reason in lacks.items():
             if reason and (name not in drawing or all(lacks[each] for each in drawing)):
                 raise BenchlibError(f"replay cannot ask arm {arm} about {name}: {reason}")
+
+
+def why_unasked(run: Run, arm: str, target: str) -> str | None:
+    """Why none of a target's questions can be put to the arm. An agent can be asked anything."""
+    preset, settings = run.manifest.presets.get(arm), run.study.targets[target]
+    if run.study.uses_model or (preset and preset.choose_query):
+        return None
+    return kind_of(settings).lacks(settings, preset, probing_of(preset, run.folder))
+
+
+def offered_questions(run: Run, arm: str, task: Task) -> list[Question]:
+    """Those that the arm has a way to answer. A task with none is recorded as not offered."""
+    preset = run.manifest.presets.get(arm)
+    probing = probing_of(preset, run.folder)
+    return [
+        each
+        for each in task.questions
+        if run.study.uses_model or kind_of(each).is_offered(each, preset, probing)
+    ]
 
 
 def play(assignment: Assignment) -> Outcome:
@@ -85,7 +100,7 @@ def play(assignment: Assignment) -> Outcome:
     preset = server.preset if server else None
     probing = probing_of(preset, assignment.run.folder)
     transcript = Transcript(assignment.folder, assignment.workspace.tree)
-    offered = [each for each in assignment.task.questions if kind_of(each).is_offered(each, preset, probing)]
+    offered = offered_questions(assignment.run, assignment.workspace.arm, assignment.task)
     if not offered:
         transcript.user(assignment.prompt)
         return Outcome(status="ok", reason=NOT_OFFERED)

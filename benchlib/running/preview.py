@@ -1,12 +1,14 @@
 """The plan as a user reads it before agreeing to it: what will run, where source goes, what it can cost."""
 
 from collections import Counter
+from itertools import product
 from pathlib import Path
 from statistics import mean
 
 from benchlib.frames.spending import trial_cost
 from benchlib.pages.aligned import aligned
 from benchlib.runners.protocol import runner_named
+from benchlib.runners.replay import why_unasked
 from benchlib.running.plan import Plan, agents_at_once, task_count
 from benchlib.study.languages import known_languages, scarcity
 from benchlib.study.records import COUNTED_STATUSES
@@ -30,10 +32,19 @@ def preview(plan: Plan, out: Path | None = None, on_cluster: bool = False) -> st
     lines.append("")
     if not plan.index_only:
         retries = ", each retried once if its answers are weak" if study.traits.retries_weak_answers else ""
-        trials = plan.trials_per_arm * len(study.arms)
+        trials = _trials_asked(plan)
         pace = "on the cluster" if on_cluster else f"{agents_at_once(study)} at a time"
         lines.append(f"Trials: {trials:,} at most{retries}; {pace}")
     return "\n".join(lines + _scarce_languages(plan) + _destinations(plan, on_cluster) + _cost(plan, out))
+
+
+def _trials_asked(plan: Plan) -> int:
+    run = Run(plan.source.folder, plan.manifest)
+    return plan.most_rounds * sum(
+        task_count(plan.study, target)
+        for target, arm in product(plan.study.targets, plan.study.arms)
+        if not why_unasked(run, arm, target)
+    )
 
 
 def _arm(plan: Plan, name: str, arm: Arm) -> str:

@@ -116,6 +116,8 @@ class FromHistory(Written):
         return Drawn(tree, questions, last)
 
     def lacks(self, target: Target, preset: Preset | None, probing: Probing) -> str | None:
+        if preset and preset.probe and preset.query is None:
+            return f"the preset {preset.name} has no `query`; add one, or use `benchlib probe --structural`"
         return no_query(preset)
 
     def is_offered(self, question: Question, preset: Preset | None, probing: Probing) -> bool:

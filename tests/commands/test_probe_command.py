@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 
 import benchlib
+from benchlib.commands.probe import probe_command
 from benchlib.pages.export import write_reports
 from benchlib.study.probe_rules import NOT_OFFERED
 from tests.support import toy_server
@@ -44,17 +45,16 @@ def test_a_repository_with_history_is_ranked_on_it_first(tmp_path):
     write_files(tmp_path, {"toy.toml": program + toy_server.PRESET + TOY_PROBES})
     shop_history(tmp_path / "repo")
     done = benchlib_command(
-        "probe", "repo", "--server", "toy.toml", "--count", 4, "--out", "run", cwd=tmp_path
+        "probe", "repo", "--server", "toy.toml", "--count", 4, "--structural", "--out", "run", cwd=tmp_path
     )
     assert done.returncode == 0, done.stderr
 
     recalls = benchlib.load(tmp_path / "run").trials.drop_nulls("recall")
-    assert set(recalls.filter(target="repo-history")["arm"]) == {"toy", "bm25", "ranked-grep", "query-blind"}
+    assert set(recalls.filter(target="repo-history")["arm"]) == {"toy", "bm25"}
     assert set(recalls.filter(target="repo")["arm"]) == {"toy", "grep-and-read"}
     assert re.search(r"repo-history +bm25 +4/4 +100%", done.stdout)
     assert re.search(r"repo +grep-and-read +4/4 +100%", done.stdout)
     assert re.search(r"against bm25:\n  toy: .*cannot decide\n", done.stdout)
-    assert "ranked-grep:" not in done.stdout
     report = (tmp_path / "run/reports/report.md").read_text()
     (standing,) = re.findall(r"(?m)^> - .*", report)
     assert re.match(r"> - \*\*toy\*\*: recall \d+% \(\d+% uncut\) in a median of .* against bm25", standing)
@@ -63,3 +63,22 @@ def test_a_repository_with_history_is_ranked_on_it_first(tmp_path):
     assert f"{asked.height} trials" in report and asked.height == recalls.height
     assert "**toy** found" in (tmp_path / "run/reports/structure.md").read_text()
     assert linked_pages(tmp_path / "run/reports/report.html") == {"report", "structure", "servers/toy"}
+
+
+@pytest.mark.parametrize(
+    ("options", "listed", "trials"),
+    [
+        ({}, ["bm25", "codegraph", "repo-history"], 8),
+        ({"server": ["codegraph", "ranked-grep"]}, ["bm25", "codegraph", "ranked-grep", "repo-history"], 12),
+        ({"structural": True}, ["grep-and-read", "bm25", "codegraph", "repo-history", "repo"], 16),
+        ({"gate": True}, ["grep-and-read", "bm25", "codegraph", "repo-history", "repo"], 16),
+    ],
+)
+def test_the_preview_has_one_baseline_for_each_sort_and_counts_what_is_asked(
+    tmp_path, capsys, options, listed, trials
+):
+    shop_history(tmp_path / "repo")
+    probe_command(str(tmp_path / "repo"), **{"server": ["codegraph"], "count": 4, "dry_run": True} | options)
+    preview = capsys.readouterr().out
+    assert re.findall(r"(?m)^  (\S+)", preview) == listed
+    assert f"Trials: {trials} at most" in preview
