@@ -2,7 +2,9 @@
 
 import json
 import os
+import shlex
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
@@ -16,8 +18,8 @@ from typing import IO, Literal, NamedTuple
 
 from benchlib.system.cache import cache_root
 from benchlib.system.environment import child_environment, fill
-from benchlib.system.errors import BenchlibError, RunStopped
-from benchlib.system.execute import last_lines, run_command, watching
+from benchlib.system.errors import RunStopped
+from benchlib.system.execute import last_lines, watching
 from benchlib.system.processes import Children
 from benchlib.system.toolchains import toolchain_paths, toolchain_variables
 
@@ -176,21 +178,22 @@ class Sandbox:
 def check_sandbox(wrapper: Sequence[str] = ()) -> str:
     """Tries the sandbox, and names it. Raises `RunStopped` if there is none, or it does not confine."""
     name = wrapper[0] if wrapper else "sandbox-exec" if sys.platform == "darwin" else "bubblewrap"
-    with tempfile.TemporaryDirectory(prefix="benchlib-") as temporary:
+    with tempfile.TemporaryDirectory() as temporary, socket.create_server(("127.0.0.1", 0)) as server:
         folder = Path(temporary).resolve()
         (folder / "tree").mkdir()
-        (folder / "outside").write_text("outside")
+        (folder / "outside").write_text("it was read")
         sandbox = Sandbox(folder / "tree", folder / "scratch", wrapper=wrapper)
-        command = sandbox.wrap(["sh", "-c", 'cat "$0"; : > inside', str(folder / "outside")])
-        try:
-            said = run_command(
-                command, what=f"trying {name}", env=os.environ, cwd=sandbox.tree, timeout_s=600
-            )
-        except BenchlibError as error:
-            advice = "" if wrapper else "\nIn a container, it needs permission to make user namespaces."
-            raise RunStopped(f"the sandbox {name} does not start{last_lines(str(error))}{advice}") from None
-        if said.stdout.endswith("outside"):
+        connect = f": < /dev/tcp/127.0.0.1/{server.getsockname()[1]} && echo it connected"
+        script = f"cat {shlex.quote(str(folder))}/outside; ({connect}); : > inside"
+        # A container's image may have to be downloaded.
+        code, output = sandbox.run(script, timeout_s=600, shell="bash")
+        if "it was read" in output:
             raise RunStopped(f"the sandbox {name} lets a command read files outside its tree")
+        if "it connected" in output:
+            raise RunStopped(f"the sandbox {name} lets a command reach the network")
+        if code != 0:
+            advice = "" if wrapper else "\nIn a container, it needs permission to make user namespaces."
+            raise RunStopped(f"the sandbox {name} does not start bash{last_lines(output)}{advice}")
         if not (sandbox.tree / "inside").exists():
             raise RunStopped(f"the sandbox {name} must start a command in {{tree}}, and let it write there")
     return name
