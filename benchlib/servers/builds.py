@@ -19,12 +19,13 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
+from benchlib.servers.dependencies import Dependencies, copy_installed, dependencies_of
 from benchlib.study.presets import BASELINES, COPY_OF, Preset, Recipe
 from benchlib.study.records import BuildRecord
 from benchlib.study.run_folder import MANIFEST, Run
 from benchlib.study.schema import Arm, Target
 from benchlib.system import cache
-from benchlib.system.environment import fill, user_environment
+from benchlib.system.environment import expand, fill, user_environment
 from benchlib.system.errors import BenchlibError
 from benchlib.system.execute import run_command
 from benchlib.system.processes import require_program
@@ -175,17 +176,65 @@ def _make(build: Build, recipe: Recipe, source: Tree | None, preset: Preset) -> 
         else:
             cache.require_space(build.folder, 0, what)
             build.folder.mkdir(parents=True)
-        # Variables that name a workspace are for running the server, and none exists yet.
-        filled = {name: fill(value, build.values) for name, value in preset.env.items()}
-        env = user_environment() | {name: value for name, value in filled.items() if "{" not in value}
-        try:
-            for words in recipe.commands:
-                command = build.command(words, {})
-                run_command(command, what=what, env=env, cwd=build.folder, timeout_s=recipe.timeout_s)
-        except BenchlibError:
-            cache.remove(build.folder)
-            raise
-        _marker(build).touch()
+        commands = recipe.commands
+        if source and (dependencies := dependencies_of(recipe, source.path)):
+            # If they cannot be installed without the rest of the source, the recipe runs as it is written.
+            with suppress(BenchlibError, FileExistsError):
+                copy_installed(_installed(dependencies, build, preset, recipe.timeout_s).folder, build.folder)
+                commands = dependencies.rest
+        _complete(build, commands, preset, what, recipe.timeout_s)
+
+
+def _installed(dependencies: Dependencies, build: Build, preset: Preset, timeout_s: float) -> Build:
+    """A build of the dependencies alone, made if it is not cached."""
+    files = {path.name: _content_or_word(str(path)) for path in dependencies.files}
+    commands = [list(map(_content_or_word, words)) for words in dependencies.commands]
+    # Native modules work only with the Node that they were installed for.
+    key = cache.fingerprint(commands, files, preset.env, stamp("node"))
+    shared = Build(build.record.model_copy(update={"hash": key}), [])
+    with cache.lock("build", shared.folder.name):
+        if not _marker(shared).is_file():
+            cache.remove(shared.folder)
+            shared.folder.mkdir(parents=True)
+            for path in dependencies.files:
+                shutil.copy(path, shared.folder)
+            _complete(shared, dependencies.commands, preset, "installing dependencies", timeout_s)
+    return shared
+
+
+def _complete(build: Build, commands: list[list[str]], preset: Preset, what: str, timeout_s: float) -> None:
+    # Variables that name a workspace are for running the server, and none exists yet.
+    filled = {name: fill(value, build.values) for name, value in preset.env.items()}
+    env = user_environment() | {name: value for name, value in filled.items() if "{" not in value}
+    try:
+        for words in commands:
+            run_command(build.command(words, {}), what=what, env=env, cwd=build.folder, timeout_s=timeout_s)
+    except BenchlibError:
+        cache.remove(build.folder)
+        raise
+    _marker(build).touch()
+
+
+def stamp(program: str) -> tuple[str, int, int] | None:
+    """Tells one install of a program on PATH from another, without reading it."""
+    if (found := shutil.which(program)) is None:
+        return None
+    path = Path(found).resolve()
+    return str(path), path.stat().st_size, path.stat().st_mtime_ns
+
+
+def outside_inputs(preset: Preset) -> list[object] | None:
+    """Identifies the programs and files that a preset names beside its build. None if it names a folder."""
+    recipes = filter(None, (preset.install, preset.build))
+    commands = [*preset.index.prepare, *preset.index.commands, preset.serve.command]
+    programs = [stamp(words[0]) for words in (*commands, *(each.program for each in recipes), ["node"])]
+    settings = expand(preset.model_dump_json(include={"env", "index", "serve", "query", "probe"}))
+    words = [word for command in commands for word in command] + list(preset.env.values())
+    words += _ABSOLUTE_PATH.findall(settings.replace(COPY_OF, " "))
+    paths = sorted({part for word in words for part in re.split("[=:]", word) if re.match(r"/[^/]", part)})
+    if any(map(os.path.isdir, paths)):
+        return None
+    return [programs, list(map(_content_or_word, paths)), nearby_code_digest(paths)]
 
 
 def _marker(build: Build) -> Path:
