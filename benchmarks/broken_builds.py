@@ -18,10 +18,8 @@ from typing import Any, NamedTuple
 
 import benchlib
 from benchlib.commands.ab import DEFAULT_COUNT
-from benchlib.commands.support.bisecting import start_with_baseline_of
 from benchlib.gating.verdict import Gate
 from benchlib.running.opening import mark_ended
-from benchlib.running.plan import make_plan
 from benchlib.servers.builds import build_for
 from benchlib.servers.workspace import release
 from benchlib.study.bars import history_bars
@@ -84,7 +82,7 @@ def history_study(count: int) -> dict[str, Any]:
 
 def judge(build: str, study: dict[str, Any], folder: Path) -> Gate:
     """The gate's verdict on one build. Its run and the baseline's are kept in `folder`."""
-    baseline = _finished(study | {"arms": {"baseline": BASELINE}, "bars": []}, folder / "baseline", None)
+    baseline = _finished(study | {"arms": {"baseline": BASELINE}, "bars": []}, folder / "baseline")
     installed = next(build_for(baseline, "baseline").folder.glob("node_modules/@colbymchenry/codegraph-*"))
     edit, edited = (
         (BROKEN_EDITS | HARMLESS_EDITS).get(build),
@@ -98,9 +96,7 @@ def judge(build: str, study: dict[str, Any], folder: Path) -> Gate:
             _copy_with_edit(installed, edited, edit)
             new = {"server": "codegraph", "command": [str(edited / "bin/codegraph")]}
         arms = {"baseline": BASELINE, "new": new}
-        return benchlib.gate(
-            benchlib.load(_finished(study | {"arms": arms}, folder / build, baseline).folder)
-        )
+        return benchlib.gate(benchlib.load(_finished(study | {"arms": arms}, folder / build).folder))
     finally:
         cache.remove(edited)
 
@@ -116,13 +112,11 @@ def _copy_with_edit(installed: Path, copy: Path, edit: Edit) -> None:
     path.write_text(code.replace(edit.old, edit.new))
 
 
-def _finished(study: dict[str, Any], folder: Path, baseline: Run | None) -> Run:
+def _finished(study: dict[str, Any], folder: Path) -> Run:
     if _has_ended(folder):
         return Run.open(folder)
     cache.remove(folder)
-    if baseline:
-        start_with_baseline_of(baseline, make_plan(study).manifest, folder)
-    run = run_in_process(study, folder)
+    run = run_in_process(study | {"keep_baseline": True}, folder)
     for target in run.study.targets:
         release(run, target)
     mark_ended(run)

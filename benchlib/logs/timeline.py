@@ -146,6 +146,8 @@ def trial_timeline(run: "Run", record: "TrialRecord") -> Timeline:
         for call in timeline.calls:
             if call.server and call.result and not (call.reading or call.is_error):
                 call.sections = deliveries(call.result, reader)
+    for call in timeline.calls if record.kept else ():
+        call.duration_s = None
     if record.prompt is not None:
         timeline.prompts[MAIN] = record.prompt
     return timeline

@@ -54,7 +54,9 @@ class Progress:
     def update(self) -> None:
         for record in filter(None, map(self._run.trial, self._journal.news())):
             self._done += record.retry_of is None
-            self._statuses.setdefault((record.target, record.repeat), Counter())[record.status] += 1
+            self._statuses.setdefault((record.target, record.repeat), Counter())[
+                "kept" if record.kept else record.status
+            ] += 1
             if record.status not in COUNTED_STATUSES and record.reason not in self._reasons:
                 self._reasons.add(record.reason)
                 self.say(f"{record.trial}: {record.status}: {record.reason}")

@@ -12,6 +12,7 @@ from benchlib.runners.protocol import check_runners
 from benchlib.running.budget import Budget
 from benchlib.running.coordinator import Coordinator
 from benchlib.running.discovery import complete_presets
+from benchlib.running.kept import Kept
 from benchlib.running.opening import default_folder, mark_ended, opened
 from benchlib.running.pins import pin_builds, pin_target
 from benchlib.running.plan import Block, Plan, make_plan
@@ -151,7 +152,9 @@ def set_up(run: Run, plan: Plan, progress: Progress, here: bool = True) -> None:
         progress.say(f"Preparing arm {arm}: {preset.name} {run.study.arms[arm].version or ''}".strip())
         build_for(run, arm)
         for target in targets:
-            if run.find(IndexRecord, target, arm) is None:
+            if (kept := Kept.of(run, target, arm)) and kept.exists:
+                progress.say(f"Arm {arm} has kept responses for {target}; a few will be asked again")
+            elif run.find(IndexRecord, target, arm) is None:
                 progress.say(f"Indexing {target} for arm {arm}")
                 prepare(run, target, arm)
             if index := run.find(IndexRecord, target, arm):

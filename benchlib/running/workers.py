@@ -5,9 +5,11 @@ import resource
 import threading
 from concurrent.futures import Future
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Protocol
 
 from benchlib.running.blocks import Job, execute, run_notebook
+from benchlib.running.kept import stages
 from benchlib.running.pins import pin_target
 from benchlib.running.plan import agents_at_once
 from benchlib.study.run_folder import Run
@@ -74,7 +76,8 @@ class LocalWorkers:
                     pin_target(self._run, job.block.target)
                     if kernel is None:
                         kernel = stack.enter_context(Kernel(with_keys=True))
-                    execute(self._run, job, run_notebook(self._run), kernel)
+                    for stage in stages(self._run, job.block):
+                        execute(self._run, replace(job, block=stage), run_notebook(self._run), kernel)
                 except BaseException as error:
                     if isinstance(error, KernelDied):
                         stack.close()

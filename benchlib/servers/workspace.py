@@ -59,7 +59,7 @@ def prepare(run: Run, target: str, arm: str, copy: int = 0) -> Workspace:
     source, folder = pinned_tree(run, target), _folder(run, target, arm, copy)
     preset = run.manifest.presets.get(arm)
     # An index that came with the source would make one arm warm and give the others a second door.
-    stale = {name for any_preset in run.manifest.presets.values() for name in any_preset.index.files}
+    stale = index_files(run)
     needs_copy = (
         (preset is not None and preset.index.writes_tree)
         or not _READ_ONLY_TOOLS.issuperset(run.study.arms[arm].tools or ())
@@ -95,6 +95,29 @@ def prepare(run: Run, target: str, arm: str, copy: int = 0) -> Workspace:
     return Workspace(target, arm, tree, server)
 
 
+def index_files(run: Run) -> set[str]:
+    return {name for preset in run.manifest.presets.values() for name in preset.index.files}
+
+
+def save_copy(run: Run, target: str, arm: str, destination: Path) -> IndexRecord:
+    """Copies an arm's indexed workspace, and returns the figures of that index."""
+    prepare(run, target, arm)
+    copy_tree(_folder(run, target, arm, 0), destination, f"keeping arm {arm}'s index of {target}")
+    return IndexRecord.model_validate_json((destination / _READY).read_bytes())
+
+
+@contextmanager
+def put_back(run: Run, target: str, arm: str, saved: Path) -> Iterator[None]:
+    """Puts a saved copy where `run` made it, since many indexes hold their own absolute path."""
+    folder = _folder(run, target, arm, 0)
+    try:
+        _clear(folder)
+        copy_tree(saved, folder, f"arm {arm}'s kept index of {target}")
+        yield
+    finally:
+        _clear(folder)
+
+
 def release(run: Run, target: str) -> None:
     """Frees the disk that a target's copies and indexes took. `prepare` can make them again."""
     for arm in run.study.arms:
@@ -102,10 +125,14 @@ def release(run: Run, target: str) -> None:
             folder = _folder(run, target, arm, copy)
             if copy and not folder.exists():
                 break
-            with cache.lock("workspace", folder.name):
-                (folder / _READY).unlink(missing_ok=True)
-                cache.remove(folder)
-                cache.remove(_short_folder(folder))
+            _clear(folder)
+
+
+def _clear(folder: Path) -> None:
+    with cache.lock("workspace", folder.name):
+        (folder / _READY).unlink(missing_ok=True)
+        cache.remove(folder)
+        cache.remove(_short_folder(folder))
 
 
 def _index(run: Run, server: Server, arm: str) -> IndexRecord:

@@ -101,6 +101,8 @@ class IndexRecord(Record):
     server_code: list[str] = []
     indexer_code: list[str] = []
     written_outside: list[str] = []
+    # An earlier run built it, so it has no time.
+    kept: bool = False
     error: str | None = None
 
     def key(self) -> tuple[str, ...]:
@@ -161,6 +163,8 @@ class TrialRecord(Outcome):
     started_at: datetime | None = None
     # Where the tree lay, so that absolute paths in the transcript can be made relative.
     tree_path: str | None = None
+    # An earlier run played it, so it has no times.
+    kept: bool = False
 
     @property
     def is_replay(self) -> bool:

@@ -238,6 +238,8 @@ class Study(Agent):
     """The arm that the others are compared with; by default the first."""
     same_build: bool = False
     """Allow identical arms: an A/A run, which shows the set-up's noise."""
+    keep_baseline: bool = False
+    """Under replay, keep the baseline's responses for later runs, which then have no times for it."""
     workers: Count | None = None
     """Agents at work at once: by default 9 for `languages`, else 1, so that timings compare."""
     languages: Strings = []
@@ -296,6 +298,9 @@ class Study(Agent):
             return name
         peers = list(self.arms_played_by(self.arms[name].runner))
         return self.baseline_arm if self.baseline_arm in peers or len(peers) == 1 else peers[0]
+
+    def is_judged(self, name: str) -> bool:
+        return self.baseline_of(name) != name or any(self.arm_judged_by(bar) == name for bar in self.bars)
 
     def arm_judged_by(self, bar: Bar) -> str:
         others = [name for name in self.arms if name != self.baseline_of(name)]

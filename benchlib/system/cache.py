@@ -16,7 +16,7 @@ from benchlib.system.errors import BenchlibError, RunStopped
 from benchlib.system.files import user_path
 
 # Only these are ever deleted, in case BENCHLIB_CACHE names a folder that holds other things.
-PARTS = ("trees", "sources", "builds", "work", "staging")
+PARTS = ("trees", "sources", "builds", "kept", "work", "staging")
 SPARE_BYTES = 200 * 2**20
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import tomli_w
 
 from benchlib.running.bench import Bench
+from benchlib.running.kept import stages
 from benchlib.running.opening import opened
 from benchlib.running.pins import pin_target
 from benchlib.running.plan import block_of, make_plan
@@ -33,7 +34,8 @@ def run_in_process(study, out, allowance_usd=None, **options):
     run = prepared_run(study, out, **options)
     for repeat in range(1, run.manifest.rounds + 1):
         for target in run.study.targets:
-            for arm in block_of(run.study, target, repeat).arms:
+            block = block_of(run.study, target, repeat)
+            for arm in (arm for stage in stages(run, block) for arm in stage.arms):
                 with Bench(run, target, arm, repeat, allowance_usd) as bench:
                     for task in bench.pending():
                         bench.play(task)

@@ -1,14 +1,12 @@
 """Finding, by replay, the first version or commit at which a bar or a built-in check fails."""
 
 import re
-import shutil
 import tempfile
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from benchlib.frames.metrics import metric_named
 from benchlib.frames.runs import load_run
 from benchlib.gating.verdict import Gate, gate
 from benchlib.running.opening import default_folder
@@ -18,7 +16,6 @@ from benchlib.servers.builds import tool_values
 from benchlib.study.bars import Bar
 from benchlib.study.loading import StudyFile, recall_values
 from benchlib.study.presets import Preset
-from benchlib.study.records import BuildRecord, IndexRecord
 from benchlib.study.run_folder import MANIFEST, Manifest, Run
 from benchlib.study.schema import Study
 from benchlib.study.sources import LOCK_FILE
@@ -93,27 +90,6 @@ def _order(version: str) -> tuple[tuple[int, ...], bool]:
     if found is None:
         raise BenchlibError(f'"{version}" is not a version number')
     return tuple(map(int, found[1].split("."))), not found[2]
-
-
-_NOT_COPIED = {MANIFEST, "trials", "reports", "notebooks", ".state"}
-
-
-def start_with_baseline_of(earlier: Run, manifest: Manifest, folder: Path) -> None:
-    """Makes `folder` a run of `manifest` that has only its other arms left to play.
-
-    The two runs must have the same baseline and targets, and be replayed. Their timings do not compare.
-    """
-    baseline = manifest.study.baseline_arm
-    shutil.copytree(
-        earlier.folder, folder, ignore=lambda parent, _: _NOT_COPIED if parent == str(earlier.folder) else ()
-    )
-    run = Run.create(folder, manifest)
-    records: list[BuildRecord | IndexRecord] = [*run.all(BuildRecord), *run.all(IndexRecord)]
-    for record in records:
-        if record.arm != baseline:
-            run.forget(record)
-    for trial in earlier.trial_ids(arm=baseline):
-        shutil.copytree(earlier.trial_folder(trial), run.trial_folder(trial))
 
 
 Say = Callable[[str], None]
@@ -222,7 +198,7 @@ class _Steps:
     arm: str
     bars: list[Bar]
     folder: Path
-    # Later steps take its trees, so that no branch can move between steps, and its baseline's trials.
+    # Later steps take its trees, so that no branch can move between steps.
     first: Run | None = None
 
     def judge(self, candidate: Candidate) -> Gate:
@@ -237,12 +213,9 @@ class _Steps:
         for kept in study.arms.values():
             kept.baseline = None
         manifest.presets = {name: preset for name, preset in manifest.presets.items() if name in study.arms}
-        study.bars, study.same_build = self.bars, True
+        study.bars, study.same_build, study.keep_baseline = self.bars, True, True
         if self.first:
             study.lock = str(self.first.folder / LOCK_FILE)
-            is_timed = any(metric_named(bar.metric).kind == "time" for bar in self.bars)
-            if study.baseline != self.arm and not (is_timed or folder.exists()):
-                start_with_baseline_of(self.first, manifest, folder)
         run, _ = carry_out(replace(self.plan, manifest=manifest), folder, report=False, quiet=True)
         self.first = self.first or run
         return gate(load_run(run))
