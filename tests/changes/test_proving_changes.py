@@ -1,0 +1,88 @@
+import pytest
+
+from benchlib.changes import proving
+from benchlib.changes.change_kind import KIND
+from benchlib.changes.dependencies import tree_at
+from benchlib.changes.fairness import unknown_names
+from benchlib.study.questions import Change
+from benchlib.system.errors import BenchlibError
+from benchlib.trees.pinned import copy_tree
+from tests.support.calculator import MENDED, MESSAGE, TEST_MEAN, calculator, diff, drawn
+from tests.support.history import commit
+from tests.support.studies import write_files
+
+slow = pytest.mark.slow
+
+
+@slow
+def test_only_a_commit_whose_tests_fail_first_is_a_task_and_its_proof_is_kept(tmp_path, monkeypatch):
+    first, mends = calculator(tmp_path)
+    files = {"calc.py": MENDED + "ZERO = 0\n", "tests/test_calc.py": TEST_MEAN + "ONE = 1\n"}
+    idle = commit(tmp_path, "Name the neutral element", files)
+    files = {"calc.py": MENDED, "tests/test_wrong.py": "def test_wrong():\n    assert False\n"}
+    wrong = commit(tmp_path, "Forget the neutral element", files)
+
+    _, found = drawn(tmp_path)
+    (task,) = found.questions
+    assert (task.id, task.commit, task.text) == (mends[:12], first, MESSAGE)
+    assert (task.change.fail_to_pass, task.change.pass_to_pass) == (["test_mean"], ["test_add"])
+    assert found.dropped == {
+        wrong[:12]: "its tests do not pass with the real change",
+        idle[:12]: "its tests pass without the change",
+    }
+    monkeypatch.setattr(proving, "prove", None)
+    assert drawn(tmp_path)[1] == found
+
+
+@slow
+@pytest.mark.parametrize(
+    ("settings", "said"),
+    [
+        ({"test": "pytset {tests}"}, r"(?s)proves no task.*exited with 127.*pytset.*not found"),
+        ({"test": "true {junit}"}, "wrote no tests to {junit}"),
+        ({"test": "true"}, "1 dropped because its tests pass without the change"),
+        ({"setup": ["echo no such package >&2; false"]}, r"(?s)the set-up failed.*\| no such package"),
+        ({"setup": ["mkdir build && cp calc.py build"]}, r"(?s)could read the change.*build/calc\.py"),
+    ],
+)
+def test_a_wrong_command_is_explained(tmp_path, settings, said):
+    calculator(tmp_path)
+    with pytest.raises(BenchlibError, match=said):
+        drawn(tmp_path, **settings)
+
+
+@slow
+def test_an_editable_install_runs_once_and_imports_each_tree_s_own_code(tmp_path):
+    calculator(tmp_path / "repository", prefix="src/")
+    editable = 'echo "$PWD/src" > "$(echo "$VIRTUAL_ENV"/lib/python*/site-packages)/calc.pth"'
+    setup = [f": as pip would; {editable}", f"echo ran >> {tmp_path}/log"]
+    target, found = drawn(tmp_path / "repository", "python check.py {junit} {tests}", setup=setup)
+
+    (task,) = found.questions
+    copy_tree(tree_at(target, task.commit), tmp_path / "tree", "a test")
+    sandbox = KIND.furnish(target, task, tmp_path / "tree", tmp_path / "scratch")
+    assert sandbox.run("python -c 'import calc; print(calc.mean([1, 2]))'", 60) == (0, "1\n")
+    assert not [path for folder in sandbox.readable for path in folder.rglob("*calc.py")]
+    assert (tmp_path / "log").read_text() == "ran\n"
+
+
+def test_the_agent_is_told_the_new_names_and_texts_that_only_the_tests_have(tmp_path):
+    source = """\
+# Uses the midpoint.
+def median(values, strict_order):
+    helper_value = mean(values)
+    raise ValueError(f"no middle among {values}")
+"""
+    tests = """\
+def test_midpoint(midpoint):
+    with raises(ValueError, match="no middle"):
+        calc.median(mean([]), strict_order=True)
+"""
+    write_files(tmp_path, {"calc.py": MENDED + "ValueError\n"})
+    change = Change(
+        patch=diff("calc.py", "", source),
+        test_patch=diff("test_calc.py", "", tests),
+        tests=[],
+        setup_commit="",
+    )
+    assert unknown_names(change, "Add the median", tmp_path) == ["no middle", "strict_order"]
