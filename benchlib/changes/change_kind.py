@@ -33,7 +33,7 @@ class Changes(Written):
         source = parse_source(target.source or "")
         if source.kind in ("npm", "pypi"):
             raise BenchlibError(f"{target.source} is a package, which has no history of changes")
-        check_sandbox()
+        check_sandbox(target.sandbox or ())
         rows = read_instances(Path(target.mining.file), target.source) if target.mining.file else []
         newest = max(reversed(rows), key=lambda row: row.created_at).base_commit if rows else None
         ref = (locked.commit if locked else None) or target.ref or newest

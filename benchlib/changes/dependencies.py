@@ -81,7 +81,7 @@ class Dependencies:
         env = {"GOTOOLCHAIN": "local"}
         if self._import_roots:
             env["PYTHONPATH"] = os.pathsep.join(str(tree / root) for root in self._import_roots)
-        if self._search_path:
+        if not self.target.sandbox:
             env["PATH"] = os.pathsep.join(map(str, self._search_path))
         if caches := self._caches:
             readable = [self.origin, caches]
@@ -91,7 +91,7 @@ class Dependencies:
                 shutil.copytree(shelf, scratch / "go-build" / shelf.name, copy_function=os.symlink)
         source = parse_source(self.target.source or "")
         hidden = [Path(source.location)] if source.kind == "folder" else []
-        return Sandbox(tree, scratch, readable, hidden, env)
+        return Sandbox(tree, scratch, readable, hidden, env, self.target.sandbox or ())
 
 
 def install(target: Target, commit: str) -> Dependencies:

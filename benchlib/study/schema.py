@@ -144,6 +144,8 @@ class Target(Settings):
     """For code changes, the shell command that runs `{tests}` and writes the JUnit file `{junit}`."""
     setup: Annotated[list[ShellLine], BeforeValidator(listed)] = []
     """For code changes, shell commands that install dependencies. They run once, with the network."""
+    sandbox: Command | None = None
+    """For code changes, a wrapper such as `docker run ...`, in place of bubblewrap or macOS's sandbox."""
     language: str | None = None
     """The language's name in reports."""
     group: str | None = None
