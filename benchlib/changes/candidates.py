@@ -1,7 +1,7 @@
 """The commits, or the rows of a file, that could be tasks: those that change source and tests together."""
 
 import re
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from benchlib.changes.suite_runs import judges
 from benchlib.study.diffs import by_file, is_deleted
 from benchlib.study.questions import CHANGES, Change, Question
 from benchlib.study.schema import Target
-from benchlib.study.sources import parse_source
+from benchlib.study.sources import Source, parse_source
 from benchlib.study.swe_bench import Instance
 from benchlib.system import cache
 from benchlib.system.errors import BenchlibError
@@ -19,7 +19,7 @@ from benchlib.tasks.commit_mining import is_bot, is_code, is_test, query_of
 from benchlib.trees import git
 from benchlib.trees.commits import Commit, read_commits
 
-MAX_COMMITS = 1600
+_DEPTHS = (400, 1600)
 MAX_FILES, MAX_LINES = 12, 400
 MAX_MESSAGE_CHARS = 4000
 
@@ -36,18 +36,14 @@ def from_history(target: Target, last: str) -> Generator[Question | Dropped, Non
     """Newest first, since those are likeliest to work with the dependencies of `last`."""
     source = parse_source(target.source or "")
     with cache.staging("changes", source.location) as store:
-        prefix, ids = "", target.mining.commits
         if source.kind == "folder":
-            prefix = git.borrow(Path(source.location), store)
-            ids = [git.resolve(source.location, name) or name for name in ids]
+            inner = git.borrow(Path(source.location), store)
         else:
+            inner = ""
             git.create_store(store, source.location, last)
-            git.fetch(store, source.location, last, MAX_COMMITS)
-        folder = PurePosixPath(prefix, target.subfolder or "")
+        folder = PurePosixPath(inner, target.subfolder or "")
         prefix = f"{folder}/" if folder.parts else ""
-        newest = ("rev-list", "--no-merges", f"--max-count={MAX_COMMITS}", last)
-        ids = [_commit_named(store, target, name) for name in ids] or git.read(store, *newest).split()
-        for commit in read_commits(store, ids):
+        for commit in _commits(store, source, last, target.mining.commits):
             paths = [file.path.removeprefix(prefix) for file in commit.files if file.path.startswith(prefix)]
             code = [path for path in paths if is_code(path) and not judges(path, target.test or "")]
             if any(matches(path, target.mining.excluded) for path in code):
@@ -58,13 +54,24 @@ def from_history(target: Target, last: str) -> Generator[Question | Dropped, Non
                 yield Dropped(commit.id[:12], "it does not change both source and tests")
 
 
-def _commit_named(store: Path, target: Target, name: str) -> str:
-    try:
-        return git.read(store, "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}").strip()
-    except BenchlibError:
+def _commits(store: Path, source: Source, last: str, wanted: list[str]) -> Iterator[Commit]:
+    """A URL is fetched further back only if the newer commits were not enough."""
+    seen: set[str] = set()
+    for depth in _DEPTHS:
+        if source.kind != "folder":
+            git.fetch(store, source.location, last, depth)
+        # The oldest commits of a shallow store seem to have no parent.
+        listed = git.read(store, "rev-list", "--min-parents=1", "--max-parents=1", last).split()
+        ids = [each for each in listed if each.startswith(tuple(wanted))] if wanted else listed[:depth]
+        yield from read_commits(store, [each for each in ids if each not in seen])
+        seen.update(ids)
+        missing = [name for name in wanted if not any(each.startswith(name) for each in seen)]
+        if wanted and not missing:
+            return
+    if missing:
         raise BenchlibError(
-            f'mining.commits: the recent history of {target.source} has no "{name}"'
-        ) from None
+            f'mining.commits: "{missing[0]}" is not the id of a recent commit with one parent'
+        )
 
 
 def _from_commit(

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path, PurePosixPath
 
-from benchlib.study.diffs import added_lines, by_file, is_new
+from benchlib.study.diffs import added_lines, by_file, hunks_in, is_new
 from benchlib.study.questions import Change
 from benchlib.tasks.commit_mining import is_code, is_comment
 
@@ -79,7 +79,10 @@ class InstalledCode:
             old = (tree / path).read_text(errors="replace") if (tree / path).is_file() else ""
             lines = {line.strip() for line in added_lines(part)}
             new = [line for line in lines if len(line) >= _MIN_LINE_CHARS and line not in old]
-            kept = [line for line in map(str.strip, old.splitlines()) if len(line) >= _MIN_LINE_CHARS]
+            removed = {line.strip() for hunk in hunks_in(part) for line in hunk.removed}
+            kept = [
+                line for line in {*map(str.strip, old.splitlines())} - removed if len(line) >= _MIN_LINE_CHARS
+            ]
             namesakes = self._by_stem[PurePosixPath(path).name.partition(".")[0]]
             for other in filter(Path.is_file, namesakes) if new and is_code(path) else ():
                 text = other.read_text(errors="replace")
