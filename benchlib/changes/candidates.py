@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from benchlib.changes.patches import DIFF_OPTIONS
 from benchlib.changes.suite_runs import judges
-from benchlib.study.diffs import by_file, is_deleted
+from benchlib.study.diffs import added_lines, by_file, is_deleted
 from benchlib.study.questions import CHANGES, Change, Question
 from benchlib.study.schema import Target
 from benchlib.study.sources import Source, parse_source
@@ -16,6 +16,7 @@ from benchlib.system import cache
 from benchlib.system.errors import BenchlibError
 from benchlib.system.files import matches
 from benchlib.tasks.commit_mining import is_bot, is_code, is_test, query_of
+from benchlib.tasks.selection import is_mechanical
 from benchlib.trees import git
 from benchlib.trees.commits import Commit, read_commits
 
@@ -23,6 +24,9 @@ _DEPTHS = (400, 1600)
 MAX_FILES, MAX_LINES = 12, 400
 MAX_MESSAGE_CHARS = 4000
 
+_CHANGELOG = re.compile(r"(?i)(^|/)(\.?change(s|log|set)|history|news|release.?notes)")
+_HEADING = re.compile(r"\s*(#+ .*|[-=~]{3,})")
+_ISSUE_LINK = re.compile(r":(issue|pr|ghsa|user):?`.*?`|\[[#@][\w-]+\]\(.*?\)")
 _NAMED_AS_TEST = re.compile(r"(?i:^test|[._-](tests?|spec)\.)|[a-z](Tests?|Spec)\.")
 _SUPPORT = re.compile(r"(^|/)(support|fixtures?|helpers?|utils?|testdata|conftest|__init__)[./]")
 
@@ -78,19 +82,29 @@ def _from_commit(
     store: Path, prefix: str, commit: Commit, code: list[str], target: Target, last: str
 ) -> Question | Dropped:
     name, text = commit.id[:12], query_of(commit.message, commit.author, MAX_MESSAGE_CHARS)
-    if text is None or is_bot(commit):
+    if text is None or is_bot(commit) or is_mechanical(commit):
         return Dropped(name, "it is housekeeping, or its message says too little")
     diff = ("-c", "core.quotePath=false", "diff-tree", "-r", *DIFF_OPTIONS, f"--relative={prefix}")
     parts = by_file(git.read(store, *diff, commit.parent, commit.id))
     changed = sum(len(re.findall(r"(?m)^[+-](?!\+\+|--)", parts.get(path, ""))) for path in code)
     if len(code) > MAX_FILES or changed > MAX_LINES:
         return Dropped(name, f"it changes over {MAX_FILES} files or {MAX_LINES} lines of source")
+    if entry := _changelog_entry(parts, commit.author):
+        text += f"\n\nFor the changelog: {entry}"
     hidden = [path for path in parts if judges(path, target.test or "")]
     test_patch = "".join(parts.pop(path) for path in hidden)
     change = Change(
         patch="".join(parts.values()), test_patch=test_patch, tests=tests_in(test_patch), setup_commit=last
     )
     return Question(id=name, text=text, kind=CHANGES, commit=commit.parent, change=change)
+
+
+def _changelog_entry(parts: dict[str, str], author: str) -> str:
+    """Projects with terse messages say there what the change is to do."""
+    logs = (part for path, part in parts.items() if _CHANGELOG.search(path) and not is_code(path))
+    entry = "\n".join(line for part in logs for line in added_lines(part) if not _HEADING.fullmatch(line))
+    plain = query_of(f"Changelog\n{_ISSUE_LINK.sub('', entry)}", author, MAX_MESSAGE_CHARS) or ""
+    return plain.partition("\n\n")[2]
 
 
 def from_file(target: Target, rows: list[Instance], last: str) -> Generator[Question | Dropped, None, None]:

@@ -4,15 +4,16 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from itertools import chain
 from pathlib import Path, PurePosixPath
 
 from benchlib.study.diffs import added_lines, by_file, hunks_in, is_new
 from benchlib.study.questions import Change
-from benchlib.tasks.commit_mining import is_code, is_comment
+from benchlib.tasks.commit_mining import is_code, is_comment, is_test
 
 MAX_NAMES = 8
-_WORD = re.compile(r"[^\W\d]\w{2,}")
+_WORD = re.compile(r"\b[^\W\d]\w{2,}")
+_DEFINITION = re.compile(r"\b(?:def|fn|func|function|class|type) +(?:\([^()\n]*\) *)?(\w+)")
+_TRAILING_COMMENT = re.compile(r" (#|//) .*")
 _STRING = re.compile(r"""(["'`])((?:\\.|(?!\1).)*)\1""")
 _MIN_TEXT_CHARS = 8
 # Shorter lines are found in any file.
@@ -22,31 +23,31 @@ _MIN_LINE_CHARS = 20
 def unknown_names(change: Change, message: str, tree: Path) -> list[str]:
     """The new names, files and exact texts that the tests need, and neither the message nor the tree has."""
     parts = {path: part for path, part in by_file(change.patch).items() if is_code(path)}
-    source, tests = _added_code(parts.values()), _added_code(by_file(change.test_patch).values())
-    used = set(_WORD.findall(tests))
-    words = set(_WORD.findall(_STRING.sub("", source))) & used
+    source = _added_code(parts)
+    tests = _added_code({path: part for path, part in by_file(change.test_patch).items() if is_test(path)})
+    used = set(_WORD.findall(tests)) - set(_DEFINITION.findall(tests))
+    words = set(_WORD.findall(_STRING.sub("", source))) & used - set(_WORD.findall(message))
+    # A new method is new even if the tree calls another type's by that name.
+    defined = set(_DEFINITION.findall(source)) & words
     # A test may look for a part of a message, or for the whole of one that the source puts together.
-    texts = {text for text in _texts(tests) if text in source} | {
-        text for text in _texts(source) if text in tests
+    texts = {text for text in _texts(tests) if text in source}
+    texts = {
+        text for text in texts | {text for text in _texts(source) if text in tests} if text not in message
     }
-    patterns = {word: re.compile(rf"\b{word}\b") for word in words}
-    patterns |= {text: re.compile(re.escape(text)) for text in texts}
-    for known in chain([message], _code_in(tree)):
-        patterns = {
-            name: form for name, form in patterns.items() if not (name in known and form.search(known))
-        }
-    files = [
-        path
-        for path, part in parts.items()
-        if is_new(part) and PurePosixPath(path).stem in used and path not in message
-    ]
-    longer = texts & patterns.keys()
-    repeated = {text for text in longer for other in longer if text != other and text in other}
-    return files + sorted(patterns.keys() - repeated)
+    for code in _code_in(tree):
+        words -= set(_WORD.findall(code))
+        defined -= set(_DEFINITION.findall(code))
+        texts = {text for text in texts if text not in code}
+    whole = {text for text in texts if not any(text in other for other in texts - {text})}
+    # Go imports folders, not files.
+    new = [path for path, part in parts.items() if is_new(part) and not path.endswith(".go")]
+    files = [path for path in new if PurePosixPath(path).stem in used and path not in message]
+    return files + sorted(words | defined | whole)
 
 
-def _added_code(parts: Iterable[str]) -> str:
-    return "\n".join(line for part in parts for line in added_lines(part) if not is_comment(line))
+def _added_code(parts: dict[str, str]) -> str:
+    lines = (line for part in parts.values() for line in added_lines(part) if not is_comment(line))
+    return "\n".join(_TRAILING_COMMENT.sub("", line) for line in lines)
 
 
 def _texts(code: str) -> set[str]:

@@ -1,5 +1,6 @@
 """Keeping the candidates whose tests fail without the real change and pass with it, twice each."""
 
+import re
 import sys
 from collections import Counter
 from collections.abc import Iterable
@@ -12,6 +13,7 @@ from benchlib.changes.candidates import Dropped
 from benchlib.changes.dependencies import Dependencies, tree_at
 from benchlib.changes.fairness import MAX_NAMES, InstalledCode, unknown_names
 from benchlib.changes.suite_runs import SuiteRun, judge_patch, run_suite, time_limit
+from benchlib.study.diffs import added_lines, by_file
 from benchlib.study.questions import Change, Question
 from benchlib.system import cache
 from benchlib.system.errors import BenchlibError
@@ -47,6 +49,9 @@ def prove_all(
             dropped[candidate.id] = Proof(reason=candidate.reason)
             continue
         assert candidate.change and candidate.commit
+        if any(_is_twin(candidate, task) for task in tasks):
+            dropped[candidate.id] = Proof(reason="it repeats another task")
+            continue
         tree = tree_at(target, candidate.commit)
         names = unknown_names(candidate.change, candidate.text, tree)
         if unfit := _unfit(candidate.change, names, installed, tree, target.test or ""):
@@ -107,6 +112,13 @@ def prove(dependencies: Dependencies, commit: str, change: Change) -> Proof:
     return Proof(change=proven)
 
 
+def _is_twin(one: Question, other: Question) -> bool:
+    """As a fix and its copy on a release branch are."""
+    assert one.change and other.change
+    tests = [list(map(added_lines, by_file(each.test_patch).values())) for each in (one.change, other.change)]
+    return tests[0] == tests[1] and one.text.partition("\n")[0] == other.text.partition("\n")[0]
+
+
 def _among(tests: set[str], listed: list[str]) -> set[str]:
     """Those that a file of tasks lists, if it names them as the JUnit file does."""
     names = {name.rpartition("::")[2] for name in listed}
@@ -120,6 +132,8 @@ def _unfit(
         return Proof(reason="it changes no test file that can be run")
     if len(names) > MAX_NAMES:
         return Proof(reason=f"its tests need over {MAX_NAMES} names that the message does not give")
+    if any(re.fullmatch(r"_\w*[^\W_]", name) for name in names):
+        return Proof(reason="its tests use a private name that the change brings in")
     if copy := installed.copy_of(change, tree):
         advice = "Install the project as editable, and build it in the test command, not in the set-up."
         return Proof(

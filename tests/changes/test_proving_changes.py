@@ -35,6 +35,26 @@ def test_only_a_commit_whose_tests_fail_first_is_a_task_and_its_proof_is_kept(tm
 
 
 @slow
+def test_a_terse_message_gets_its_changelog_entry_and_a_private_name_is_unfair(tmp_path):
+    calculator(tmp_path)
+    source, tests = MENDED + "_cache = {}\n", TEST_MEAN + "assert not calc._cache\n"
+    private = commit(tmp_path, "Remember each mean", {"calc.py": source, "tests/test_calc.py": tests})
+    files = {
+        "calc.py": source + "\n\ndef median(values):\n    return sorted(values)[1]\n",
+        "tests/test_calc.py": tests + "def test_middle():\n    assert calc.median([3, 1, 2]) == 2\n",
+        "CHANGES.rst": "-   Three values have a middle one. :issue:`12`\n",
+    }
+    newest = commit(tmp_path, "Another kind of average", files)
+
+    _, found = drawn(tmp_path, mining={"commits": [private[:8], newest]})
+    assert [task.text for task in found.questions] == [
+        "Another kind of average\n\nFor the changelog: - Three values have a middle one.\n\n"
+        "The tests expect these new names and texts:\n- `median`"
+    ]
+    assert found.dropped == {private[:12]: "its tests use a private name that the change brings in"}
+
+
+@slow
 @pytest.mark.parametrize(
     ("settings", "said"),
     [
