@@ -25,7 +25,7 @@ _NAMES = {
     "frames.runs": ["load_run"],
     "system.errors": ["BenchlibError"],
     "study.loading": ["load_study"],
-    "system.resources": ["find_run"],
+    "system.resources": ["find", "find_run"],
     "study.run_folder": ["Run"],
 
     # Numbers, text, tables and charts.

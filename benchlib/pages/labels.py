@@ -15,6 +15,7 @@ LABELS = {
     **{name: metric.label for name, metric in METRICS.items()},
     "first_score": "First attempt's score",
     "first_confidence_score": "First attempt's confidence",
+    "uncut_recall": "Uncut recall",
     "loc": "Lines",
     "files": "Files",
     "index_ms": "Index time",

@@ -109,6 +109,7 @@ def arms_table(results: Results) -> Rich:
             build = run.find(BuildRecord, name)
             row["Server"] = _build(run, build) if build else "not built" if arm.has_server else "none"
             row["Build hash"] = code(build.hash[:12]) if build else None
+            row["Set-up"] = preset.description if (preset := run.manifest.presets.get(name)) else None
         if trials["model"].count():
             effort = f"effort {arm.effort}" if arm.effort else None
             row["Model"] = two_lines(join(trials["model"].drop_nulls().unique().sort()), effort)

@@ -13,6 +13,7 @@ from benchlib.frames.slots import slots
 from benchlib.gating.comparison import changes
 from benchlib.gating.recall import answered_by_all, paired_leads
 from benchlib.gating.verdict import Gate, gate
+from benchlib.pages.answer_key import answer_key, uncut_recalls
 from benchlib.pages.findings import terminal_summary
 from benchlib.pages.labels import label
 from benchlib.pages.text import printable
@@ -29,7 +30,7 @@ _TRIAL_COLUMNS = [
     "cost_usd",
     "duration_s",
 ]
-_PROBE_COLUMNS = ["recall", "precision", "response_chars", "tokens", "cost_usd", "duration_s"]
+_PROBE_COLUMNS = ["recall", "uncut_recall", "precision", "response_chars", "tokens", "cost_usd", "duration_s"]
 _INDEX_COLUMNS = ["files", "loc", "index_ms", "nodes", "edges"]
 _MAX_TARGETS = 12
 
@@ -51,6 +52,7 @@ def print_summary(results: Results, judged: Gate | None = None) -> None:
         caption = "Means over the questions that every arm answered"
         if results.study and results.study.kind == "retrieval":
             caption += ", in supported and unsupported languages alike"
+        planned = planned.join(uncut_recalls(results), on="trial", how="left", maintain_order="left")
     planned = planned.with_columns(averaged=averaged)
     keys = ["target", "arm"] if planned["target"].n_unique() <= _MAX_TARGETS else ["arm"]
     means = planned.group_by(keys, maintain_order=True).agg(
@@ -61,9 +63,11 @@ def print_summary(results: Results, judged: Gate | None = None) -> None:
     if is_comparison and (averages := _averages(results, columns, keys)).height:
         means, caption = means.update(averages, on=keys), "The averages that are compared"
     console.print(_table(means, [*keys, "trials"], columns, f"{caption}; the report has intervals."))
-    if results.study and results.study.kind == "probe":
+    if key := answer_key(results):
+        console.print(key, soft_wrap=True)
+    if results.study and results.study.kind in ("probe", "searches"):
         _print_ranking(console, results)
-    if results.study and results.study.kind == "retrieval" and not results.study.bars:
+    if results.study and results.study.traits.published and not results.study.bars:
         # Its arms are different servers, so the checks for a broken build say nothing.
         return
     judged = judged or gate(results)
@@ -74,13 +78,13 @@ def print_summary(results: Results, judged: Gate | None = None) -> None:
 
 
 def _print_ranking(console: Console, results: Results) -> None:
-    """Each server against BM25, on the questions from history."""
+    """Each server against BM25, on the questions from history or a model's searches."""
     scores = history_scores(results).drop_nulls("recall")
     common = scores.filter(pl.n_unique("arm").over("target", "question") == pl.n_unique("arm"))
     servers = set(common.filter(~pl.col("server").is_in(BASELINES))["arm"])
     leads = paired_leads(common).filter(pl.col("arm").is_in(servers), other="bm25")
     if leads.height:
-        console.print("\nRecall of the lines that a commit changed, within 16,000 characters, against bm25:")
+        console.print("\nThat recall, against bm25:")
     for row in leads.sort("lead", descending=True).to_dicts():
         lead = f"{numbers.points(row['lead'])} ({numbers.span(row['low'], row['high'], numbers.points)})"
         doubt = "" if row["decided"] else ", which this sample cannot decide"
