@@ -65,6 +65,7 @@ _NAMES = {
     # Playing trials.
     "running.language_block": ["index", "measure", "retries_due"],
     "running.bench": ["Bench"],
+    "running.order": ["turns"],
 }  # fmt: skip
 _MODULES = {name: f"benchlib.{module}" for module, names in _NAMES.items() for name in names}
 __all__ = list(_MODULES)

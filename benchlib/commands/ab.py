@@ -79,7 +79,7 @@ def ab_command(
     from benchlib.commands.consent import run_plan
     from benchlib.commands.server_options import add_options
     from benchlib.running.plan import make_plan
-    from benchlib.study.bars import answer_bars, history_bars
+    from benchlib.study.bars import answer_bars, history_bars, quality_bars
 
     repositories, text = _repositories_and_question([repo], question or [], has_answer=bool(answer))
     if text is None and answer:
@@ -114,6 +114,14 @@ def ab_command(
     else:
         asked = {"questions": [{"id": "question", "text": text, "answer": answer or []}]}
         study["bars"] = answer_bars(answer or [], with_agents)
+    if with_agents and (text is None or not arms["baseline"]):
+        study["until_decided"] = repeats != "auto"
+    if with_agents and not arms["baseline"]:
+        # Bars on what a server sends mean nothing against no server, and the first screen needs none.
+        is_scored = text is None or answer
+        study["bars"] = (
+            quality_bars("score" if text else "f1") if is_scored and (gate or repeats == "auto") else []
+        )
     folder = {"subfolder": subfolder} if subfolder else {}
     trees = {name: {"source": source, **folder} for name, source in _named(repositories).items()}
     first = next(iter(trees))

@@ -32,12 +32,18 @@ def run_plan(
 
     on_cluster = scheduler is not None
     if dry_run:
-        print(preview(plan, out, on_cluster), *proven_tasks(plan), sep="\n")
+        print(preview(plan, out, on_cluster, max_cost), flush=True)
+        try:
+            check_ready(plan, out or Path(), max_cost, on_cluster)
+        except BenchlibError as error:
+            print(f"Not ready: {error}", flush=True)
+        for line in proven_tasks(plan):
+            print(line)
         return None
     out = out or default_folder(plan)
     if plan.most_cost() != 0:
         check_ready(plan, out, max_cost, on_cluster)
-        print(preview(plan, out, on_cluster), end="\n\n", file=sys.stderr)
+        print(preview(plan, out, on_cluster, max_cost), end="\n\n", file=sys.stderr)
         if max_cost is None and not (sys.stdin.isatty() and typer.confirm("Spend it?", err=True)):
             raise BenchlibError("this run spends money, so it needs --max-cost USD or a yes at the prompt")
     # A cancelled CI job or a closed terminal clears up as Ctrl-C does.

@@ -53,7 +53,8 @@ def slots(results: "Results") -> pl.DataFrame:
     if results.run is not None:
         failed = failed.join(chosen, on=SLOT, how="anti").sort("attempt").unique(SLOT, keep="last")
     rows = pl.concat([chosen, failed], how="diagonal")
-    if results.run is not None:
+    # A run that stops once it is decided never meant to play every task.
+    if results.run is not None and not results.run.study.until_decided:
         dtypes = {name: frame_schema.dtypes("trials")[name] for name in SLOT}
         plan = pl.DataFrame(results.run.planned(), schema=dtypes, orient="row")
         plan = plan.join(results.filtered_out, on=SLOT, how="anti", maintain_order="left")

@@ -122,7 +122,10 @@ def estimate(pairs: pl.DataFrame, scale: Scale | None = None) -> Change:
     metric, exact, scale = _metric(pairs), is_exact(pairs), scale or scale_of(pairs)
     pairs = complete(pairs)
     cells, values = pairs[["baseline_values", "values"]].rows(), flat(pairs, "baseline_values", "values")
-    unit = 1 if metric.scale == "difference" and are_whole(values) else 0
+    is_drawn = pairs["mined"].any()
+    # However often agents have tied, one of them may wholly fail the next task.
+    may_swing = is_drawn and metric.kind == "share" and not pairs["replayed"].all()
+    unit = 1 if metric.scale == "difference" and (are_whole(values) or may_swing) else 0
     if scale == "ratio":
         cells = [(logs(baseline), logs(new)) for baseline, new in cells]
     starts = [mean(baseline) for baseline, _ in cells]
@@ -131,7 +134,7 @@ def estimate(pairs: pl.DataFrame, scale: Scale | None = None) -> Change:
     has_repeats = sum(repeated) >= len(cells)
 
     method: Method
-    if pairs["mined"].any() and (pairs["replayed"].all() or has_repeats):
+    if is_drawn:
         method, noise = "sampled questions", _over_questions(pairs, changes, unit, exact)
     elif exact:
         method, noise = "exact", Estimate(mean(changes))

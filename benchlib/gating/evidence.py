@@ -8,7 +8,7 @@ import polars as pl
 
 from benchlib.frames.metrics import Metric, Worse, metric_named
 from benchlib.frames.slots import SLOT, with_retries
-from benchlib.gating.statistics import ALPHA, sequential_alpha
+from benchlib.gating.statistics import ALPHA, sequential_alpha, until_decided_alpha
 from benchlib.study.answer_keys import split_answer
 from benchlib.study.questions import Task
 from benchlib.study.schema import Study
@@ -42,6 +42,26 @@ class Evidence:
         self._filtered_out = results.filtered_out.with_columns(names)
         sequential = [each for each in (results.study, study) if each and each.repeats == "auto"]
         self.alpha = sequential_alpha(sequential[0].max_repeats) if sequential else ALPHA
+        # The run stopped at a decision or at its budget, so the pairs that it reached are its whole plan.
+        self._is_open_ended = bool(self.run and self.run.study.until_decided and not self.replayed)
+        if self._is_open_ended:
+            self.trials = self.trials.filter(self._is_reached)
+            self.alpha = min(self.alpha, until_decided_alpha(self.most_pairs))
+
+    @property
+    def _is_reached(self) -> pl.Expr:
+        """Whether every arm has played a row's task to an end, in that round."""
+        played = pl.col("arm").filter(pl.col("status") != "incomplete").n_unique()
+        return played.over("target", "task", "repeat") >= len(self.run.study.arms if self.run else self.arms)
+
+    @property
+    def pairs_reached(self) -> int:
+        return self.trials.filter(self._is_reached).n_unique(["target", "task", "repeat"])
+
+    @property
+    def most_pairs(self) -> int:
+        """If the run played every task in every round."""
+        return len(self.tasks) * self.run.manifest.rounds if self.run else 0
 
     @cached_property
     def arms(self) -> list[str]:
@@ -78,6 +98,9 @@ class Evidence:
             pl.max_horizontal(pl.col("repeat").n_unique(), pl.col("counted").sum())
         )
         rounds = 1
+        if self._is_open_ended:
+            reached = found.group_by("target", "task", maintain_order=True).agg(pl.max("repeat"))
+            return {(target, task): repeats for target, task, repeats in reached.iter_rows()}
         if self.run:
             rounds = 1 if self.run.manifest.imported else self.run.manifest.rounds
         elif self.study and "repeats" in self.study.model_fields_set and self.study.repeats != "auto":

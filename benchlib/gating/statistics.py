@@ -18,6 +18,8 @@ Values = Sequence[float]
 ALPHA = 0.05
 POWER = 0.8
 FIRST_LOOK = 3
+# A run that stops once it is decided looks after this many pairs, from the `FIRST_LOOK`th time on.
+PAIRS_PER_LOOK = 4
 # Below this, a gap between two figures is floating-point residue.
 TOLERANCE = 1e-9
 
@@ -47,6 +49,10 @@ class Estimate:
         if self.ties:
             return min(1, 2 * math.pow(1 - abs(self.mean) / self.reach, self.ties))
         return 2 * float(stdtr(self.df, -abs(self.mean) / self.se)) if self.se else 0
+
+    def resolution(self, alpha: float = ALPHA) -> float:
+        """The least change that, four times in five, the interval would tell from none."""
+        return self.half_width(alpha) + self.se * float(stdtrit(self.df, POWER))
 
     def grown(self, factor: float) -> "Estimate":
         """What `factor` times as many observations would give, if the change and the spread held."""
@@ -163,13 +169,18 @@ def upper_bound(events: int, runs: float, alpha: float = ALPHA) -> float:
     return 1 if events >= runs else float(betaincinv(events + 1, runs - events, 1 - alpha / 2))
 
 
-def sequential_alpha(max_rounds: int) -> float:
+def sequential_alpha(max_rounds: float) -> float:
     """The level at which to look after every round from the third, so that all looks together keep `ALPHA`.
 
     A constant (Pocock) boundary, whose error grows with the log of last look over first: 0.012 for ten.
     """
     span = math.log(max_rounds / FIRST_LOOK)
     return ALPHA / (1 + 2.5 * span + 0.12 * span**2)
+
+
+def until_decided_alpha(most_pairs: int) -> float:
+    """The level for each of better, cheaper and faster, so that all three at all looks keep `ALPHA`."""
+    return sequential_alpha(max(FIRST_LOOK, most_pairs / PAIRS_PER_LOOK)) / 3
 
 
 def size_to_resolve(
@@ -183,8 +194,7 @@ def size_to_resolve(
         return None
 
     def is_enough(total: int) -> bool:
-        grown = estimate.grown(total / size)
-        return grown.half_width(alpha) + grown.se * float(stdtrit(grown.df, POWER)) <= distance
+        return estimate.grown(total / size).resolution(alpha) <= distance
 
     totals = range(size + 1, limit + 1)
     place = bisect_left(totals, True, key=is_enough)

@@ -168,6 +168,11 @@ def method(results: Results, changes: pl.DataFrame) -> Rich:
             points.append(
                 "Rounds were added until the bars were decided; intervals are wider to allow for that."
             )
+        if run.study.until_decided and run.study.uses_model:
+            points.append(
+                "The arms played each task back to back, until the result was decided or the budget or the "
+                "tasks ran out. Intervals are wider to allow for those looks, and for asking three questions."
+            )
         if _is_a_a(run):
             points.append("The arms have the same build and settings, so every change is the set-up's noise.")
     if results.sections.height:

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -31,9 +31,9 @@ from benchlib.system.errors import BenchlibError, QuotaSpent, RunStopped, sugges
 SETTLED = ("ok", "capped", "invalid")
 
 
-def pending_tasks(run: Run, target: str, arm: str, repeat: int) -> list[Task]:
-    settled = {record.task for record in run.trials(target, arm, repeat) if record.status in SETTLED}
-    return [task for task in run.tasks(target) if task.id not in settled]
+def pending_tasks(run: Run, target: str, arm: str, repeat: int, among: Sequence[str] = ()) -> list[Task]:
+    settled = {record.task for record in run.trials(target, arm, repeat, among) if record.status in SETTLED}
+    return [task for task in run.tasks(target) if task.id not in settled and (not among or task.id in among)]
 
 
 def charge(run: Run, record: TrialRecord) -> float:
@@ -47,11 +47,18 @@ def charge(run: Run, record: TrialRecord) -> float:
 class Bench:
     """One arm, set up on one target for one round. Use it in a `with` block.
 
-    Its trials together spend no more than `allowance_usd`, and one request; None is no limit.
+    It plays `tasks`, or else all. Its trials together spend no more than `allowance_usd`, and one request;
+    None is no limit.
     """
 
     def __init__(
-        self, run: Run | Path | str, target: str, arm: str, repeat: int, allowance_usd: float | None
+        self,
+        run: Run | Path | str,
+        target: str,
+        arm: str,
+        repeat: int,
+        allowance_usd: float | None,
+        tasks: Sequence[str] = (),
     ):
         self.run = run if isinstance(run, Run) else Run.open(run)
         study = self.run.study
@@ -61,16 +68,17 @@ class Bench:
         if not 1 <= repeat <= self.run.manifest.rounds:
             raise BenchlibError(f"the run has no round {repeat}; `benchlib run --repeats` adds rounds")
         self.target, self.arm, self.repeat, self.allowance_usd = target, arm, repeat, allowance_usd
+        self.tasks = tasks
         # Every attempt so far, by task.
         self.attempts: dict[str, list[TrialRecord]] = defaultdict(list)
         self._stack = ExitStack()
         self._workspace: Workspace | None = None
 
     def __enter__(self) -> Self:
-        name = cache.fingerprint(self.target, self.arm, self.repeat)
+        name = cache.fingerprint(self.target, self.arm, self.repeat, *self.tasks)
         self._stack.enter_context(FileLock(self.run.scratch / "benches" / name))
         self.attempts.clear()
-        for record in self.run.trials(self.target, self.arm, self.repeat):
+        for record in self.run.trials(self.target, self.arm, self.repeat, self.tasks):
             self.attempts[record.task].append(record)
         return self
 
@@ -84,7 +92,7 @@ class Bench:
 
     def pending(self) -> Iterator[Task]:
         """The tasks that have no result yet, for as long as the allowance lasts."""
-        for task in pending_tasks(self.run, self.target, self.arm, self.repeat):
+        for task in pending_tasks(self.run, self.target, self.arm, self.repeat, self.tasks):
             if self.can_spend:
                 yield task
 

@@ -4,7 +4,7 @@ from benchlib.frames.spending import trial_cost
 from benchlib.runners.limits import allowance_for
 from benchlib.running.bench import charge
 from benchlib.running.blocks import block_spending
-from benchlib.running.plan import Block
+from benchlib.running.order import Block
 from benchlib.study.records import Reservation
 from benchlib.study.run_folder import Run
 
@@ -45,6 +45,10 @@ class Budget:
         spent = block_spending(self._run, block) - spent_before
         self._trials_usd += spent
         for reservation in self._run.all(Reservation):
-            if (reservation.target, reservation.repeat) == (block.target, block.repeat):
+            if (reservation.target, reservation.repeat, reservation.tasks) == (
+                block.target,
+                block.repeat,
+                block.tasks,
+            ):
                 self._lost[reservation.id] = reservation
         return spent

@@ -92,7 +92,9 @@ class ClusterWorkers:
         run, block, ticket = self._run, job.block, uuid.uuid4().hex
         self._threads.add(threading.current_thread())
         tree = pin_target(run, block.target)
-        held = Reservation(id=ticket, target=block.target, repeat=block.repeat, usd=job.allowance_usd or 0)
+        held = Reservation(
+            id=ticket, target=block.target, repeat=block.repeat, tasks=block.tasks, usd=job.allowance_usd or 0
+        )
         if held.usd:
             run.save(held)
         returns = Queue(remote.returns_name(ticket), self._client)
@@ -130,7 +132,7 @@ class ClusterWorkers:
             f"{TreeRecord.folder}/{block.target}.json",
             f"{FileList.folder}/{tree.digest}.json",
             f"*/{block.target}/*.json",
-            f"trials/{block.target}/*/*/{block.repeat}.*/**/*",
+            *(f"trials/{block.target}/{task}/*/{block.repeat}.*/**/*" for task in block.tasks or ["*"]),
         ]
         paths = (path for pattern in patterns for path in root.glob(pattern) if path.is_file())
         files = {path.relative_to(root).as_posix(): path.read_bytes() for path in paths}

@@ -10,7 +10,8 @@ from benchlib.running.bench import SETTLED, pending_tasks
 from benchlib.running.blocks import Job
 from benchlib.running.budget import Budget
 from benchlib.running.language_block import retries_due
-from benchlib.running.plan import Block, Plan, block_of, task_count
+from benchlib.running.order import TASKS_PER_BLOCK, Block, blocks_of
+from benchlib.running.plan import Plan, task_count
 from benchlib.running.progress import Progress
 from benchlib.running.workers import Workers
 from benchlib.servers.workspace import release
@@ -35,20 +36,31 @@ class Coordinator:
         self._settled_before: dict[Block, int] = {}
         # Trials of completed blocks that have no result.
         self.unsettled = 0
+        # Why a study with `until_decided` needs no more blocks.
+        self._decision: str | None = None
+        self._pairs_since_look = 0
+        most = plan.most_cost()
+        is_short = budget.limit_usd is not None and most is not None and budget.limit_usd < most
+        self._owes_outlook = is_short or (run.study.until_decided and budget.limit_usd is not None)
 
     def play(self) -> list[Block]:
-        """Plays every round. Returns the blocks that the budget did not reach."""
+        """Plays every round, or up to a decision. Returns the blocks that the budget did not reach."""
         # An earlier sitting may have begun more rounds than the user has agreed to pay for in this one.
         last = 1 if self.plan.index_only else min(self.run.manifest.rounds, self.plan.most_rounds)
         rounds = range(1, last + 1)
+        if self.run.trial_ids():
+            self._look()
         while True:
             blocks = [
-                block_of(self.run.study, t, repeat) for repeat in rounds for t in self.plan.study.targets
+                block for repeat in rounds for block in blocks_of(self.run, self.plan.study.targets, repeat)
             ]
             self._waiting = [block for block in blocks if not self._is_done(block)]
             self.progress.expect(sum(sum(self._pending(block).values()) for block in self._waiting))
             self._drain()
             self._grade_known_answers()
+            if self._decision:
+                self.progress.say(self._decision)
+                return []
             if self._waiting or not self._needs_another_round():
                 return self._waiting
             self.run.manifest.rounds += 1
@@ -67,9 +79,29 @@ class Coordinator:
             self.progress.update()
             for future in ended:
                 self._end(self._running.pop(future), future.exception())
+            if self._pairs_since_look >= TASKS_PER_BLOCK:
+                self._look()
+
+    def _look(self) -> None:
+        """Reads the results so far: to say once what the budget buys, and to see whether they decide."""
+        self._pairs_since_look = 0
+        if not (self.plan.uses_model and (self._owes_outlook or self.run.study.until_decided)):
+            return
+        from benchlib.frames.load import load
+        from benchlib.gating.outlook import outlook
+        from benchlib.gating.sequential import reason_to_stop
+
+        self._grade_known_answers()
+        results = load(self.run.folder)
+        left_usd = (self.budget.limit_usd or 0) - results.trials["cost_usd"].sum()
+        if self._owes_outlook and (said := outlook(results, left_usd)):
+            self._owes_outlook = False
+            self.progress.say(said)
+        if self.run.study.until_decided:
+            self._decision = reason_to_stop(results)
 
     def _next_job(self) -> Job | None:
-        if not self._waiting:
+        if self._decision or not self._waiting:
             return None
         block = self._waiting[0]
         wanted = self._most_cost(block)
@@ -108,6 +140,7 @@ class Coordinator:
             self._marker(block).touch()
         self.unsettled += sum(self._pending(block).values())
         self.progress.finished(block)
+        self._pairs_since_look += len(block.tasks) or task_count(self.run.study, block.target)
         to_come = [*self._waiting, *(job.block for job in self._running.values())]
         if self.run.study.repeats != "auto" and all(other.target != block.target for other in to_come):
             release(self.run, block.target)
@@ -117,7 +150,7 @@ class Coordinator:
         return self._has_work(block) and self._settled(block) != settled_before
 
     def _settled(self, block: Block) -> int:
-        return sum(each.status in SETTLED for each in self.run.each_trial(block.target, repeat=block.repeat))
+        return sum(each.status in SETTLED for each in block.trials(self.run))
 
     def _has_work(self, block: Block) -> bool:
         if any(self._pending(block).values()):
@@ -130,14 +163,17 @@ class Coordinator:
         return self._marker(block).exists() and not self._has_work(block)
 
     def _marker(self, block: Block) -> Path:
-        return self.run.scratch / "blocks" / cache.fingerprint(block.target, block.repeat)
+        return self.run.scratch / "blocks" / cache.fingerprint(block.target, block.repeat, *block.tasks)
 
     def _pending(self, block: Block) -> dict[str, int]:
         if self.plan.index_only:
             return {}
         if not self.run.tasks(block.target):
             return dict.fromkeys(block.arms, task_count(self.run.study, block.target))
-        return {arm: len(pending_tasks(self.run, block.target, arm, block.repeat)) for arm in block.arms}
+        return {
+            arm: len(pending_tasks(self.run, block.target, arm, block.repeat, block.tasks))
+            for arm in block.arms
+        }
 
     def _most_cost(self, block: Block) -> float:
         if self.run.study.traits.retries_weak_answers:

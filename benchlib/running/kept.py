@@ -17,7 +17,7 @@ from benchlib.frames.metrics import metric_named
 from benchlib.logs.timeline import trial_timeline
 from benchlib.running.bench import Bench, pending_tasks
 from benchlib.running.journal import Journal
-from benchlib.running.plan import Block
+from benchlib.running.order import Block
 from benchlib.servers import workspace
 from benchlib.servers.builds import nearby_code_digest, outside_inputs
 from benchlib.study.questions import Task

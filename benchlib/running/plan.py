@@ -1,6 +1,5 @@
-"""A checked study, the blocks that it makes and the most that they can cost. Planning changes nothing."""
+"""A checked study, and the most that it can cost. Planning changes nothing."""
 
-import random
 import shlex
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from benchlib.frames.metrics import metric_named
 from benchlib.gating.verdict import check_bars
 from benchlib.logs.prices import load_prices
 from benchlib.runners import replay
+from benchlib.running.order import Block
 from benchlib.study.answer_keys import composed
 from benchlib.study.bars import Bar
 from benchlib.study.loading import StudyFile, read_study
@@ -26,22 +26,8 @@ from benchlib.trees.registries import newest_version
 FIRST_AUTO_ROUNDS = 3
 
 
-@dataclass(frozen=True)
-class Block:
-    """One round of one target: all arms, in this order, on one worker."""
-
-    target: str
-    repeat: int
-    arms: tuple[str, ...]
-
-    def __str__(self) -> str:
-        return f"{self.target}, round {self.repeat}"
-
-
 def block_of(study: Study, target: str, repeat: int) -> Block:
-    arms = list(study.arms)
-    random.Random(f"{study.seed}/{target}/{repeat}").shuffle(arms)
-    return Block(target, repeat, tuple(arms))
+    return Block(target, repeat, tuple(study.arms))
 
 
 def agents_at_once(study: Study) -> int:

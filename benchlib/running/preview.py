@@ -18,7 +18,9 @@ from benchlib.study.schema import Arm, Target
 from benchlib.system.errors import BenchlibError
 
 
-def preview(plan: Plan, out: Path | None = None, on_cluster: bool = False) -> str:
+def preview(
+    plan: Plan, out: Path | None = None, on_cluster: bool = False, max_cost: float | None = None
+) -> str:
     study = plan.study
     rounds = plan.manifest.rounds
     rounds_text = f"{rounds} to {plan.most_rounds}" if plan.most_rounds > rounds else str(rounds)
@@ -35,7 +37,10 @@ def preview(plan: Plan, out: Path | None = None, on_cluster: bool = False) -> st
         trials = _trials_asked(plan)
         pace = "on the cluster" if on_cluster else f"{agents_at_once(study)} at a time"
         lines.append(f"Trials: {trials:,} at most{retries}; {pace}")
-    return "\n".join(lines + _scarce_languages(plan) + _destinations(plan, on_cluster) + _cost(plan, out))
+    if plan.uses_model and study.until_decided:
+        lines.append("It stops as soon as the result is decided, or the budget is spent")
+    lines += _scarce_languages(plan) + _destinations(plan, on_cluster)
+    return "\n".join(lines + _cost(plan, out, max_cost))
 
 
 def _trials_asked(plan: Plan) -> int:
@@ -102,20 +107,34 @@ def _destinations(plan: Plan, on_cluster: bool) -> list[str]:
     return [f"Source that the agents read is sent to: {', '.join(sorted(hosts))}", *caveats]
 
 
-def _cost(plan: Plan, out: Path | None) -> list[str]:
+def _cost(plan: Plan, out: Path | None, max_cost: float | None) -> list[str]:
     most = plan.most_cost()
     if most is None:
         return [f"Most it can cost: unknown, because {', '.join(plan.unpriced_models())} has no price"]
     if most == 0:
         return [f"Most it can cost: $0.00 ({'the model is free' if plan.uses_model else 'no model is used'})"]
-    lines = [
-        f"Most it can cost: ${most:,.2f}, the sum of the trials' caps (each can pass its cap by one request)"
-    ]
     earlier = _earlier_costs(plan, out)
-    if all(earlier.values()):
-        estimate = plan.trials_per_arm * sum(map(mean, earlier.values()))
-        lines.append(f"Estimate: ${estimate:,.2f}, from {sum(map(len, earlier.values()))} earlier trials")
-    return lines
+    pair_usd = sum(map(mean, earlier.values())) if all(earlier.values()) else None
+    basis = f"from {sum(map(len, earlier.values()))} earlier trials"
+    overshoot = "each can pass its cap by one request"
+    if max_cost is None or max_cost >= most:
+        within = "" if max_cost is None else f", within your budget of ${max_cost:,.2f}"
+        estimate = [f"Estimate: ${plan.trials_per_arm * pair_usd:,.2f}, {basis}"] if pair_usd else []
+        return [
+            f"Most it can cost: ${most:,.2f}, the sum of the trials' caps ({overshoot}){within}",
+            *estimate,
+        ]
+    if pair_usd:
+        bought = (
+            f"about {min(plan.trials_per_arm, int(max_cost / pair_usd)):,} at ${pair_usd:,.2f} each, {basis}"
+        )
+    else:
+        at_caps = int(max_cost / (most / plan.trials_per_arm))
+        bought = f"{at_caps:,} if every trial reaches its cap; the first few will show what they really cost"
+    return [
+        f"Most it can cost: ${max_cost:,.2f}, your budget (each agent at work can pass it by one request)",
+        f"Pairs that it buys (one task, played by every arm), of {plan.trials_per_arm:,}: {bought}",
+    ]
 
 
 def _earlier_costs(plan: Plan, out: Path | None) -> dict[str, list[float]]:

@@ -8,7 +8,7 @@ from rich.console import Console
 
 from benchlib.runners.throttle import Throttle
 from benchlib.running.journal import Journal
-from benchlib.running.plan import Block
+from benchlib.running.order import Block
 from benchlib.study.records import COUNTED_STATUSES, IndexRecord
 from benchlib.study.run_folder import Run
 

@@ -98,5 +98,5 @@ def _play(run: Run, job: Job) -> None:
         prepare(run, job.block.target, arm)
     with Kernel(with_keys=True) as kernel:
         execute(run, job, run.folder / NOTEBOOK, kernel)
-    if run.manifest.rounds == 1:
+    if run.manifest.rounds == 1 and not job.block.tasks:
         release(run, job.block.target)

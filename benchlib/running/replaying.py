@@ -1,6 +1,7 @@
 """Replaying agents' server calls on every arm's build, so that a report can say why an agent fell back."""
 
 import tempfile
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -34,12 +35,12 @@ from benchlib.trees.pinned import pinned_tree
 _MAX_ATTEMPTS = 2
 
 
-def store_replays(run: Run, target: str) -> None:
+def store_replays(run: Run, target: str, tasks: Sequence[str] = ()) -> None:
     """Stores the replays that the target's finished trials still lack. A failure is stored, never raised."""
     if not run.study.uses_model:
         return
     with cache.lock("replays", run.manifest.id, target):
-        for trial in run.trial_ids(target):
+        for trial in run.trial_ids(target, tasks=tasks):
             # The trials are paid for, and an explanation is not worth losing them.
             with suppress(BenchlibError, OSError):
                 record = run.trial(trial)

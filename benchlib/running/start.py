@@ -9,19 +9,20 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from benchlib.logs.prices import no_price
 from benchlib.runners.prompts import check_prompts
 from benchlib.runners.protocol import check_runners
+from benchlib.running.bench import SETTLED
 from benchlib.running.budget import Budget
 from benchlib.running.coordinator import Coordinator
 from benchlib.running.discovery import complete_presets
 from benchlib.running.kept import Kept
 from benchlib.running.opening import default_folder, mark_ended, opened
 from benchlib.running.pins import pin_builds, pin_target
-from benchlib.running.plan import Block, Plan, make_plan
+from benchlib.running.plan import Plan, make_plan
 from benchlib.running.progress import Progress
 from benchlib.running.workers import LocalWorkers, Workers
 from benchlib.servers.builds import build_for
 from benchlib.servers.indexing import index_warnings
 from benchlib.servers.workspace import prepare, release
-from benchlib.study.records import COUNTED_STATUSES, BuildRecord, IndexRecord, TreeRecord
+from benchlib.study.records import BuildRecord, IndexRecord, TreeRecord
 from benchlib.study.run_folder import Run
 from benchlib.system.environment import expand
 from benchlib.system.errors import ArmFailure, BenchlibError, RunStopped
@@ -70,7 +71,7 @@ def run(
         index_only=index_only,
     )
     if plan.most_cost() != 0:
-        shown = preview(plan, on_cluster=scheduler is not None)
+        shown = preview(plan, on_cluster=scheduler is not None, max_cost=max_cost)
         if max_cost is None:
             raise BenchlibError(f"this run spends money, so it needs max_cost\n\n{shown}")
         print(shown)
@@ -101,8 +102,14 @@ def carry_out(
         for target in plan.study.targets:
             release(run, target)
         written = _write_report(run, progress) if report else None
-        _check_ending(run, plan, budget, unreached, written.page if written else None)
-        mark_ended(run)
+        page = written.page if written else None
+        if not unreached:
+            _check_results(run, plan, page)
+            mark_ended(run)
+        elif run.study.until_decided and not _arms_without_results(run):
+            progress.say(f"The budget is used up: {_spending(run, budget)}")
+        else:
+            raise RunStopped(f"stopped at --max-cost: {_spending(run, budget)}{_so_far(page)}")
         if coordinator.unsettled:
             progress.say(
                 f"Trials with no result: {coordinator.unsettled}. To attempt only those again, "
@@ -181,24 +188,32 @@ def _write_report(run: Run, progress: Progress) -> Report:
     return Report(write_reports(results), results)
 
 
-def _check_ending(run: Run, plan: Plan, budget: Budget, unreached: list[Block], page: Path | None) -> None:
-    so_far = f"\nThe report so far: {page}" if page else ""
-    if unreached:
-        if assumed := budget.assumed_usd:
-            so_far = (
-                f"\nOf that, ${assumed:,.2f} is the caps of trials whose cost is unknown or lost.{so_far}"
-            )
-        raise RunStopped(
-            f"stopped at --max-cost: ${budget.spent_usd:,.2f} of ${budget.limit_usd:,.2f} is spent, with "
-            f"{len(unreached)} of the targets' rounds unfinished; raise it to go on in {run.folder}{so_far}"
-        )
+def _spending(run: Run, budget: Budget) -> str:
+    said = f"${budget.spent_usd:,.2f} of ${budget.limit_usd:,.2f} is spent"
+    said += f"; raise --max-cost to go on in {run.folder}"
+    if assumed := budget.assumed_usd:
+        said += f"\nOf that, ${assumed:,.2f} is the caps of trials whose cost is unknown or lost."
+    return said
+
+
+def _so_far(page: Path | None) -> str:
+    return f"\nThe report so far: {page}" if page else ""
+
+
+def _arms_without_results(run: Run) -> list[str]:
+    return [
+        arm for arm in run.study.arms if not any(each.status in SETTLED for each in run.each_trial(arm=arm))
+    ]
+
+
+def _check_results(run: Run, plan: Plan, page: Path | None) -> None:
+    so_far = _so_far(page)
     if plan.index_only:
         index_errors = [index.error for index in run.all(IndexRecord)]
         failures = list(filter(None, [*(tree.error for tree in run.all(TreeRecord)), *index_errors]))
         if failures and all(index_errors):
             raise BenchlibError(f"nothing could be indexed: {failures[0]}{so_far}")
         return
-    for arm in run.study.arms:
-        if not any(record.status in (*COUNTED_STATUSES, "invalid") for record in run.each_trial(arm=arm)):
-            reason = next((f": {record.reason}" for record in run.each_trial(arm=arm)), "")
-            raise ArmFailure(f"no trial of arm {arm} gave a result{reason}{so_far}")
+    for arm in _arms_without_results(run):
+        reason = next((f": {record.reason}" for record in run.each_trial(arm=arm)), "")
+        raise ArmFailure(f"no trial of arm {arm} gave a result{reason}{so_far}")

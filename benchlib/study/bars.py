@@ -55,6 +55,11 @@ def history_bars() -> list[dict[str, Any]]:
     ]
 
 
+def quality_bars(metric: str) -> list[dict[str, Any]]:
+    """The default bars for an agent with a server, against itself with none."""
+    return [{"name": "The agent does as well with the server", "metric": metric, "margin": 0.1, "hard": True}]
+
+
 def answer_bars(answer: Sequence[str], with_agents: bool) -> list[dict[str, Any]]:
     """The default bars for a written question with this `answer`."""
     # Agents are noisy: with no margin, even builds that never miss a file could not pass.

@@ -117,6 +117,7 @@ class Reservation(Record):
     target: str
     repeat: int
     usd: float
+    tasks: tuple[str, ...] = ()
 
     def key(self) -> tuple[str, ...]:
         return (self.id,)

@@ -3,7 +3,7 @@
 import json
 import os
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -184,12 +184,20 @@ class Run:
         unfinished = {"status": "incomplete", "reason": "interrupted"}
         return _read(folder / _STARTED, TrialRecord).model_copy(update=unfinished)
 
-    def trial_ids(self, target: str = "*", arm: str = "*", repeat: int | str = "*") -> list[str]:
+    def trial_ids(
+        self, target: str = "*", arm: str = "*", repeat: int | str = "*", tasks: Sequence[str] = ()
+    ) -> list[str]:
         root = self.folder / "trials"
-        return [folder.relative_to(root).as_posix() for folder in root.glob(f"{target}/*/{arm}/{repeat}.*/")]
+        folders = (
+            each for task in tasks or ["*"] for each in root.glob(f"{target}/{task}/{arm}/{repeat}.*/")
+        )
+        return [folder.relative_to(root).as_posix() for folder in folders]
 
-    def trials(self, target: str = "*", arm: str = "*", repeat: int | str = "*") -> list[TrialRecord]:
-        return sorted(self.each_trial(target, arm, repeat), key=lambda record: (*record.slot, record.attempt))
+    def trials(
+        self, target: str = "*", arm: str = "*", repeat: int | str = "*", tasks: Sequence[str] = ()
+    ) -> list[TrialRecord]:
+        records = filter(None, map(self.trial, self.trial_ids(target, arm, repeat, tasks)))
+        return sorted(records, key=lambda record: (*record.slot, record.attempt))
 
     def each_trial(self, target: str = "*", arm: str = "*", repeat: int | str = "*") -> Iterator[TrialRecord]:
         return filter(None, map(self.trial, self.trial_ids(target, arm, repeat)))

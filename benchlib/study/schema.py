@@ -232,6 +232,8 @@ class Study(Agent):
     """Rounds. `"auto"` adds rounds until the bars are decided. Replay runs one, unless a bar is on time."""
     max_repeats: Annotated[int, Field(ge=3)] = 10
     """The most rounds that `"auto"` runs."""
+    until_decided: bool = False
+    """With agents, stop once the result is decided. Running out of budget is then a normal end too."""
     ask: Annotated[Literal["separately", "together"], AnyCase] = "separately"
     """Whether each question has its own trial, or one agent answers all of a target's."""
     seed: int = 0

@@ -158,9 +158,9 @@ def test_rounds_are_interleaved_and_auto_stops_when_the_bars_are_decided(tmp_pat
     run = play(paid_study(tmp_path, repeats="auto", bars=bars), tmp_path / "run")
     order = [(each.repeat, each.arm) for each in sorted(run.trials(), key=lambda each: each.started_at)]
     assert [repeat for repeat, _ in order] == [1] * 4 + [2] * 4 + [3] * 4
-    assert {arm for _, arm in order[::4]} == {"baseline", "new"}
+    assert {arm for _, arm in order[::2]} == {"baseline", "new"}
     assert Run.open(run.folder).manifest.rounds == 3
-    assert len(list(run.folder.glob("notebooks/app0/round-*.ipynb"))) == 6
+    assert len(list(run.folder.glob("notebooks/app0/round-*.ipynb"))) == 3
 
 
 def test_a_study_runs_inside_an_event_loop(tmp_path):
