@@ -6,6 +6,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from pathlib import Path
 from pkgutil import resolve_name
 
+from benchlib.runners.replay import offered_questions
 from benchlib.running.bench import SETTLED, pending_tasks
 from benchlib.running.blocks import Job
 from benchlib.running.budget import Budget
@@ -55,7 +56,7 @@ class Coordinator:
                 block for repeat in rounds for block in blocks_of(self.run, self.plan.study.targets, repeat)
             ]
             self._waiting = [block for block in blocks if not self._is_done(block)]
-            self.progress.expect(sum(sum(self._pending(block).values()) for block in self._waiting))
+            self.progress.expect(sum(map(self._to_ask, self._waiting)))
             self._drain()
             self._grade_known_answers()
             if self._decision:
@@ -174,6 +175,16 @@ class Coordinator:
             arm: len(pending_tasks(self.run, block.target, arm, block.repeat, block.tasks))
             for arm in block.arms
         }
+
+    def _to_ask(self, block: Block) -> int:
+        """The pending trials, less those that will only be recorded as not offered."""
+        if self.plan.index_only or not self.run.tasks(block.target):
+            return sum(self._pending(block).values())
+        return sum(
+            bool(offered_questions(self.run, arm, task))
+            for arm in block.arms
+            for task in pending_tasks(self.run, block.target, arm, block.repeat, block.tasks)
+        )
 
     def _most_cost(self, block: Block) -> float:
         if self.run.study.traits.retries_weak_answers:

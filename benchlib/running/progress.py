@@ -9,6 +9,7 @@ from rich.console import Console
 from benchlib.runners.throttle import Throttle
 from benchlib.running.journal import Journal
 from benchlib.running.order import Block
+from benchlib.study.probe_rules import NOT_OFFERED
 from benchlib.study.records import COUNTED_STATUSES, IndexRecord
 from benchlib.study.run_folder import Run
 
@@ -53,6 +54,8 @@ class Progress:
 
     def update(self) -> None:
         for record in filter(None, map(self._run.trial, self._journal.news())):
+            if record.reason == NOT_OFFERED:
+                continue
             self._done += record.retry_of is None
             self._statuses.setdefault((record.target, record.repeat), Counter())[
                 "kept" if record.kept else record.status

@@ -52,8 +52,9 @@ def test_a_repository_with_history_is_ranked_on_it_first(tmp_path):
     recalls = benchlib.load(tmp_path / "run").trials.drop_nulls("recall")
     assert set(recalls.filter(target="repo-history")["arm"]) == {"toy", "bm25"}
     assert set(recalls.filter(target="repo")["arm"]) == {"toy", "grep-and-read"}
-    assert re.search(r"repo-history +bm25 +4/4 +100%", done.stdout)
-    assert re.search(r"repo +grep-and-read +4/4 +100%", done.stdout)
+    assert re.search(r"repo-history +bm25 +4/4 +100% +100%", done.stdout) and "uncut recall" in done.stdout
+    assert re.search(r"repo +grep-and-read +4/4 +100% +— ", done.stdout)
+    assert "the lines that a commit changed, within 16,000 characters" in done.stdout
     assert re.search(r"against bm25:\n  toy: .*cannot decide\n", done.stdout)
     report = (tmp_path / "run/reports/report.md").read_text()
     (standing,) = re.findall(r"(?m)^> - .*", report)
@@ -61,6 +62,7 @@ def test_a_repository_with_history_is_ranked_on_it_first(tmp_path):
     assert "this sample cannot decide" in standing and "Named (4)" in report
     asked = benchlib.load(tmp_path / "run").trials.filter(pl.col("reason").ne_missing(NOT_OFFERED))
     assert f"{asked.height} trials" in report and asked.height == recalls.height
+    assert f"[{asked.height}/{asked.height}] repo, round 1" in done.stderr
     assert "**toy** found" in (tmp_path / "run/reports/structure.md").read_text()
     assert linked_pages(tmp_path / "run/reports/report.html") == {"report", "structure", "servers/toy"}
 
