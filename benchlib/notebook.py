@@ -39,14 +39,19 @@ _NAMES = {
     "pages.privacy": ["with_queries"],
     "pages.tables": ["table"],
     "pages.text": [
-        "badge", "bullets", "callout", "code", "code_block", "details", "join", "link", "note", "phrase",
-        "say", "stack", "trial_link", "two_lines",
+        "badge", "bullets", "callout", "code", "code_block", "commit_link", "details", "join", "link",
+        "note", "phrase", "say", "stack", "trial_link", "two_lines",
     ],
     "pages.timelines": ["timeline", "timelines"],
 
     # Recall on mined questions and on questions from history.
     "frames.history_scores": ["BUDGETS", "history_scores", "language_labels"],
     "gating.recall": ["answered_by_all", "clustered_mean", "mean_recall", "paired_leads"],
+    "frames.lines": ["line_ranges", "with_source"],
+    "gating.blind_spots": ["blind_spots"],
+    "study.answer_keys": ["HISTORY_BUDGET"],
+    "tasks.commit_mining": ["PROSE_PATH", "TEST_PATH"],
+    "tasks.follow_up": ["MAX_READ_LINES", "MAX_SOURCE_SHARE"],
     "study.presets": ["BASELINES"],
     "study.probe_rules": ["NOT_OFFERED", "probing_of"],
 

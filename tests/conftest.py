@@ -38,6 +38,8 @@ def isolated(tmp_path_factory):
             "NPM_CONFIG_UPDATE_NOTIFIER": "false",
             **{f"GIT_{role}_NAME": "benchlib tests" for role in ("AUTHOR", "COMMITTER")},
             **{f"GIT_{role}_EMAIL": "tests@benchlib.invalid" for role in ("AUTHOR", "COMMITTER")},
+            # A commit's id decides whether its question is held back.
+            **{f"GIT_{role}_DATE": "2026-01-01T00:00:00Z" for role in ("AUTHOR", "COMMITTER")},
         }
         for name, value in variables.items():
             patch.setenv(name, value)

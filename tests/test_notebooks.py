@@ -27,6 +27,7 @@ SHOWS = {
     "recall_scores": ("probe", "supported"),
     "report_ranking": ("probe", "No question was answered"),
     "report_server": ("probe", "answered no question"),
+    "miss_causes": ("probe", "[]"),
     "language_scores": ("languages", "Python"),
     "report_languages": ("languages", "Python"),
     "report_language": ("languages", "EXTRACTION_GAP"),

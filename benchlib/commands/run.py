@@ -91,11 +91,11 @@ def bisect_command(
 
 
 def replay_command(
-    run: Annotated[Path, Argument(help="A run that the replay runner made.")],
+    run: Annotated[Path, Argument(help="A run's folder.")],
     trial: Annotated[str, Argument(help="A trial's id, as reports give it: target/question/arm/1.1.")],
 ) -> None:
-    """Make one trial's calls again, on a fresh index, and print the responses. The run is not changed."""
-    from benchlib.commands.support.reproduce import reproduce
+    """Print one trial's question, its stored responses, and which parts of the answer came."""
+    from benchlib.commands.support.responses import stored_responses
     from benchlib.study.run_folder import Run
 
-    print(reproduce(Run.open(run), trial))
+    print(stored_responses(Run.open(run), trial))

@@ -7,11 +7,12 @@ from pathlib import Path, PurePosixPath
 
 import polars as pl
 
+from benchlib.frames.lines import line_ranges
 from benchlib.frames.results import Results
 from benchlib.study.answer_keys import HISTORY, HISTORY_BUDGET, answer_lines
 from benchlib.study.languages import with_ending
 from benchlib.study.probe_rules import NOT_OFFERED
-from benchlib.study.questions import ALL_QUESTIONS
+from benchlib.study.questions import ALL_QUESTIONS, holds_back
 from benchlib.study.records import BuildRecord, TreeRecord
 from benchlib.study.run_folder import Run
 from benchlib.study.sources import parse_source
@@ -73,6 +74,7 @@ def history_scores(results: Results, targets: Sequence[str] = ()) -> pl.DataFram
         )
         .drop("task", "reason", "tree_error", "index_error")
     )
+    scores = _with_held_back(scores, is_replay=not run.study.uses_model)
     return _beside_published(scores) if run.study.beside_published else scores
 
 
@@ -98,7 +100,15 @@ def _stored(path: Path) -> pl.DataFrame:
     """Columns that the file lacks are null, and a language with no name goes by its target's."""
     columns = pl.DataFrame(schema={"language": pl.String, **_ARMS, "uncut_recall": pl.Float64})
     scores = pl.concat([pl.read_parquet(path), columns], how="diagonal")
-    return scores.with_columns(pl.col("language").fill_null(pl.col("target")))
+    return _with_held_back(scores.with_columns(pl.col("language").fill_null(pl.col("target"))))
+
+
+def _with_held_back(scores: pl.DataFrame, is_replay: bool = True) -> pl.DataFrame:
+    hidden = [
+        commit for commit in scores["question"].drop_nulls().unique() if is_replay and holds_back(commit)
+    ]
+    is_hidden = pl.col("question").is_in(hidden).fill_null(False)
+    return scores.with_columns(held_back=is_hidden, missed=pl.when(~is_hidden).then("missed"))
 
 
 def _arm(run: Run, name: str) -> dict[str, str | None]:
@@ -128,21 +138,7 @@ def _marks(results: Results) -> pl.DataFrame:
     lines = results.expected.filter(kind=HISTORY).sort("path", "line", maintain_order=True)
     arrived = pl.col("arrived_chars").fill_null(HISTORY_BUDGET + 1)
     keys = ["trial", "question"]
-    # Lines that follow one another keep one offset from their row's number.
-    missed = (
-        lines.filter(~pl.col("found"))
-        .group_by(
-            *keys,
-            "path",
-            pl.col("line").sub(pl.int_range(pl.len()).over(keys)).alias("run"),
-            maintain_order=True,
-        )
-        .agg(ranges=pl.col("line").gather([0, -1]).unique(maintain_order=True).cast(pl.String).str.join("-"))
-        .group_by(*keys, "path", maintain_order=True)
-        .agg(pl.col("ranges").str.join(","))
-        .group_by(keys)
-        .agg(missed=pl.format("{}:{}", "path", "ranges"))
-    )
+    missed = line_ranges(lines.filter(~pl.col("found")), *keys).rename({"ranges": "missed"})
     marks = lines.group_by(keys).agg(
         *((arrived <= budget).mean().alias(f"within_{budget}") for budget in BUDGETS),
         recall=pl.col("found").mean(),

@@ -18,7 +18,7 @@ def lost_files(results: "Results") -> pl.DataFrame:
     `chars` is what the arm sends of the file, and `baseline_chars` what the baseline does. A file that the
     arm sent whole for an earlier call of the trial is not lost.
     """
-    evidence, sent = Evidence(results), sent_files(results)
+    evidence, sent = Evidence(results), results.shown(sent_files(results))
     pairs = [(arm, evidence.baseline_of(arm)) for arm in evidence.compared_arms]
     whole = sent.filter(render="whole")
     first_whole = whole.group_by("trial", "arm", "path").agg(whole_since=pl.min("seq"))

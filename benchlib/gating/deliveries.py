@@ -1,15 +1,16 @@
 """Which files and lines each build delivered, and the questions on which it lost the most."""
 
 from collections.abc import Mapping, Sequence
-from itertools import groupby, product
-from typing import Any, Literal, NamedTuple
+from itertools import product
+from typing import Any, Literal
 
 import polars as pl
 
+from benchlib.frames.lines import line_ranges
 from benchlib.frames.metrics import metric_named
 from benchlib.frames.results import Results
 from benchlib.gating.evidence import Evidence
-from benchlib.gating.pairs import MEANS, complete, flat, pairs_of
+from benchlib.gating.pairs import MEANS, TASK, complete, flat, pairs_of
 from benchlib.gating.statistics import TOLERANCE
 from benchlib.study.answer_keys import answer_files, is_answer, split_answer
 
@@ -113,55 +114,25 @@ def _lines(spans: pl.DataFrame) -> pl.DataFrame:
     return lines.explode("line").unique(maintain_order=True)
 
 
-class Loss(NamedTuple):
-    target: str
-    question: str
-    text: str
-    arm: str
-    # The arm's trial, which `benchlib replay` takes.
-    trial: str
-    before: float
-    after: float
-    # The parts of the answer that only the baseline found, such as `lib/view.js:52-55`.
-    lines: list[str]
+def worst_losses(results: Results, limit: int = 5) -> pl.DataFrame:
+    """The replayed questions that lost most recall, from `before` to `after`, except those held back.
 
-
-def worst_losses(results: Results, limit: int = 5) -> list[Loss]:
-    """For replayed questions with a known answer, the largest losses first."""
+    `trial` is the arm's, and `ranges` are the parts of the answer that only the baseline found.
+    """
     evidence = Evidence(results)
     if not (evidence.replayed and evidence.compared_arms) or results.expected.is_empty():
-        return []
-    lost = []
-    for arm in evidence.compared_arms:
-        pairs = with_lines_compared(evidence, pairs_of(evidence, metric_named("recall"), arm), "recall")
-        lost.append(
-            complete(pairs).select(
-                *("target", "task", "arm"),
-                old=pl.col("baseline_trials").list.get(pl.col("baseline_values").list.arg_max()),
-                new=pl.col("trials").list.get(pl.col("values").list.arg_min()),
-                before=pl.col("baseline_values").list.max(),
-                after=pl.col("values").list.min(),
-            )
-        )
-    loss = pl.col("before") - pl.col("after")
-    worst = pl.concat(lost).filter(loss > TOLERANCE).sort(-loss, maintain_order=True).head(limit)
-    losses = []
-    for target, task, arm, old, new, before, after in worst.iter_rows():
-        asked = evidence.tasks.get((target, task))
-        text = asked.questions[0].text if asked else ""
-        losses.append(
-            Loss(target, task, text, arm, new, before, after, _lost_lines(results.expected, old, new))
-        )
-    return losses
-
-
-def _lost_lines(expected: pl.DataFrame, old: str, new: str) -> list[str]:
-    before, after = (
-        set(expected.filter("found", trial=trial).select("path", pl.col("line").fill_null(0)).iter_rows())
-        for trial in (old, new)
+        return pl.DataFrame()
+    pairs = (pairs_of(evidence, metric_named("recall"), arm) for arm in evidence.compared_arms)
+    lost = complete(pl.concat(with_lines_compared(evidence, each, "recall") for each in pairs)).select(
+        *TASK,
+        old=pl.col("baseline_trials").list.get(pl.col("baseline_values").list.arg_max()),
+        trial=pl.col("trials").list.get(pl.col("values").list.arg_min()),
+        before=pl.col("baseline_values").list.max(),
+        after=pl.col("values").list.min(),
     )
-    ranges = []
-    for (path, _), run in groupby(enumerate(sorted(before - after)), lambda e: (e[1][0], e[1][1] - e[0])):
-        first, *rest = (line for _, (_, line) in run)
-        ranges.append(path + (f":{first}" if first else "") + (f"-{rest[-1]}" if rest else ""))
-    return ranges
+    loss = pl.col("before") - pl.col("after")
+    worst = results.shown(lost).filter(loss > TOLERANCE).sort(-loss, maintain_order=True).head(limit)
+    found = results.expected.filter("found").select("trial", "path", "line").sort("path", "line")
+    lines = worst.join(found, left_on="old", right_on="trial", maintain_order="left_right")
+    lines = lines.join(found, on=found.columns, how="anti", nulls_equal=True, maintain_order="left")
+    return worst.join(line_ranges(lines, "trial"), on="trial", how="left", maintain_order="left")

@@ -15,12 +15,22 @@ from benchlib.gating.causes import lost_files
 from benchlib.gating.comparison import changes, metrics_to_compare
 from benchlib.gating.deliveries import worst_losses
 from benchlib.gating.evidence import Evidence
+from benchlib.gating.held_back import held_back_gain
 from benchlib.gating.verdict import Gate
 from benchlib.pages.labels import LABELS
 from benchlib.pages.method import build_version
 from benchlib.pages.privacy import unquotable, with_queries
 from benchlib.pages.run_tables import attendance, gaps
-from benchlib.pages.summary import CHANGED, LOST_MOST, NOT_MEASURED, NOTE, Build, listed, summary_of
+from benchlib.pages.summary import (
+    CHANGED,
+    HELD_BACK,
+    LOST_MOST,
+    NOT_MEASURED,
+    NOTE,
+    Build,
+    listed,
+    summary_of,
+)
 from benchlib.pages.tables import table
 from benchlib.pages.text import Rich, as_text, badge, code, code_block, join, note, phrase, plain, say, stack
 from benchlib.study.records import BuildRecord
@@ -31,7 +41,6 @@ _UNGRADED = "The answers are not graded, so an arm that is cheaper or faster may
 _MAX_PATHS = 3
 _QUESTIONS_SHOWN = 5
 _QUESTION_CHARS = 80
-_RANGES_SHOWN = 4
 
 
 def summarise(
@@ -44,6 +53,13 @@ def summarise(
     # An error is quick and short, and would pass for a gain.
     refused = pl.col("arm").is_in(set(evidence.refused.values())) & (pl.col("finding") == "better")
     shown = compared.filter(~refused.any().over("arm", "metric"))
+    gains = {arm: gain for arm in pairs if (gain := held_back_gain(evidence, arm))}
+    fitted = pl.col("arm").is_in([arm for arm, gain in gains.items() if gain.is_only_on_shown])
+    shown = shown.filter(
+        ~(fitted & (pl.col("metric") == "recall") & (pl.col("finding") == "better"))
+        .any()
+        .over("arm", "metric")
+    )
     notes = [refusals(evidence.refused), *gaps(attendance(results, evidence.arms))]
     if filtered := results.filtered_out.height:
         total = filtered + results.trials.height
@@ -51,6 +67,7 @@ def summarise(
     remarks = {
         # Where answers name lines, the questions that lost most say more than a list of files.
         CHANGED: [] if results.trials["recall"].count() else _losses(results),
+        HELD_BACK: [plain(gain.sentence) for gain in gains.values()],
         LOST_MOST: _lost_questions(results, unquotable(results, public)),
         NOT_MEASURED: [plain(sentence) for sentence in _unmeasured(evidence, compared)],
         NOTE: [sentence for sentence in notes if sentence],
@@ -152,22 +169,23 @@ def _quoted(question: str) -> str:
 
 
 def _lost_questions(results: Results, unquoted: set[str]) -> list[Rich]:
-    """The questions that lost the most recall, each with its lost lines and a command that replays it."""
+    """The questions that lost the most recall, each with its lost lines and a command that shows it."""
     folder = results.path.relative_to(Path.cwd()) if results.path.is_relative_to(Path.cwd()) else results.path
-    return [
-        phrase(
-            "{name}{text}: recall fell from {before} to {after}. Lost: {lines}. Replay it: {command}",
-            name=f"{loss.target}/{loss.question}",
-            text="" if loss.target in unquoted else _quoted(loss.text),
-            before=numbers.percent(loss.before, 0),
-            after=numbers.percent(loss.after, 0),
-            lines=join(
-                [
-                    *map(code, loss.lines[:_RANGES_SHOWN]),
-                    *(["and more"] if loss.lines[_RANGES_SHOWN:] else []),
-                ]
-            ),
-            command=code(shlex.join(["benchlib", "replay", str(folder), loss.trial])),
+    texts = {
+        (target, name): text for target, name, text in results.questions["target", "question", "text"].rows()
+    }
+    lines = []
+    for target, task, _, trial, before, after, ranges in worst_losses(results, _QUESTIONS_SHOWN).iter_rows():
+        text = None if target in unquoted else texts.get((target, task))
+        lines.append(
+            phrase(
+                "{name}{text}: recall fell from {before} to {after}. Lost: {lines}. See it: {command}",
+                name=f"{target}/{task}",
+                text=_quoted(text) if text else "",
+                before=numbers.percent(before, 0),
+                after=numbers.percent(after, 0),
+                lines=join(map(code, ranges or [])),
+                command=code(shlex.join(["benchlib", "replay", str(folder), trial])),
+            )
         )
-        for loss in worst_losses(results, _QUESTIONS_SHOWN)
-    ]
+    return lines

@@ -68,7 +68,8 @@ def questions(results: Results, target: str, public: bool) -> Rich:
     run, is_hidden = results.run, target in unquotable(results, public)
     asked = run.questions(target) if run and not run.manifest.imported and target in run.study.targets else []
     lines = []
-    for question in asked:
+    held_back = set(results.held_back.filter(target=target)["task"])
+    for question in (each for each in asked if each.id not in held_back):
         files = question.answer if len(question.answer) <= 6 else [*question.answer[:5], "..."]
         template = "**{id}** {text} Answer: {files}." if question.answer else "**{id}** {text}"
         lines.append(

@@ -31,8 +31,20 @@ Row = Mapping[str, Any]
 BETTER, WORSE, UNCHECKED, ALLOWED = "Better", "Worse", "Worse, and not checked", "Worse, but within its bar"
 CHANGED, SAME, UNDECIDED = "Also changed", "The same", "No clear change"
 NOT_MEASURED, NOTE = "Not measured", "Note"
-LOST_MOST = "The questions that lost most"
-_HEADINGS = (WORSE, BETTER, UNCHECKED, ALLOWED, CHANGED, SAME, UNDECIDED, NOT_MEASURED, LOST_MOST, NOTE)
+HELD_BACK, LOST_MOST = "Held back", "The questions that lost most"
+_HEADINGS = (
+    WORSE,
+    BETTER,
+    HELD_BACK,
+    UNCHECKED,
+    ALLOWED,
+    CHANGED,
+    SAME,
+    UNDECIDED,
+    NOT_MEASURED,
+    LOST_MOST,
+    NOTE,
+)
 _TONES: dict[str, Tone] = {"pass": "good", "fail": "bad", "inconclusive": "unsure"}
 _MAX_NAMED = 4
 _MAX_LINES = 6
@@ -72,7 +84,9 @@ def summary_of(
             sections[heading] += [phrase(template, arm=arm, line=line) for line in lines]
         if gate and checked:
             verdict = gate.verdict if len(pairs) == 1 else verdict_of([(b.verdict, b.hard) for b in its_bars])
-            decisions += [_ruling(verdict, arm, baseline, builds)] if its_bars else []
+            # Only a gain on something that the study judges makes an arm better.
+            gains = [row for row in found.get(BETTER, []) if row["metric"] in {b.metric for b in its_bars}]
+            decisions += [_ruling(verdict, arm, baseline, builds, gains)] if its_bars else []
         elif arm not in changes["arm"]:
             decisions.append(f"{arm} cannot be compared with {baseline}: no question has a figure from both.")
         elif trend := _trend(found, *_names(arm, baseline, builds)):
@@ -219,9 +233,15 @@ def _names(arm: str, baseline: str, builds: Mapping[str, Build]) -> tuple[str, s
     return first, second
 
 
-def _ruling(verdict: GateVerdict, arm: str, baseline: str, builds: Mapping[str, Build]) -> str:
+def _ruling(
+    verdict: GateVerdict, arm: str, baseline: str, builds: Mapping[str, Build], gains: Sequence[Row]
+) -> str:
     new, old = _names(arm, baseline, builds)
-    if arm in builds and baseline in builds and builds[arm].server == builds[baseline].server:
+    are_builds = arm in builds and baseline in builds and builds[arm].server == builds[baseline].server
+    if verdict == "pass" and gains:
+        ending = "may replace it" if are_builds else "passes against it"
+        return f"{new} is better than {old} on {_labels(gains)}, and {ending}."
+    if are_builds:
         return {
             "pass": f"{new} may replace {old}.",
             "fail": f"{new} should not replace {old}.",

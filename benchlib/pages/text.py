@@ -207,6 +207,14 @@ def link(text: object, page: str) -> Rich:
     return Rich(f"[{plain(text).source}]({quote(page, safe='/#')})")
 
 
+def commit_link(repository: str, commit: str) -> Rich:
+    """Just the commit's id, unless the repository is on the web."""
+    if not repository.startswith("https://"):
+        return code(commit)
+    address = f"{repository.rstrip('/').removesuffix('.git')}/commit/{commit}"
+    return Rich(f"[{code(commit).source}]({quote(address, safe='/:')})")
+
+
 def trial_anchor(trial: str) -> str:
     return "trial-" + hashlib.sha256(trial.encode(errors="replace")).hexdigest()[:12]
 

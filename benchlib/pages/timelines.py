@@ -18,6 +18,7 @@ from benchlib.study.judgement import Judgement, stored_patch
 from benchlib.system.errors import BenchlibError, suggest
 
 # Longer texts are cut, and the timeline points to the transcript for the rest.
+# A server's response is what is measured, so it counts as text.
 MAX_RESULT_CHARS = 3_000
 MAX_TEXT_CHARS = 100_000
 
@@ -124,7 +125,7 @@ class _Steps:
         failed = _badge("error") + " " if call.is_error else ""
         size = "no result" if call.result_chars is None else f"{call.result_chars:,} chars"
         body = _labelled(f"Input of {call.tool}", json.dumps(call.input, indent=1, ensure_ascii=False))
-        body += _labelled("Result", call.result, MAX_RESULT_CHARS)
+        body += _labelled("Result", call.result, MAX_TEXT_CHARS if call.server else MAX_RESULT_CHARS)
         return (
             f'<details class="step"><summary><span>{self.numbers[call.id]}</span> '
             f'<span class="call">{failed}<b>{escape_html(tool)}</b> {escape_html(self._gist(call))}</span>'

@@ -35,6 +35,7 @@ def without_trial_links(body: str) -> str:
 
 def with_timelines(body: str, results: Results, trials: pl.DataFrame, stem: Path) -> str:
     """`body` and a last section that opens each of `trials`. `stem` is the page's path, with no ending."""
+    trials = results.shown(trials)
     addresses: dict[str, str] = {}
     index: list[dict[str, object]] = []
     for number, batch in enumerate(_batches(results, trials), 1):

@@ -23,6 +23,11 @@ DRAWN = {
 HELD_BACK_ONE_IN = 3
 
 
+def holds_back(commit: str) -> bool:
+    """Only the commit decides, so that no other seed, count or later try reveals its question."""
+    return int.from_bytes(hashlib.sha256(commit.encode()).digest()) % HELD_BACK_ONE_IN == 0
+
+
 class ToolCall(Settings):
     """One fixed call of a server's tool."""
 
@@ -115,9 +120,8 @@ class Question(Settings):
 
     @property
     def is_held_back(self) -> bool:
-        """Whether a replay counts it and never shows it. Only its commit decides, so no seed reveals it."""
-        digest = hashlib.sha256(self.id.encode()).digest()
-        return self.kind == HISTORY and int.from_bytes(digest) % HELD_BACK_ONE_IN == 0
+        """Whether a replay counts it and never shows it."""
+        return self.kind == HISTORY and holds_back(self.id)
 
     @property
     def budget(self) -> int | None:

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 import benchlib
-from benchlib.commands.support.reproduce import reproduce
+from benchlib.commands.support.responses import stored_responses
 from benchlib.gating.recall import mean_recall
 from benchlib.system.errors import BenchlibError
 from tests.support.scripted_model import ScriptedModel
@@ -63,14 +63,14 @@ def test_misses_name_their_construct_and_fail_the_gate(run):
     assert benchlib.gate(results).verdict == "fail"
 
 
-def test_a_miss_is_reproduced_without_touching_the_run(run):
+def test_a_miss_is_shown_without_touching_the_run(run):
     before = sorted(run.folder.rglob("*"))
-    shown = reproduce(run, "shop/callers/one-file/1.1")
+    shown = stored_responses(run, "shop/callers/one-file/1.1")
     assert 'mcp__toy__lookup {"query": "round_price"}' in shown
     assert shown.endswith("MISSED  shop/prices.py:11  add_tax\nfound   shop/basket.py:6  gross_total")
     assert sorted(run.folder.rglob("*")) == before
-    with pytest.raises(BenchlibError, match=r"no trial .*an id looks like shop/"):
-        reproduce(run, "../..")
+    with pytest.raises(BenchlibError, match=r"no trial .*an id looks like "):
+        stored_responses(run, "../..")
 
 
 def test_the_interval_is_over_questions_not_repeats():

@@ -10,7 +10,7 @@ import pytest
 import benchlib
 from benchlib.baselines import rankings
 from benchlib.baselines.__main__ import MAX_RESPONSE_CHARS, response
-from benchlib.commands.support.reproduce import reproduce
+from benchlib.commands.support.responses import stored_responses
 from benchlib.frames.history_scores import PUBLISHED, history_scores
 from benchlib.gating.recall import clustered_mean, paired_leads
 from benchlib.matching.readings import Delivery, NamedPlace, Reading, Span
@@ -83,7 +83,7 @@ def test_a_place_is_read_and_charged_to_the_budget(finished):
     arrived = results.expected.filter(trial=found["trial"])["arrived_chars"].item()
     assert arrived == len(query.result) + read.result.index("rate = 1") + len("rate = 1")
     assert missed["missed"] == ["shop/refund.py:5"]
-    assert "MISSED  shop/refund.py:5" in reproduce(results.run, missed["trial"])
+    assert "MISSED  shop/refund.py:5" in stored_responses(results.run, missed["trial"])
 
 
 @pytest.mark.slow
@@ -92,9 +92,13 @@ def test_public_pages_name_misses_and_hold_no_message_source_or_path(finished):
     texts = {file.relative_to(page.parent).as_posix(): file.read_text() for file in page.parent.rglob("*.md")}
     assert re.search(r"places\*\*: recall 75% .* −25 pts against bm25 .*cannot decide", texts["report.md"])
     assert "**broken failed** in 2 of 2" in texts["report.md"].partition("\n## ")[0]
-    assert re.search(r"`shop/refund.py:5`.*benchlib replay RUN python/\w+/places", texts["servers/places.md"])
-    assert "| Questions wholly missed that bm25 answers in full | 1 |" in texts["servers/places.md"]
-    assert "Double the refund rate" in (finished / "run/reports/servers/places.md").read_text()
+    assert re.search(
+        r"(?s)shop/refund.py:5<.*benchlib replay RUN python/\w+/places", texts["servers/places.md"]
+    )
+    for name in ("report.md", "servers/places.md"):
+        assert "**file never in any response**: 1 line, worth at most 25 pts" in texts[name]
+    private = (finished / "run/reports/servers/places.md").read_text()
+    assert "Double the refund rate" in private and "shop/refund.py:5      refund_rate = 1" in private
     assert linked_pages(page) == {"report", "servers/places", "servers/broken"}
     tables = str(pl.read_parquet(page.parent / "questions.parquet").rows())
     everything = " ".join([*texts.values(), tables, (page.parent / "scores.csv").read_text()])

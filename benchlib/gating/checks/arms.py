@@ -88,8 +88,8 @@ class ArmPair:
         return self.calls.filter(pl.col("arm") == arm)
 
     def example(self, calls: pl.DataFrame) -> str | None:
-        """The beginning of the response to the first of these calls."""
-        if calls.is_empty():
+        """The beginning of the response to the first of these calls that is not held back."""
+        if (calls := self.evidence.results.shown(calls)).is_empty():
             return None
         trial, call_id = calls.select("trial", "call_id").row(0)
         made = self.evidence.results.timeline(trial).calls

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
+from benchlib.gating.blind_spots import blind_spots
 from benchlib.gating.checks.arms import PLACES, SOURCE, ArmPair
 from benchlib.gating.evidence import Evidence
 from benchlib.gating.rules import Ruling, listing
@@ -110,6 +111,7 @@ def notes(evidence: Evidence) -> list[str]:
         )
     if run is None:
         return found
+    found += blind_spots(evidence.results)
     if trials.filter("counted", ~pl.col("verified"), pl.col("server_calls") > 0).height:
         found.append(
             "Some responses were not matched against the tree, so wrong source in them would go unseen."
