@@ -31,3 +31,5 @@ def skip_slow_imports() -> None:
     at once, which takes two seconds in every command and kernel.
     """
     sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
+    # Importing makes many lasting objects, which the collector would search again and again.
+    gc.set_threshold(_MANY_OBJECTS)
