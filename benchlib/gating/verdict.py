@@ -35,6 +35,7 @@ EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
 # Someone may allow twice or three times as slow, but 5 is likely meant as 5%.
 _DOUBTFUL_MARGIN = 5
 # The `rule` of a built-in check's result.
+LOOK = "This is a look at some of the questions, and not a verdict. For one, run again without --lost."
 BUILT_IN = "built-in"
 
 
@@ -138,6 +139,8 @@ def gate(results: "Results", study: Study | str | Path | None = None) -> Gate:
         raise BenchlibError("these results have no study, and so no bars; name a study file (--study FILE)")
     check_bars(evidence.study, path, evidence)
     _check_arms(evidence, evidence.study)
+    if evidence.run and evidence.run.study.only_questions:
+        return Gate("inconclusive", LOOK, [], [], [])
     bars = [_result(evidence, evidence.study, bar) for bar in evidence.study.bars]
     arms = list(dict.fromkeys(bar.arm for bar in bars)) or evidence.compared_arms or evidence.arms
     checks = [_check_result(*each) for each in run_checks(evidence, arms)]

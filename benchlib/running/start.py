@@ -14,6 +14,7 @@ from benchlib.running.budget import Budget
 from benchlib.running.coordinator import Coordinator
 from benchlib.running.discovery import complete_presets
 from benchlib.running.kept import Kept
+from benchlib.running.keyword_recall import store_keyword_recall
 from benchlib.running.opening import default_folder, mark_ended, opened
 from benchlib.running.pins import pin_builds, pin_target
 from benchlib.running.plan import Plan, make_plan
@@ -167,6 +168,11 @@ def set_up(run: Run, plan: Plan, progress: Progress, here: bool = True) -> None:
             if index := run.find(IndexRecord, target, arm):
                 for warning in index_warnings(preset, run.study.arms[arm].version, index):
                     progress.say(f"Warning: {warning}")
+    for target in targets if run.study.beside_bm25 else ():
+        try:
+            store_keyword_recall(run, target)
+        except ArmFailure as failure:
+            progress.say(f"Warning: BM25 cannot be shown for {target}: {failure}")
 
 
 def _workers(run: Run, scheduler: str | None) -> Workers:

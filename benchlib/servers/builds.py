@@ -52,6 +52,12 @@ def nearby_code_digest(words: Sequence[str]) -> str:
     return digest.hexdigest()[:16]
 
 
+@functools.cache
+def own_code() -> str:
+    """A digest of benchlib itself, since another one may make other calls or read the responses otherwise."""
+    return nearby_code_digest([str(Path(__file__).resolve().parent.parent / "__init__.py")])
+
+
 def _scripts(words: Sequence[str]) -> set[Path]:
     scripts = set()
     for path in (Path(word) for word in words if word.startswith("/")):

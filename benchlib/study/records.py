@@ -109,6 +109,17 @@ class IndexRecord(Record):
         return (self.target, self.arm)
 
 
+class KeywordRecall(Record):
+    """BM25's recall on each of a target's questions from history."""
+
+    folder = "bm25"
+    target: str
+    recall: dict[str, float]
+
+    def key(self) -> tuple[str, ...]:
+        return (self.target,)
+
+
 class Reservation(Record):
     """Money in a remote worker's hands. One that outlives its block counts as spent."""
 

@@ -244,6 +244,10 @@ class Study(Agent):
     """Allow identical arms: an A/A run, which shows the set-up's noise."""
     keep_baseline: bool = False
     """Under replay, keep the baseline's responses for later runs, which then have no times for it."""
+    beside_bm25: bool = False
+    """Also show BM25's recall on the questions from history. It is no part of the verdict."""
+    only_questions: dict[Name, Strings] = {}
+    """By target, the ids of the only questions to ask. Such a run is a look, and has no verdict."""
     workers: Count | None = None
     """Agents at work at once: by default 9 for `languages`, else 1, so that timings compare."""
     languages: Strings = []
