@@ -13,7 +13,7 @@ from benchlib.system.errors import BenchlibError
 if TYPE_CHECKING:
     from benchlib.running.plan import Plan
 
-DEFAULT_COUNT = 200
+DEFAULT_COUNT, DEFAULT_CHANGES = 200, 30
 NO_SERVER = "none"
 _VERSION = r"v?\d+(\.\d+)*([-+.a-z][\w.+!-]*)?"
 
@@ -45,7 +45,9 @@ def ab_command(
     count: Annotated[
         int | None,
         Option(
-            metavar="N", min=1, help=f"Questions from each repository's history [default: {DEFAULT_COUNT}]."
+            metavar="N",
+            min=1,
+            help=f"Tasks from each history [default: {DEFAULT_COUNT}; with --test, {DEFAULT_CHANGES}].",
         ),
     ] = None,
     out: options.Out = None,
@@ -69,7 +71,21 @@ def ab_command(
     subfolder: options.Subfolder = None,
     exclude: options.Exclude = None,
     questions: Annotated[
-        Path | None, Option(metavar="FILE", help="Also ask the [[questions]] of this TOML file.")
+        Path | None,
+        Option(metavar="FILE", help="A TOML file of more [[questions]], or tasks with SWE-bench's columns."),
+    ] = None,
+    test: Annotated[
+        str | None,
+        Option(
+            metavar="COMMAND",
+            help='Ask for code changes, judged by this: "pytest {tests} --junitxml {junit}".',
+        ),
+    ] = None,
+    setup: Annotated[
+        list[str] | None, Option(metavar="COMMAND", help="Installs what --test needs, once; may be repeated.")
+    ] = None,
+    sandbox: Annotated[
+        str | None, Option(metavar="COMMAND", help="For --test, a wrapper in place of the system's sandbox.")
     ] = None,
 ) -> None:
     """Compare an agent with and without a server (--base none), or two builds of a server.
@@ -80,6 +96,7 @@ def ab_command(
     from benchlib.commands.server_options import add_options
     from benchlib.running.plan import make_plan
     from benchlib.study.bars import answer_bars, history_bars, quality_bars
+    from benchlib.study.swe_bench import is_task_file
 
     repositories, text = _repositories_and_question([repo], question or [], has_answer=bool(answer))
     if text is None and answer:
@@ -91,7 +108,15 @@ def ab_command(
         )
     if questions and repositories[1:]:
         raise BenchlibError("--questions is about one repository; for several, write a study")
-
+    has_tasks = is_task_file(str(questions))
+    if text is not None and (test or has_tasks):
+        raise BenchlibError(
+            f'these tasks come with their own words, and "{text[:60]}" was taken as a question'
+        )
+    if (setup or sandbox) and not test:
+        raise BenchlibError(
+            f"--{'setup' if setup else 'sandbox'} needs --test, the command that judges a change"
+        )
     if build and not checkout:
         raise BenchlibError("--build needs --checkout, the folder to build")
 
@@ -99,7 +124,7 @@ def ab_command(
     add_options({name: arm for name, arm in arms.items() if arm}, query, index, index_call)
     for arm in arms.values():
         arm |= {"build": build} if build and "checkout" in arm else {}
-    runner = runner or (None if arms["baseline"] else "headless")
+    runner = runner or (None if arms["baseline"] and not test else "headless")
     with_agents = (runner or "replay").strip().lower() != "replay"
     are_builds = arms["baseline"].get("server") == arms["new"]["server"]
     study: dict[str, Any] = {"arms": arms, "seed": seed}
@@ -122,6 +147,14 @@ def ab_command(
         study["bars"] = (
             quality_bars("score" if text else "f1") if is_scored and (gate or repeats == "auto") else []
         )
+    if test is not None:
+        mining = {"count": count or DEFAULT_CHANGES, "exclude": exclude or []}
+        asked = {"questions": "changes", "mining": mining, "test": test, "setup": setup or []}
+        asked |= {"sandbox": sandbox} if sandbox else {}
+        study["bars"] = quality_bars("resolved") if study["bars"] else []
+    if has_tasks:
+        asked |= {"questions": str(questions), "mining": {"count": count} if count else {}}
+        questions = None
     folder = {"subfolder": subfolder} if subfolder else {}
     trees = {name: {"source": source, **folder} for name, source in _named(repositories).items()}
     first = next(iter(trees))
