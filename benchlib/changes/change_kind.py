@@ -7,7 +7,7 @@ from pathlib import Path
 from benchlib.changes.candidates import from_file, from_history
 from benchlib.changes.dependencies import install, tree_at
 from benchlib.changes.patches import take_patch
-from benchlib.changes.proving import prove_all
+from benchlib.changes.proving import Prover
 from benchlib.changes.suite_runs import judge_patch
 from benchlib.study.judgement import JUDGEMENT, PATCH, Judgement
 from benchlib.study.presets import Preset
@@ -41,8 +41,9 @@ class Changes(Written):
         assert tree.commit
         candidates = from_file(target, rows, tree.commit) if rows else from_history(target, tree.commit)
         with closing(candidates):
-            tasks, dropped = prove_all(candidates, install(target, tree.commit))
-        return Drawn(tree, tasks, tree.commit, dropped=dropped)
+            prover = Prover(target, tree.commit)
+            dropped = prover.prove_all(candidates)
+        return Drawn(tree, prover.tasks, tree.commit, dropped=dropped)
 
     def lacks(self, target: Target, preset: Preset | None, probing: Probing) -> str | None:
         return "a code change needs an agent; choose one with --runner"

@@ -26,12 +26,17 @@ from benchlib.trees.pinned import copy_tree, fetch_tree
 _USUAL_FOLDERS = (".venv", "venv", "node_modules")
 _PROGRAMS = (".venv/bin", "venv/bin", "node_modules/.bin")
 _PYTHON_PROJECT = ("pyproject.toml", "setup.py", "setup.cfg", "requirements*.txt")
+_MANIFEST = re.compile(
+    r"(^|/)(package\.json|pyproject\.toml|setup\.(py|cfg)|requirements[^/]*\.txt|go\.mod|Cargo\.toml|Gemfile"
+    r"|composer\.json|[^/]*[.-]lock(\.json|\.yaml)?)$"
+)
 _SITE_PACKAGES = "lib/python*/site-packages"
 
 
 @dataclass(frozen=True)
 class Dependencies:
     target: Target
+    commit: str
     # The tree in which they were installed, and the paths that they take up in it.
     origin: Path
     names: list[str]
@@ -99,7 +104,9 @@ def install(target: Target, commit: str) -> Dependencies:
     source = parse_source(target.source or "")
     if not target.setup:
         origin = Path(source.location, target.subfolder or "")
-        return Dependencies(target, origin, [name for name in _USUAL_FOLDERS if (origin / name).is_dir()])
+        return Dependencies(
+            target, commit, origin, [name for name in _USUAL_FOLDERS if (origin / name).is_dir()]
+        )
     key = cache.fingerprint(target.source, target.subfolder, commit, target.setup)
     folder = cache.cache_root() / "builds" / f"setup-{key}"
     with cache.lock("setup", key):
@@ -112,7 +119,19 @@ def install(target: Target, commit: str) -> Dependencies:
             write_atomically(
                 folder / "names.json", json.dumps(list(_strip_source(folder / "tree", pristine)))
             )
-    return Dependencies(target, folder / "tree", json.loads((folder / "names.json").read_bytes()))
+    return Dependencies(target, commit, folder / "tree", json.loads((folder / "names.json").read_bytes()))
+
+
+def is_manifest(path: str) -> bool:
+    return bool(_MANIFEST.search(path))
+
+
+def requirements_at(target: Target, commit: str) -> str:
+    """Commits for which this is the same would get the same dependencies."""
+    files = sorted(
+        path for path in tree_at(target, commit).iterdir() if is_manifest(path.name) and path.is_file()
+    )
+    return cache.fingerprint([path.read_bytes() for path in files])
 
 
 def tree_at(target: Target, commit: str) -> Path:

@@ -10,18 +10,19 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from benchlib.changes.candidates import Dropped
-from benchlib.changes.dependencies import Dependencies, tree_at
+from benchlib.changes.dependencies import Dependencies, install, is_manifest, requirements_at, tree_at
 from benchlib.changes.fairness import MAX_NAMES, InstalledCode, unknown_names
 from benchlib.changes.suite_runs import SuiteRun, judge_patch, run_suite, time_limit
 from benchlib.study.diffs import added_lines, by_file
 from benchlib.study.questions import Change, Question
+from benchlib.study.schema import Target
 from benchlib.system import cache
-from benchlib.system.errors import BenchlibError
+from benchlib.system.errors import BenchlibError, RunStopped
 from benchlib.system.execute import last_lines
 from benchlib.system.files import write_atomically
 
 MAX_SECONDS = 600
-# After so many candidates in a row whose real change fails, the history is too old for the dependencies.
+# Once so many real changes have failed since the last task, the history is too old for the test command.
 MAX_BROKEN = 10
 _BROKEN = "its tests do not pass with the real change"
 
@@ -35,52 +36,100 @@ class Proof(BaseModel):
     evidence: str = ""
 
 
-def prove_all(
-    candidates: Iterable[Question | Dropped], dependencies: Dependencies
-) -> tuple[list[Question], dict[str, str]]:
-    """The tasks, and why each other candidate was dropped."""
-    target, installed = dependencies.target, InstalledCode(dependencies.folders)
-    tasks: list[Question] = []
-    dropped: dict[str, Proof] = {}
-    refuted: dict[Path, Proof] = {}
-    broken = 0
-    for candidate in candidates:
-        if isinstance(candidate, Dropped):
-            dropped[candidate.id] = Proof(reason=candidate.reason)
-            continue
-        assert candidate.change and candidate.commit
-        if any(_is_twin(candidate, task) for task in tasks):
-            dropped[candidate.id] = Proof(reason="it repeats another task")
-            continue
-        tree = tree_at(target, candidate.commit)
-        names = unknown_names(candidate.change, candidate.text, tree)
-        if unfit := _unfit(candidate.change, names, installed, tree, target.test or ""):
-            dropped[candidate.id] = unfit
-            continue
-        settings = target.model_dump(include={"source", "subfolder", "test", "setup", "sandbox"})
-        key = cache.fingerprint(version("benchlib"), settings, candidate.commit, candidate.change)
-        kept = cache.cache_root() / "sources" / f"proof-{key}.json"
-        # What is installed may have changed since, so the first kept proof is tried once more.
-        proof = _recalled(kept, dependencies, candidate.commit, check=not tasks)
-        if proof is None:
-            print(f"Testing {candidate.id}; tasks so far: {len(tasks)}", file=sys.stderr)
-            proof = prove(dependencies, candidate.commit, candidate.change)
-        if proof.change:
+class Prover:
+    """Tries candidates from the newest back, with one set-up for as long as their tests work with it."""
+
+    def __init__(self, target: Target, commit: str) -> None:
+        self.target = target
+        self.tasks: list[Question] = []
+        self._use(commit)
+        # A wrong command must not have the set-up run again for every candidate.
+        self._has_worked = bool(target.mining.file)
+        self._refuted: dict[Path, Proof] = {}
+
+    def prove_all(self, candidates: Iterable[Question | Dropped]) -> dict[str, str]:
+        """Fills `tasks`, and returns why each other candidate was dropped."""
+        mining, broken = self.target.mining, 0
+        dropped: dict[str, Proof] = {}
+        for candidate in candidates:
+            proof = Proof(reason=candidate.reason) if isinstance(candidate, Dropped) else self._try(candidate)
+            if proof.change:
+                broken = 0
+            else:
+                dropped[candidate.id] = proof
+                broken += proof.reason == _BROKEN
+            is_hopeless = broken == MAX_BROKEN and not (self.tasks and (mining.commits or mining.file))
+            if is_hopeless or len(self.tasks) == mining.count:
+                break
+        if not self.tasks:
+            raise BenchlibError(_why_none(list(dropped.values()), self.target.test or ""))
+        # Only now, so that a wrong command or a missing program is not remembered.
+        for kept, proof in self._refuted.items():
             write_atomically(kept, proof.model_dump_json())
-            text = _with_names(candidate.text, names)
-            tasks.append(candidate.model_copy(update={"change": proof.change, "text": text}))
-        else:
-            dropped[candidate.id] = refuted[kept] = proof
-        broken = broken + 1 if proof.reason == _BROKEN else 0
-        is_listed = target.mining.commits or target.mining.file
-        if len(tasks) == target.mining.count or (broken == MAX_BROKEN and not (is_listed and tasks)):
-            break
-    if not tasks:
-        raise BenchlibError(_why_none(list(dropped.values()), target.test or ""))
-    # Only now, so that a wrong command or a missing program is not remembered.
-    for kept, proof in refuted.items():
+        return {name: proof.reason for name, proof in dropped.items()}
+
+    def _use(self, commit: str) -> None:
+        self._dependencies = install(self.target, commit)
+        self._installed = InstalledCode(self._dependencies.folders)
+
+    def _try(self, candidate: Question) -> Proof:
+        change, commit = candidate.change, candidate.commit
+        assert change and commit
+        if any(_is_twin(candidate, task) for task in self.tasks):
+            return Proof(reason="it repeats another task")
+        tree = tree_at(self.target, commit)
+        names = unknown_names(change, candidate.text, tree)
+        if unfit := _unfit(change, names, self._installed, tree, self.target.test or ""):
+            return unfit
+        settings = self.target.model_dump(include={"source", "subfolder", "test", "setup", "sandbox"})
+        key = cache.fingerprint(version("benchlib"), settings, commit, change)
+        kept = cache.cache_root() / "sources" / f"proof-{key}.json"
+        proof = self._recalled(kept, commit)
+        if proof is None:
+            print(f"Testing {candidate.id}; tasks so far: {len(self.tasks)}", file=sys.stderr)
+            proof = self._with_fitting_dependencies(commit, change)
+        self._has_worked |= proof.reason != _BROKEN
+        if proof.change is None:
+            self._refuted[kept] = proof
+            return proof
         write_atomically(kept, proof.model_dump_json())
-    return tasks, {name: proof.reason for name, proof in dropped.items()}
+        if proof.change.setup_commit != self._dependencies.commit:
+            self._use(proof.change.setup_commit)
+        text = _with_names(candidate.text, names)
+        self.tasks.append(candidate.model_copy(update={"change": proof.change, "text": text}))
+        return proof
+
+    def _recalled(self, kept: Path, commit: str) -> Proof | None:
+        """What is installed may have changed since, so the first task's real change is tested once more."""
+        proof = Proof.model_validate_json(kept.read_bytes()) if kept.is_file() else None
+        if proof and (change := proof.change) and not self.tasks:
+            dependencies = install(self.target, change.setup_commit)
+            return proof if judge_patch(dependencies, commit, change, change.patch).resolved else None
+        return proof
+
+    def _with_fitting_dependencies(self, commit: str, change: Change) -> Proof:
+        target, current = self.target, self._dependencies
+        proof = prove(current, commit, change)
+        # The tests of such a commit's parent may fail only for want of a package that the commit removed.
+        is_doubtful = (
+            proof.change
+            and not proof.change.pass_to_pass
+            and any(map(is_manifest, by_file(change.test_patch)))
+        )
+        if not (target.setup and (is_doubtful or (proof.reason == _BROKEN and self._has_worked))):
+            return proof
+        if requirements_at(target, commit) == requirements_at(target, current.commit):
+            return proof
+        try:
+            own = install(target, commit)
+        except RunStopped:
+            raise
+        except BenchlibError as error:
+            return Proof(reason=_BROKEN, evidence=str(error))
+        again = prove(own, commit, change)
+        if again.reason != _BROKEN:
+            self._use(commit)
+        return again
 
 
 def prove(dependencies: Dependencies, commit: str, change: Change) -> Proof:
@@ -95,7 +144,9 @@ def prove(dependencies: Dependencies, commit: str, change: Change) -> Proof:
         if run.code is None or not (run.passed if has_junit else run.code == 0):
             return Proof(reason=_BROKEN, evidence=_account(run, has_junit))
         withs.append(run)
-        proven = change.model_copy(update={"seconds": max(each.seconds for each in withs)})
+        proven = change.model_copy(
+            update={"setup_commit": dependencies.commit, "seconds": max(each.seconds for each in withs)}
+        )
         withouts += filter(None, [run_suite(dependencies, commit, change, "", time_limit(proven))])
         if has_junit:
             passing = set.intersection(*(each.passed for each in withs))
@@ -141,19 +192,6 @@ def _unfit(
             evidence=f"It is in {copy}. {advice}",
         )
     return None
-
-
-def _recalled(kept: Path, dependencies: Dependencies, commit: str, check: bool) -> Proof | None:
-    if not kept.is_file():
-        return None
-    proof = Proof.model_validate_json(kept.read_bytes())
-    if (
-        check
-        and proof.change
-        and not judge_patch(dependencies, commit, proof.change, proof.change.patch).resolved
-    ):
-        return None
-    return proof
 
 
 def _with_names(text: str, names: list[str]) -> str:

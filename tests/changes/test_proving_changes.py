@@ -106,3 +106,23 @@ def test_midpoint(midpoint):
         setup_commit="",
     )
     assert unknown_names(change, "Add the median", tmp_path) == ["no middle", "strict_order"]
+
+
+@slow
+def test_the_set_up_runs_again_only_for_a_commit_that_needs_older_dependencies(tmp_path):
+    folder = tmp_path / "repository"
+    calculator(folder)
+    source, tests = MENDED, TEST_MEAN
+    for version, name in enumerate(["one", "two", "three"], 1):
+        needs = f"assert open('installed').read() == '{version // 3}'\n"
+        files = {"package.json": str(version // 3), "calc.py": needs + source}
+        commit(folder, "Prepare", files)
+        source, tests = f"{source}{name} = 1\n", f"{tests}def test_{name}():\n    calc.{name}\n"
+        commit(folder, f"Export constant {name}", {"calc.py": needs + source, "tests/test_calc.py": tests})
+
+    setup = [f"cp package.json installed; cat installed >> {tmp_path}/log"]
+    _, found = drawn(folder, setup=setup, mining={"count": 3})
+    three, two, one = (task.change.setup_commit for task in found.questions)
+    assert three == found.tree.commit
+    assert one == two == found.questions[1].commit
+    assert (tmp_path / "log").read_text() == "10"
