@@ -115,7 +115,7 @@ def test_the_set_up_runs_again_only_for_a_commit_that_needs_older_dependencies(t
     source, tests = MENDED, TEST_MEAN
     for version, name in enumerate(["one", "two", "three"], 1):
         needs = f"assert open('installed').read() == '{version // 3}'\n"
-        files = {"package.json": str(version // 3), "calc.py": needs + source}
+        files = {"package.json": str(version // 3), "calc.py": needs + source, "next": name}
         commit(folder, "Prepare", files)
         source, tests = f"{source}{name} = 1\n", f"{tests}def test_{name}():\n    calc.{name}\n"
         commit(folder, f"Export constant {name}", {"calc.py": needs + source, "tests/test_calc.py": tests})
