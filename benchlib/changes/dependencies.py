@@ -52,7 +52,9 @@ class Dependencies:
         if any(folder.name == "bin" for folder in own) and sys.prefix != sys.base_prefix:
             # benchlib's own packages may include a later release of the project.
             usual = [folder for folder in usual if folder.parent != Path(sys.prefix)]
-        return own + usual
+        # The sandbox shows only toolchains that are on PATH, and the command may name another.
+        named = re.findall(r"""(?:^|[\s'"])(/[^\s'"]+/bin)/""", self.target.test or "")
+        return [*own, *usual, *map(Path, named)]
 
     @cached_property
     def folders(self) -> list[Path]:
@@ -84,8 +86,8 @@ class Dependencies:
                 _link(self.origin / name, tree / name)
         readable = [self.origin / name for name in self.names]
         env = {"GOTOOLCHAIN": "local"}
-        if self._import_roots:
-            env["PYTHONPATH"] = os.pathsep.join(str(tree / root) for root in self._import_roots)
+        if roots := self._import_roots or (["src", ""] if _is_python(tree) else []):
+            env["PYTHONPATH"] = os.pathsep.join(str(tree / root) for root in roots)
         if not self.target.sandbox:
             env["PATH"] = os.pathsep.join(map(str, self._search_path))
         if caches := self._caches:
@@ -141,7 +143,7 @@ def tree_at(target: Target, commit: str) -> Path:
 def _run_setup(target: Target, tree: Path, caches: Path) -> None:
     env = user_environment() | {"GOMODCACHE": str(caches / "go-modules"), "GOCACHE": str(caches / "go-build")}
     venv = tree / ".venv"
-    is_python = any(any(tree.glob(name)) for name in _PYTHON_PROJECT) or "pip " in " ".join(target.setup)
+    is_python = _is_python(tree) or "pip " in " ".join(target.setup)
     if is_python:
         # Otherwise `pip install -e .` would point the user's own environment at this tree.
         _make_environment(venv, env)
@@ -153,6 +155,10 @@ def _run_setup(target: Target, tree: Path, caches: Path) -> None:
     if is_python and fresh == set(venv.glob(f"{_SITE_PACKAGES}/*")):
         # Nothing was installed, so the tests are meant for the user's own Python.
         cache.remove(venv)
+
+
+def _is_python(tree: Path) -> bool:
+    return any(any(tree.glob(name)) for name in _PYTHON_PROJECT)
 
 
 def _make_environment(venv: Path, env: dict[str, str]) -> None:

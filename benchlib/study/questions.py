@@ -162,7 +162,7 @@ class Mining(Settings):
     language_server: Command | None = None
     """A language server's command, such as `gopls`. It adds the kind `ambiguous_callers`."""
     commits: Strings = []
-    """For code changes, the only commits to try."""
+    """For code changes, the ids of the only commits to try."""
     file: str | None = None
     """For code changes, a file with SWE-bench's columns, whose rows are tried in place of commits."""
 
@@ -172,6 +172,12 @@ class Mining(Settings):
         names = [name.strip().replace("\\", "/").rstrip("/") for name in self.exclude]
         globs = [name.lstrip("/") if "/" in name else f"**/{name}" for name in names]
         return [glob + inside for glob in globs for inside in ("", "/**")]
+
+    @model_validator(mode="after")
+    def _listed_commits_are_all_asked(self) -> Self:
+        if self.commits and "count" not in self.model_fields_set:
+            self.count = len(self.commits)
+        return self
 
     @model_validator(mode="after")
     def _ambiguous_callers_are_resolved(self) -> Self:
