@@ -248,7 +248,7 @@ class AgentLoop:
             self._stop_if_halted()
             self._waited_s += self.throttle.wait()
             sent_at = time.monotonic()
-            response = api.send(request, self._time_left())
+            response = api.send(request, self.time_left())
             if response.message is not None:
                 self._record(response.message, response.failure is not None, response.out_of_time)
             if response.out_of_time:
@@ -275,7 +275,7 @@ class AgentLoop:
         self._cost_usd += cost or 0
 
     def _make(self, call: Json) -> Json:
-        self._time_left()
+        self.time_left()
         started = time.monotonic()
         try:
             text, is_error = self._call(call["name"], call["input"]), False
@@ -302,7 +302,7 @@ class AgentLoop:
     def _elapsed(self) -> float:
         return time.monotonic() - self._started - self._waited_s
 
-    def _time_left(self) -> float:
+    def time_left(self) -> float:
         seconds = self.settings.max_seconds - self._elapsed()
         if seconds <= 0:
             self._limits.run_out_of_time()

@@ -25,20 +25,19 @@ from benchlib.logs.totals import ending_of
 from benchlib.runners.limits import Halt, not_made
 from benchlib.runners.protocol import Assignment, Check
 from benchlib.study.records import Outcome
-from benchlib.study.runner_table import FILE_TOOLS
-from benchlib.study.schema import Arm
+from benchlib.study.runner_table import FILE_TOOLS, WRITING_TOOLS
+from benchlib.study.schema import Arm, Study
 from benchlib.system.errors import BenchlibError, suggest
 from benchlib.system.execute import last_lines
 from benchlib.system.files import read_text
 from benchlib.system.processes import Children
 
-TOOLS = (*FILE_TOOLS, SHELL, "Agent")
 START_TIMEOUT_S = 120.0
 # How long a program whose requests are refused has to finish its log.
 _EXIT_S = 20.0
 _POLL_S = 0.05
 # The tools of an arm that allow each kind of call.
-_ALLOWED_BY = {"read": {"Read"}, "search": {"Grep", "Glob"}, "subagent": {"Agent"}, "edit": set[str]()}
+_ALLOWED_BY = {"read": {"Read"}, "search": {"Grep", "Glob"}, "subagent": {"Agent"}, "edit": {"Edit", "Write"}}
 _NO_SUCH_TOOL = re.compile("unsupported call|Model tried to call unavailable tool")
 _BLOCKED = re.compile("Permission denied|Operation not permitted|is not available here")
 
@@ -64,6 +63,10 @@ class AgentProgram:
     def keep_log(self) -> None:
         """Brings the log in `logs` up to date, if the program does not write it there itself."""
 
+    def is_confined(self) -> bool:
+        """Whether the program has taken up the settings that keep it in the trial's sandbox."""
+        raise NotImplementedError
+
     def edit_request(self, text: str) -> str:
         """Takes out of a request what no setting can keep out."""
         return text
@@ -77,12 +80,13 @@ class AgentProgram:
         )
 
     @classmethod
-    def check_arms(cls, arms: dict[str, Arm]) -> None:
+    def check_arms(cls, study: Study) -> None:
         cls.find()
-        for name, arm in arms.items():
+        known = (*FILE_TOOLS, *(WRITING_TOOLS if study.writes else [SHELL]), "Agent")
+        for name, arm in study.arms_played_by(cls.program).items():
             cls.provider(arm).check()
-            for tool in set(arm.tools or ()).difference(TOOLS):
-                raise BenchlibError(f"arm {name}: {cls.title} cannot be given {tool}; {suggest(tool, TOOLS)}")
+            for tool in set(arm.tools or ()).difference(known):
+                raise BenchlibError(f"arm {name}: {cls.title} cannot be given {tool}; {suggest(tool, known)}")
             if arm.subagent or not arm.caching:
                 raise BenchlibError(f"arm {name}: subagent and caching cannot be set for {cls.title}")
 
@@ -99,6 +103,7 @@ class AgentProgram:
     def __init__(self, assignment: Assignment) -> None:
         self.assignment, self.arm = assignment, assignment.arm
         self.tree, self.server = assignment.workspace.tree, assignment.workspace.server
+        self.sandbox = assignment.workspace.sandbox
         self.tools = set(self.arm.tools or ())
         self.model = load_prices(assignment.run.folder).resolve(self.arm.model)
         self.guard = BypassGuard.of_trial(assignment.run, assignment.workspace)
@@ -122,6 +127,7 @@ class AgentProgram:
         """The server is warm before the program starts. Afterwards no process and no private file is left."""
         self.logs.mkdir()
         with ExitStack() as stack:
+            self.stack = stack
             self.private = stack.enter_context(private_home())
             self.private.block(self.guard.programs - {self.program})
             self.env = self.private.environment(self.tree, {})
@@ -169,6 +175,8 @@ class AgentProgram:
     def _before_request(self, text: str) -> str:
         if self._relay and not self._relay.listed.is_set():
             self._limits.halt("error", f"{self.title} asked the model without the server's tools")
+        if self.sandbox and not self.is_confined():
+            self._limits.halt("error", f"{self.title} did not take up its sandbox; use {self.tested_version}")
         # So that a run which is killed has kept what its trials cost.
         self.keep_log()
         if self.arm.max_calls:

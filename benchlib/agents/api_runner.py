@@ -1,11 +1,13 @@
 """The `api` runner: benchlib's own agent, on the Messages API."""
 
 import re
-from contextlib import nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from benchlib.agents.agent_loop import AgentLoop
+from benchlib.agents.bypass_guard import BypassGuard
+from benchlib.agents.private_home import private_home
 from benchlib.agents.providers import Provider
 from benchlib.agents.server_tools import ServerTool, fit_tools
 from benchlib.logs.prices import load_prices
@@ -15,9 +17,11 @@ from benchlib.runners.protocol import Assignment, Check
 from benchlib.runners.throttle import Throttle
 from benchlib.runners.tool import Tool, ToolError
 from benchlib.runners.transcript import Transcript
+from benchlib.runners.writing_tools import WritingTools
 from benchlib.study.records import Outcome
 from benchlib.study.run_folder import Run
-from benchlib.study.schema import FILE_TOOLS, Arm
+from benchlib.study.runner_table import FILE_TOOLS, WRITING_TOOLS
+from benchlib.study.schema import Arm
 from benchlib.system.environment import scrub
 from benchlib.system.errors import BenchlibError, suggest
 from benchlib.system.files import read_text, write_atomically
@@ -31,14 +35,13 @@ MAX_CLAUDE_MD_BYTES = 2**20
 
 
 def check(run: Run) -> None:
+    known = (*FILE_TOOLS, *(WRITING_TOOLS if run.study.writes else ()))
     for name, arm in run.study.arms_played_by("api").items():
         Provider.of("anthropic", arm.base_url).check()
         for tool in arm.tools or ():
             # A study that was written for Claude Code runs here without subagents.
-            if tool not in (*FILE_TOOLS, "Agent"):
-                raise BenchlibError(
-                    f"arm {name}: the api runner has no tool {tool}; {suggest(tool, FILE_TOOLS)}"
-                )
+            if tool not in (*known, "Agent"):
+                raise BenchlibError(f"arm {name}: the api runner has no tool {tool}; {suggest(tool, known)}")
 
 
 def destination(arm: Arm) -> str:
@@ -54,9 +57,15 @@ def play(assignment: Assignment) -> Outcome:
     tree, server = assignment.workspace.tree, assignment.workspace.server
     given = arm.tools or ()
     file_tools = FileTools(tree, server.private_paths if server else ())
-    tools = [tool for tool in file_tools.tools() if tool.name in given]
 
-    with server.connect(folder / "server.log") if server else nullcontext() as connection:
+    with ExitStack() as stack:
+        connection = stack.enter_context(server.connect(folder / "server.log")) if server else None
+        built_in = file_tools.tools()
+        if sandbox := assignment.workspace.sandbox:
+            private = stack.enter_context(private_home())
+            private.block(BypassGuard.of_trial(run, assignment.workspace).programs)
+            built_in += WritingTools(private.inside(sandbox), file_tools, lambda: loop.time_left()).tools()
+        tools = [tool for tool in built_in if tool.name in given]
         warnings: list[str] = []
         if server and connection:
             offered, warnings = fit_tools(server.name, connection.tools, arm.server_tools)
@@ -66,20 +75,21 @@ def play(assignment: Assignment) -> Outcome:
             run.folder,
             tree=tree,
             has_tools=bool(tools),
+            writes=sandbox is not None,
             server=server.name if server else None,
             server_instructions=connection.instructions if connection else None,
             claude_md=_claude_md(tree) if arm.keep_claude_md else {},
             instructions=arm.instructions,
         )
         write_atomically(folder / "system.txt", scrub(system))
-        loop = AgentLoop(
+        loop: AgentLoop = AgentLoop(
             arm,
             system,
             tools,
             Transcript(folder, tree),
             Throttle(run.scratch),
             load_prices(run.folder),
-            forbidden=[name for name in FILE_TOOLS if name not in given],
+            forbidden=[tool.name for tool in built_in if tool.name not in given],
             allowance_usd=assignment.allowance_usd,
             saved_results=file_tools.saved_results,
         )

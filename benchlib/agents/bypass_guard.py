@@ -1,5 +1,6 @@
 """Keeps every arm of a study from reaching a server by its command line or its index files."""
 
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from benchlib.logs.call_kinds import programs_run, simple_commands
 from benchlib.servers.workspace import Workspace
 from benchlib.study.run_folder import Run
 from benchlib.system.cache import PARTS, cache_root
+from benchlib.system.sandbox import Sandbox
 
 # These only start the program that is named after them.
 _LAUNCHER = re.compile(
@@ -33,6 +35,7 @@ _STARTS_A_PROGRAM = re.compile(
 _SHELLS = {"sh", "bash", "zsh"}
 _WORD = re.compile(r"[^\s'\"`;|&()<>]+")
 _PATH_ARGUMENTS = ("file_path", "path", "notebook_path")
+_EDITORS = ("Edit", "Write", "NotebookEdit")
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,7 @@ class BypassGuard:
     programs: frozenset[str]
     # Indexes in the tree; outside it, builds, other arms' trees and the run with its answers.
     private: tuple[Path, ...]
+    sandbox: Sandbox | None = None
 
     @classmethod
     def of_trial(cls, run: Run, workspace: Workspace) -> Self:
@@ -50,9 +54,11 @@ class BypassGuard:
             recipes = [recipe.program for recipe in (preset.install, preset.build) if recipe]
             commands = [run.study.arms[arm].command, preset.program, preset.serve.command, *recipes]
             programs |= {preset.name, *(_program_of(command) for command in commands if command)}
-        private = [run.folder, *(cache_root() / part for part in PARTS)]
+        # A sandbox hides these itself, and lends the agent its dependencies from the cache.
+        private = [] if workspace.sandbox else [run.folder, *(cache_root() / part for part in PARTS)]
         private += workspace.server.private_paths if workspace.server else []
-        return cls(workspace.tree.resolve(), frozenset(programs - {""}), tuple(map(Path.resolve, private)))
+        resolved = tuple(map(Path.resolve, private))
+        return cls(workspace.tree.resolve(), frozenset(programs - {""}), resolved, workspace.sandbox)
 
     @property
     def index_files(self) -> list[Path]:
@@ -66,7 +72,23 @@ class BypassGuard:
         if program := next((word for word in _started_by(command) if _stem(word) in self.programs), None):
             return program
         words = [str(arguments[name]) for name in _PATH_ARGUMENTS if name in arguments]
-        return next((word for word in words + _WORD.findall(command) if self._is_private(cwd / word)), None)
+        # A wrapper is not told what to hide.
+        if not self.sandbox or self.sandbox.wrapper:
+            words += _WORD.findall(command)
+        return next((word for word in words if self._is_private(cwd / word)), None)
+
+    def escape_by(self, tool: str, arguments: dict[str, Any], cwd: Path) -> str | None:
+        """The path by which a file tool would get further than the sandboxed shell, as through a link."""
+        if self.sandbox is None or tool.startswith("mcp__"):
+            return None
+        allowed = ("write",) if tool in _EDITORS else ("read", "write")
+        for word in (str(arguments[name]) for name in _PATH_ARGUMENTS if name in arguments):
+            spellings = (cwd / word, Path(os.path.normpath(cwd / word)))
+            # The agent's own rules refuse other paths, but for the results that it has saved.
+            is_ours = any(path.is_relative_to(self.tree) for path in spellings)
+            if is_ours and any(self.sandbox.access_to(path) not in allowed for path in spellings):
+                return word
+        return None
 
     def seen_in(self, output: str) -> str | None:
         """The index file whose content a recursive search has printed, if one has."""

@@ -1,5 +1,7 @@
-"""The `codex` runner: `codex exec`, in a home of its own and a read-only sandbox."""
+"""The `codex` runner: `codex exec`, in a home of its own, and in its read-only sandbox or the trial's."""
 
+import shlex
+from pathlib import Path
 from typing import Any
 
 import tomli_w
@@ -13,6 +15,7 @@ from benchlib.study.run_folder import Run
 from benchlib.study.schema import Arm
 from benchlib.system.errors import BenchlibError, RunStopped
 from benchlib.system.execute import run_command
+from benchlib.system.sandbox import Sandbox
 
 # Each would contact another host, bring in something of the user's, or add a tool that no arm asks for.
 _FEATURES_OFF = (
@@ -45,16 +48,12 @@ class Codex(AgentProgram):
         home, has_shell = self.private.folder / "codex", bool(self.tools - {"Agent"})
         home.mkdir()
         (home / "sessions").symlink_to(self.logs)
-        # The sandbox can hide neither a folder that holds the tree nor a path inside a hidden one.
-        private = {path for path in self.guard.private if path.exists()} - set(self.guard.tree.parents)
-        hidden = {str(path): "deny" for path in sorted(private) if private.isdisjoint(path.parents)}
         settings: dict[str, Any] = _NOTHING_AMBIENT | {
             "model": self.model,
             "model_provider": "benchlib",
             "model_providers": {"benchlib": {"name": "benchlib", "base_url": model_url, **_NO_RETRIES}},
             "approval_policy": "never",
-            "default_permissions": "arm",
-            "permissions": {"arm": {"filesystem": {":root": "read", **hidden}}},
+            **(self._work_in(self.sandbox, home) if self.sandbox else self._read_only()),
             "features": dict.fromkeys(_FEATURES_OFF, False) | {"shell_tool": has_shell},
             "agents": {"enabled": "Agent" in self.tools},
         }
@@ -71,9 +70,45 @@ class Codex(AgentProgram):
             settings["mcp_servers"] = {self.server.name: server}
         (home / "config.toml").write_text(tomli_w.dumps(settings), encoding="utf-8")
         self.env["CODEX_HOME"] = str(home)
-        if has_shell:
+        if has_shell and not self.sandbox:
             self._try_sandbox()
         return ["exec", "--strict-config", "--skip-git-repo-check", "--json", "-"]
+
+    def is_confined(self) -> bool:
+        return (self.private.folder / "confined").exists()
+
+    def _read_only(self) -> dict[str, Any]:
+        # Its sandbox can hide neither a folder that holds the tree nor a path inside a hidden one.
+        private = {path for path in self.guard.private if path.exists()} - set(self.guard.tree.parents)
+        hidden = {str(path): "deny" for path in sorted(private) if private.isdisjoint(path.parents)}
+        return {
+            "default_permissions": "arm",
+            "permissions": {"arm": {"filesystem": {":root": "read", **hidden}}},
+        }
+
+    def _work_in(self, sandbox: Sandbox, home: Path) -> dict[str, Any]:
+        """Codex runs all commands and edits through its executor, which is started in the sandbox."""
+        program = Path(self.find()).resolve()
+        if program.suffix == ".js":
+            program = next(program.parents[2].glob("codex*/**/vendor/*/bin/codex"), program)
+        # The folder with the ripgrep that Codex brings.
+        own_files = [program, *program.parents[1].glob("codex-path")]
+        command = self.private.inside(sandbox, *own_files).wrap(
+            [str(program), "exec-server", "--listen", "stdio"]
+        )
+        script = f': > "$0" && exec {shlex.join(command)}'
+        executor = {
+            "id": "sandbox",
+            "program": "/bin/sh",
+            "args": ["-c", script, f"{self.private.folder}/confined"],
+        }
+        listed = {"default": "sandbox", "include_local": False, "environments": [executor]}
+        (home / "environments.toml").write_text(tomli_w.dumps(listed), encoding="utf-8")
+        # With full access it would trust the tree, and obey settings that the agent wrote there.
+        return {
+            "sandbox_mode": "danger-full-access",
+            "projects": {str(self.tree): {"trust_level": "untrusted"}},
+        }
 
     def _try_sandbox(self) -> None:
         """Where it cannot start, every command fails, and an arm without a server would lose for that."""
@@ -87,11 +122,10 @@ class Codex(AgentProgram):
 
 
 def check(run: Run) -> None:
-    arms = run.study.arms_played_by("codex")
-    for name, arm in arms.items():
+    for name, arm in run.study.arms_played_by("codex").items():
         if load_prices(run.folder).resolve(arm.model).startswith("claude") and Codex.provider(arm).is_home:
             raise BenchlibError(f"arm {name}: OpenAI does not serve {arm.model}; set the model for Codex")
-    Codex.check_arms(arms)
+    Codex.check_arms(run.study)
 
 
 def destination(arm: Arm) -> str:

@@ -7,6 +7,8 @@ import shutil
 from typing import Any
 
 from benchlib.agents.agent_program import AgentProgram
+from benchlib.agents.loopback import serve
+from benchlib.agents.private_home import ONLY_IN_SANDBOX
 from benchlib.agents.providers import Provider
 from benchlib.logs import opencode_database, opencode_log
 from benchlib.logs.prices import load_prices
@@ -16,6 +18,7 @@ from benchlib.study.run_folder import Run
 from benchlib.study.schema import Arm
 from benchlib.system.errors import BenchlibError
 from benchlib.system.files import write_atomically
+from benchlib.system.sandbox import Sandbox
 
 # Each would contact another host, or bring in settings from the user or the tree.
 _SWITCHED_OFF = (
@@ -44,10 +47,25 @@ done
 [ "$added" ] || set -- "$@" {options}
 exec {rg} "$@"
 """
+# Its file tools follow links out of the tree, so this plugin asks benchlib about each call.
+_PLUGIN = """\
+const ask = async (call) => (await fetch("%s", { method: "POST", body: JSON.stringify(call) })).json()
+export const Confine = async () => {
+    await ask({ tool: "", args: {} })
+    return {
+        "tool.execute.before": async ({ tool }, { args }) => {
+            const { refusal } = await ask({ tool, args })
+            if (refusal) throw new Error(refusal)
+        },
+    }
+}
+"""
+_PATCHED_FILE = re.compile(r"^\s*\*\*\* (?:\w+ File|Move to):(.*)", re.MULTILINE)
 
 
 class OpenCode(AgentProgram):
     title, program, npm_package, tested_version = "OpenCode", "opencode", "opencode-ai", "1.19.5"
+    _has_plugin = False
 
     @staticmethod
     def provider(arm: Arm) -> Provider:
@@ -71,8 +89,12 @@ class OpenCode(AgentProgram):
             timeout_ms = round((self.server.preset.serve.call_timeout_s + 30) * 1000)
             server = {"type": "remote", "url": server_url, "oauth": False, "timeout": timeout_ms}
             settings["mcp"] = {self.server.name: server}
+        if self.sandbox:
+            settings |= self._work_in(self.sandbox)
+        else:
+            self.env["OPENCODE_PURE"] = "1"
         self.env |= {f"OPENCODE_DISABLE_{name}": "1" for name in _SWITCHED_OFF}
-        self.env |= {"OPENCODE_CONFIG_CONTENT": json.dumps(settings), "OPENCODE_PURE": "1"}
+        self.env["OPENCODE_CONFIG_CONTENT"] = json.dumps(settings)
         # Even with no plugins, it would install their library from npm.
         self.env["npm_config_offline"] = "true"
         # It would take a repository around benchlib's cache for the project, and read and write there.
@@ -84,6 +106,27 @@ class OpenCode(AgentProgram):
         )
         # With a title, it does not ask the model for one: a request that its log leaves out.
         return ["run", "--format", "json", "--title", "benchlib"]
+
+    def is_confined(self) -> bool:
+        return self._has_plugin
+
+    def _work_in(self, sandbox: Sandbox) -> dict[str, Any]:
+        plugin, profile = self.private.folder / "confine.js", self.private.folder / "profile.sh"
+        plugin.write_text(_PLUGIN % self.stack.enter_context(serve(self._answer_plugin)))
+        profile.write_text(ONLY_IN_SANDBOX)
+        shell = str(self.private.sandboxed_shell(sandbox))
+        self.env |= {"SHELL": shell, "BASH_ENV": str(profile)}
+        return {"shell": shell, "plugin": [plugin.as_uri()]}
+
+    def _answer_plugin(self, call: dict[str, Any]) -> dict[str, Any]:
+        self._has_plugin = True
+        if tool := opencode_log.TOOLS.get(call["tool"]):
+            patched = _PATCHED_FILE.findall(str(call["args"].get("patchText", "")))
+            named = [call["args"].get("filePath"), call["args"].get("path"), *map(str.strip, patched)]
+            for path in filter(None, named):
+                if self.guard.escape_by(tool, {"path": path}, self.tree):
+                    return {"refusal": f"{path} is not available here"}
+        return {}
 
     def keep_log(self) -> None:
         for database in (self.private.home / ".local/share/opencode").glob("opencode*.db"):
@@ -126,7 +169,7 @@ def _ripgrep() -> str:
 
 
 def check(run: Run) -> None:
-    OpenCode.check_arms(run.study.arms_played_by("opencode"))
+    OpenCode.check_arms(run.study)
     _ripgrep()
 
 

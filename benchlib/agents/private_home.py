@@ -1,12 +1,19 @@
 """A temporary home for an agent's program, with none of the user's settings."""
 
+import shlex
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from benchlib.system.environment import child_environment
 from benchlib.system.execute import run_command
+from benchlib.system.sandbox import Sandbox
+
+# Set inside the sandbox, so that an agent's shell can refuse to run anywhere else.
+_INSIDE = "BENCHLIB_SANDBOX"
+ONLY_IN_SANDBOX = f'[ "${_INSIDE}" ] || {{ echo "the shell is not in its sandbox" >&2; exit 126; }}'
 
 
 class PrivateHome:
@@ -19,8 +26,19 @@ class PrivateHome:
             each.mkdir()
 
     def add_command(self, name: str, script: str) -> None:
-        (self.commands / name).write_text(f"#!/bin/sh\n{script}\n")
-        (self.commands / name).chmod(0o700)
+        _write_script(self.commands / name, script)
+
+    def inside(self, sandbox: Sandbox, *readable: Path) -> Sandbox:
+        """The sandbox, with `commands` first on its PATH."""
+        env = {**sandbox.env, _INSIDE: "1"}
+        if path := sandbox.environment.get("PATH"):
+            env["PATH"] = f"{self.commands}:{path}"
+        return replace(sandbox, readable=[*sandbox.readable, self.commands, *readable], env=env)
+
+    def sandboxed_shell(self, sandbox: Sandbox, before: str = "") -> Path:
+        """A program that takes bash's arguments, and runs it in the sandbox, in its caller's folder."""
+        command = self.inside(sandbox).wrap(["sh", "-c", 'cd "$0" && exec bash "$@"'])
+        return _write_script(self.folder / "bash", f'{before}\nexec {shlex.join(command)} "$PWD" "$@"')
 
     def block(self, programs: Iterable[str]) -> None:
         """Puts a command that fails in place of each."""
@@ -37,6 +55,12 @@ class PrivateHome:
             "TMPDIR": str(self._temporary),
             "GIT_CEILING_DIRECTORIES": str(tree.parent),
         }
+
+
+def _write_script(path: Path, script: str) -> Path:
+    path.write_text(f"#!/bin/sh\n{script}\n")
+    path.chmod(0o700)
+    return path
 
 
 @contextmanager

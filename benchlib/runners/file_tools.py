@@ -45,7 +45,7 @@ class FileTools:
         self.saved_results: dict[str, str] = {}
 
     def tools(self) -> list[Tool]:
-        return [_tool(Grep, self.grep), _tool(Glob, self.glob), _tool(Read, self.read)]
+        return [as_tool(Grep, self.grep), as_tool(Glob, self.glob), as_tool(Read, self.read)]
 
     def grep(self, asked: Grep) -> str:
         if asked.path in self.saved_results:
@@ -136,10 +136,10 @@ def path_in(arguments: object) -> str:
 
 def page_of_saved_result(text: str, arguments: dict[str, Any]) -> str:
     """Answers a Read of a saved result by an agent whose arm has no Read."""
-    return _tool(Read, lambda asked: _numbered(io.StringIO(text), asked, SAVED_PAGE_CHARS)).call(arguments)
+    return as_tool(Read, lambda asked: _numbered(io.StringIO(text), asked, SAVED_PAGE_CHARS)).call(arguments)
 
 
-def _tool(parameters: type[Parameters], function: Callable[[Parameters], str]) -> Tool:
+def as_tool(parameters: type[Parameters], function: Callable[[Parameters], str]) -> Tool:
     def call(arguments: dict[str, Any]) -> str:
         given = {name: value for name, value in arguments.items() if value is not None}
         try:

@@ -4,7 +4,7 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Self
@@ -14,18 +14,20 @@ from filelock import FileLock, Timeout
 from benchlib.frames.spending import trial_cost
 from benchlib.frames.verification import store_readings
 from benchlib.runners.prompts import build_prompt
-from benchlib.runners.protocol import Assignment, runner_named
+from benchlib.runners.protocol import Assignment
 from benchlib.runners.replay import sharing_connections
 from benchlib.running.journal import Journal
 from benchlib.running.plan import agents_at_once
-from benchlib.servers.workspace import Workspace, borrowed
+from benchlib.running.writing import play_trial
+from benchlib.servers.workspace import Workspace, borrowed, for_one_trial
 from benchlib.study.languages import Tally
 from benchlib.study.questions import Task
-from benchlib.study.records import Outcome, TrialRecord
+from benchlib.study.records import Outcome, Slot, TrialRecord
 from benchlib.study.run_folder import Run
 from benchlib.system import cache
 from benchlib.system.environment import scrub, scrub_folder
 from benchlib.system.errors import BenchlibError, QuotaSpent, RunStopped, suggest
+from benchlib.tasks.task_kind import kind_of
 
 # The others, `error` and `incomplete`, say nothing of the arm, so a resumed run attempts them again.
 SETTLED = ("ok", "capped", "invalid")
@@ -99,12 +101,8 @@ class Bench:
     def play(self, task: Task, retry_of: int | None = None, weak: Tally | None = None) -> TrialRecord:
         """One attempt. A retry names the attempt whose answers were weak, and says how weak."""
         run, arm, is_replay = self.run, self.run.study.arms[self.arm], not self.run.study.uses_model
-        if self._workspace is None:
-            self._workspace = self._stack.enter_context(borrowed(run, self.target, self.arm))
-            self._stack.enter_context(sharing_connections())
-        workspace = self._workspace
-        prompt = "" if is_replay else build_prompt(run, self.target, self.arm, task, weak)
-        with _agent_slot(run):
+        with self._workspace_for(task) as workspace, _agent_slot(run):
+            prompt = "" if is_replay else build_prompt(run, self.target, self.arm, task, weak)
             record = TrialRecord(
                 target=self.target,
                 task=task.id,
@@ -121,23 +119,31 @@ class Bench:
             folder = run.begin_trial(record)
             try:
                 assignment = Assignment(run, arm, task, prompt, workspace, folder, self.allowance_usd)
-                outcome = runner_named(arm.runner).play(assignment)
+                outcome = play_trial(assignment)
             except BenchlibError as error:
-                record = self._finish(record, Outcome(status="error", reason=str(error)))
+                record = self._finish(record, task, Outcome(status="error", reason=str(error)))
                 if isinstance(error, RunStopped):
                     raise
                 if not (isinstance(error, QuotaSpent) and self.can_spend):
                     return record
             else:
-                return self._finish(record, outcome)
+                return self._finish(record, task, outcome)
         return self.play(task, retry_of, weak)
 
-    def _finish(self, record: TrialRecord, outcome: Outcome) -> TrialRecord:
+    def _workspace_for(self, task: Task) -> AbstractContextManager[Workspace]:
+        if kind_of(task.questions[0]).writes:
+            return for_one_trial(self.run, Slot(self.target, task.id, self.arm, self.repeat))
+        if self._workspace is None:
+            self._workspace = self._stack.enter_context(borrowed(self.run, self.target, self.arm))
+            self._stack.enter_context(sharing_connections())
+        return nullcontext(self._workspace)
+
+    def _finish(self, record: TrialRecord, task: Task, outcome: Outcome) -> TrialRecord:
         reason = outcome.reason and scrub(outcome.reason)
         record = record.model_copy(update={**dict(outcome), "reason": reason})
         scrub_folder(self.run.trial_folder(record.trial))
         try:
-            store_readings(self.run, record)
+            store_readings(self.run, record, task.questions[0].commit)
         except Exception:
             # An unverified trial is better than losing one that was paid for.
             logging.getLogger(__name__).exception("%s could not be matched against its tree", record.trial)

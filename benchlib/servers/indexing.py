@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 from benchlib.servers.process_use import Usage
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 _MAX_OUTPUT_CHARS = 1_000_000
 
 
-def build_index(server: Server, arm: str) -> IndexRecord:
+def build_index(server: Server, arm: str, is_timed: bool = True) -> IndexRecord:
     """Indexes the server's tree, then connects once, so that a server that cannot start is known now."""
     index, what = server.preset.index, f"indexing {server.target} for arm {arm}"
     record = IndexRecord(target=server.target, arm=arm)
@@ -34,7 +35,7 @@ def build_index(server: Server, arm: str) -> IndexRecord:
         server.run(words, what)
     if index.commands or index.calls:
         # One at a time, so that timings compare.
-        with machine_lock("index"):
+        with machine_lock("index") if is_timed else nullcontext():
             _index(server, record, what, indexing, serving)
     # Later, a file that a server writes is more likely a record of its calls than an index.
     written = indexing.written_outside() | serving.written_outside()

@@ -13,12 +13,13 @@ from benchlib.servers.builds import build_for
 from benchlib.servers.indexing import build_index
 from benchlib.servers.server import Server
 from benchlib.study.loading import recall_values
-from benchlib.study.records import IndexRecord
+from benchlib.study.records import IndexRecord, Slot
 from benchlib.study.run_folder import Run
 from benchlib.study.schema import FILE_TOOLS
 from benchlib.system import cache
 from benchlib.system.errors import ArmFailure, BenchlibError, RunStopped, suggest
 from benchlib.system.files import write_atomically
+from benchlib.system.sandbox import Sandbox
 from benchlib.trees.pinned import copy_tree, pinned_tree
 
 _READ_ONLY_TOOLS = {*FILE_TOOLS, "Agent"}
@@ -35,6 +36,8 @@ class Workspace:
     arm: str
     tree: Path
     server: Server | None
+    # For a task in which the agent writes.
+    sandbox: Sandbox | None = None
 
 
 @contextmanager
@@ -53,6 +56,25 @@ def borrowed(run: Run, target: str, arm: str) -> Iterator[Workspace]:
         return
 
 
+@contextmanager
+def for_one_trial(run: Run, slot: Slot) -> Iterator[Workspace]:
+    """An empty place, for `fill`. It is deleted afterwards or, after a kill, by the slot's next attempt."""
+    recall_values(run.manifest)
+    with cache.staging(run.manifest.id, *slot) as folder:
+        tree = folder / "tree"
+        try:
+            yield Workspace(slot.target, slot.arm, tree, _server(run, slot.target, slot.arm, tree, folder))
+        finally:
+            cache.remove(_short_folder(folder))
+
+
+def fill(run: Run, workspace: Workspace, source: Path) -> None:
+    """Gives a trial's workspace a copy of `source`, and a fresh index of it."""
+    _copy(run, source, workspace)
+    if workspace.server:
+        _index(run, workspace.server, workspace.arm, is_timed=False)
+
+
 def prepare(run: Run, target: str, arm: str, copy: int = 0) -> Workspace:
     """Builds, copies and indexes whatever is not ready yet."""
     recall_values(run.manifest)
@@ -66,10 +88,8 @@ def prepare(run: Run, target: str, arm: str, copy: int = 0) -> Workspace:
         or any(os.path.lexists(source / name) for name in stale)
     )
     tree = folder / "tree" if needs_copy else source
-    server = None
-    if preset is not None:
-        server = Server(preset, build_for(run, arm), target, tree, folder / "state", _short_folder(folder))
-        server.short.mkdir(mode=0o700, exist_ok=True)
+    server = _server(run, target, arm, tree, folder)
+    workspace = Workspace(target, arm, tree, server)
     with cache.lock("workspace", folder.name):
         recorded = run.find(IndexRecord, target, arm)
         if recorded and recorded.error:
@@ -78,9 +98,7 @@ def prepare(run: Run, target: str, arm: str, copy: int = 0) -> Workspace:
             cache.remove(folder)
             folder.mkdir(parents=True)
             if needs_copy:
-                copy_tree(source, tree, f"arm {arm}'s copy of {target}")
-                for name in stale:
-                    cache.remove(tree / name)
+                _copy(run, source, workspace)
             try:
                 write_atomically(
                     folder / _READY, _index(run, server, arm).model_dump_json() if server else ""
@@ -92,7 +110,7 @@ def prepare(run: Run, target: str, arm: str, copy: int = 0) -> Workspace:
         # The first index's figures stand, however often it is made again.
         if server and recorded is None:
             run.save(IndexRecord.model_validate_json((folder / _READY).read_bytes()))
-    return Workspace(target, arm, tree, server)
+    return workspace
 
 
 def index_files(run: Run) -> set[str]:
@@ -135,10 +153,23 @@ def _clear(folder: Path) -> None:
         cache.remove(_short_folder(folder))
 
 
-def _index(run: Run, server: Server, arm: str) -> IndexRecord:
+def _server(run: Run, target: str, arm: str, tree: Path, folder: Path) -> Server | None:
+    if (preset := run.manifest.presets.get(arm)) is None:
+        return None
+    _short_folder(folder).mkdir(mode=0o700, exist_ok=True)
+    return Server(preset, build_for(run, arm), target, tree, folder / "state", _short_folder(folder))
+
+
+def _copy(run: Run, source: Path, workspace: Workspace) -> None:
+    copy_tree(source, workspace.tree, f"arm {workspace.arm}'s copy of {workspace.target}")
+    for name in index_files(run):
+        cache.remove(workspace.tree / name)
+
+
+def _index(run: Run, server: Server, arm: str, is_timed: bool = True) -> IndexRecord:
     try:
         server.make_folders()
-        record = build_index(server, arm)
+        record = build_index(server, arm, is_timed)
     except RunStopped:
         raise
     except BenchlibError as error:

@@ -9,7 +9,7 @@ from benchlib.study.call_lines import parse_call
 from benchlib.study.presets import Location, Seconds, SetupCall
 from benchlib.study.questions import CHANGES, Mining, Question, ToolCall
 from benchlib.study.runner_table import FILE_TOOLS as FILE_TOOLS
-from benchlib.study.runner_table import RUNNERS, RunnerName
+from benchlib.study.runner_table import RUNNERS, WRITING_TOOLS, RunnerName
 from benchlib.study.settings import (
     AnyCase,
     Command,
@@ -38,7 +38,7 @@ class Agent(Settings):
     effort: Effort | None = None
     """By default the model's own."""
     tools: Strings | None = None
-    """Built-in tools: by default Grep, Glob and Read, and with Claude Code also Agent. `[]` gives none."""
+    """Built-in tools: by default Grep, Glob, Read, any Agent, and for code changes Edit, Write and Bash."""
     server_tools: Strings | None = None
     """The server's tools that the agent gets; by default all."""
     instructions: str = ""
@@ -282,6 +282,11 @@ class Study(Agent):
         return self.runner != "replay"
 
     @property
+    def writes(self) -> bool:
+        """Whether any of its tasks are code changes."""
+        return any(target.test for target in self.targets.values())
+
+    @property
     def baseline_arm(self) -> str:
         return self.baseline or next(iter(self.arms))
 
@@ -344,7 +349,8 @@ class Study(Agent):
             for field in Agent.model_fields.keys() - arm.model_fields_set:
                 setattr(arm, field, getattr(self, field))
             if arm.tools is None:
-                arm.tools = list(RUNNERS[arm.runner].default_tools)
+                usual = RUNNERS[arm.runner].default_tools + (WRITING_TOOLS if self.writes else ())
+                arm.tools = list(dict.fromkeys(usual))
             if arm.name_server is None:
                 arm.name_server = len(builds) > 1 or self.same_build
         if len(self.runners) > 1 and (replayed := self.arms_played_by("replay")):
@@ -353,6 +359,15 @@ class Study(Agent):
             )
         if self.runner not in self.runners:
             self.runner = self.runners[0]
+        return self
+
+    @model_validator(mode="after")
+    def _changes_can_be_made(self) -> Self:
+        if self.writes and self.ask == "together":
+            raise ValueError('each code change starts from its own commit; remove ask = "together"')
+        for name, arm in self.arms.items() if self.writes else ():
+            if not (arm.has_server or any(tool.startswith(WRITING_TOOLS) for tool in arm.tools or ())):
+                raise ValueError(f"arm {name} could not change any code; give it {', '.join(WRITING_TOOLS)}")
         return self
 
 

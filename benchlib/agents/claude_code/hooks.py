@@ -119,7 +119,8 @@ class HookHandler:
             return f"one {self._job.agent.subagent} subagent does all the work"
         if refusal := self._limits.refusal(tool, thread):
             return refusal
-        if bypass := self._job.guard.tried_by(tool, arguments, cwd):
+        guard = self._job.guard
+        if bypass := guard.tried_by(tool, arguments, cwd) or guard.escape_by(tool, arguments, cwd):
             return f"{bypass} is not available here"
         return None
 

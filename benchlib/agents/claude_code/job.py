@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from benchlib.agents.bypass_guard import BypassGuard
 from benchlib.agents.claude_code.login import QUIET, Login, find_program
-from benchlib.agents.private_home import PrivateHome
+from benchlib.agents.private_home import ONLY_IN_SANDBOX, PrivateHome
 from benchlib.logs.prices import Prices, load_prices
 from benchlib.runners.protocol import Assignment
 from benchlib.runners.throttle import Throttle
@@ -125,6 +125,15 @@ _NO_SIDE_REQUESTS = {
     "CLAUDE_CODE_ENABLE_PROMPT_SUGGESTION": "false",
     "CLAUDE_CODE_ENABLE_AWAY_SUMMARY": "false",
 }
+# The client ends each command by noting its folder in a file, which the sandbox reaches as a descriptor.
+_PASS_ON_FOLDER = """\
+ending=' && pwd -P >| '
+case $1 in *"$ending"*)
+    eval "exec 3>| ${1##*"$ending"}"
+    set -- "${1%"$ending"*} && { pwd -P >&3 || :; } 2>/dev/null"
+esac
+set -- -c "$1"
+"""
 
 Json = dict[str, Any]
 
@@ -134,6 +143,7 @@ class Setup:
         self._job, self._login, self._home = job, login, home
         self.private = home.folder
         self.config = home.folder / "config"
+        self._shell_settings: dict[str, str] = {}
 
     def write(self, hook_url: str, server_url: str | None) -> list[str]:
         """Writes the configuration, and returns the command that starts the client with it."""
@@ -170,7 +180,7 @@ class Setup:
     def env(self) -> dict[str, str]:
         agent, client = self._job.agent, self._job.client
         env = self._home.environment(self._job.tree, self._login.env)
-        env |= QUIET | _NOTHING_AMBIENT | _NO_OTHER_MODEL | _NO_SIDE_REQUESTS
+        env |= QUIET | _NOTHING_AMBIENT | _NO_OTHER_MODEL | _NO_SIDE_REQUESTS | self._shell_settings
         env |= {
             "CLAUDE_CONFIG_DIR": str(self.config),
             "CLAUDE_ENV_FILE": str(self.private / "profile.sh"),
@@ -241,6 +251,13 @@ class Setup:
             *(name for name in self._login.env if name.startswith(("ANTHROPIC_", "CLAUDE_CODE_"))),
         ]
         profile = f'unset {shlex.join(secret)}\nexport PATH={shlex.quote(str(self._home.commands))}:"$PATH"\n'
+        if sandbox := self._job.guard.sandbox:
+            profile += f"{ONLY_IN_SANDBOX}\n"
+            self._shell_settings = {
+                "CLAUDE_CODE_SHELL_PREFIX": str(self._home.sandboxed_shell(sandbox, _PASS_ON_FOLDER)),
+                # The client runs git outside the sandbox, and must not find a repository that the agent made.
+                "GIT_DIR": str(sandbox.tree / ".git"),
+            }
         (self.private / "profile.sh").write_text(profile)
 
 
