@@ -11,7 +11,15 @@ from benchlib.system.errors import BenchlibError
 from benchlib.trees import git
 
 # Spelled out, so that no user's configuration changes a patch.
-DIFF_OPTIONS = ("-p", "--binary", "--no-renames", "--no-color", "--no-ext-diff", "--no-textconv")
+DIFF_OPTIONS = (
+    "-p",
+    "--binary",
+    "--full-index",
+    "--no-renames",
+    "--no-color",
+    "--no-ext-diff",
+    "--no-textconv",
+)
 # What running the tests leaves, which not every repository ignores.
 _LEFTOVERS = ("__pycache__/", "*.pyc", ".pytest_cache/", "node_modules/")
 
