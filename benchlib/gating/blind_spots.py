@@ -21,11 +21,11 @@ _LEFT_OUT = re.compile(
 # A count of files above zero, or a file's name.
 _OF_FILES = re.compile(r"(?i)\b[1-9][\d,]* (\w+ )?files?\b|files?[\w\"]*[:=] ?[1-9]|\w/[\w-]+\.[a-z]{1,5}\b")
 # A path may hold any word, and a count of zero is no news.
-_SAYS_NOTHING = re.compile(r"\S*/\S*|\b0 (files? )?\w+|\w+[:=] ?0\b")
+_SAYS_NOTHING = re.compile(r"\S*/\S*|\b(0|no|without) (files? )?\w+|\w+[:=] ?0\b")
 # These sentences are shared, and a local folder is not fit for that.
 _FOLDERS = re.compile(r"(?<![\w./])/[^\s'\"]*/")
 # In JSON, a string, or a key with its number.
-_JSON_PART = re.compile(r'"((?:[^"\\\n]|\\.)*(?:": ?\d+)?)(?:(?<=\d)(?=\s*[,}])|")')
+_JSON_PART = re.compile(r'"((?:[^"\\\n]|\\.)*(?:": ?\d+)?)(?:(?<=\d)(?=\s*(?:[,}]|$))|")')
 
 
 def blind_spots(results: Results, arm: str | None = None) -> list[str]:

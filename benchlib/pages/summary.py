@@ -86,7 +86,8 @@ def summary_of(
             verdict = gate.verdict if len(pairs) == 1 else verdict_of([(b.verdict, b.hard) for b in its_bars])
             # Only a gain on something that the study judges makes an arm better.
             gains = [row for row in found.get(BETTER, []) if row["metric"] in {b.metric for b in its_bars}]
-            decisions += [_ruling(verdict, arm, baseline, builds, gains)] if its_bars else []
+            decisions += [_ruling(verdict, arm, baseline, builds)] if its_bars else []
+            decisions += [f"It is better on {_labels(gains)}."] if gains and verdict == "pass" else []
         elif arm not in changes["arm"]:
             decisions.append(f"{arm} cannot be compared with {baseline}: no question has a figure from both.")
         elif trend := _trend(found, *_names(arm, baseline, builds)):
@@ -233,15 +234,9 @@ def _names(arm: str, baseline: str, builds: Mapping[str, Build]) -> tuple[str, s
     return first, second
 
 
-def _ruling(
-    verdict: GateVerdict, arm: str, baseline: str, builds: Mapping[str, Build], gains: Sequence[Row]
-) -> str:
+def _ruling(verdict: GateVerdict, arm: str, baseline: str, builds: Mapping[str, Build]) -> str:
     new, old = _names(arm, baseline, builds)
-    are_builds = arm in builds and baseline in builds and builds[arm].server == builds[baseline].server
-    if verdict == "pass" and gains:
-        ending = "may replace it" if are_builds else "passes against it"
-        return f"{new} is better than {old} on {_labels(gains)}, and {ending}."
-    if are_builds:
+    if arm in builds and baseline in builds and builds[arm].server == builds[baseline].server:
         return {
             "pass": f"{new} may replace {old}.",
             "fail": f"{new} should not replace {old}.",

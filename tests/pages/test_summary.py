@@ -33,7 +33,7 @@ def test_it_names_the_builds_and_says_what_was_checked_and_what_was_not():
     builds = {"baseline": Build("codegraph", "1.4.1"), "new": Build("codegraph", "1.6.1")}
     summary = summary_of(benchlib.gate(results), changes(results, *values), {"new": "baseline"}, builds)
     for shown in (as_text(summary), summary.markdown, summary.html):
-        assert "codegraph 1.6.1 (new) may replace 1.4.1 (baseline)." in shown
+        assert "codegraph 1.6.1 (new) may replace 1.4.1 (baseline). It is better on answer share." in shown
         checked, better, worse = map(shown.index, ("Checked:", "Better:", "Worse, and not checked:"))
         assert "Relevant" in shown[checked:better]
         assert "71.0% against 58.0%" in shown[better:worse]
