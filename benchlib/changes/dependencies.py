@@ -20,6 +20,7 @@ from benchlib.system.errors import BenchlibError
 from benchlib.system.execute import run_command
 from benchlib.system.files import write_atomically
 from benchlib.system.sandbox import Sandbox
+from benchlib.trees.git import start_repository
 from benchlib.trees.pinned import copy_tree, fetch_tree
 
 # With no `setup`, a local repository lends these folders of its own.
@@ -117,6 +118,7 @@ def install(target: Target, commit: str) -> Dependencies:
             (folder / "caches").mkdir(parents=True)
             pristine = tree_at(target, commit)
             copy_tree(pristine, folder / "tree", f"the set-up of {target.source}")
+            start_repository(folder / "tree")
             _run_setup(target, folder / "tree", folder / "caches")
             write_atomically(
                 folder / "names.json", json.dumps(list(_strip_source(folder / "tree", pristine)))

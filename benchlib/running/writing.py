@@ -1,17 +1,14 @@
 """A trial in which the agent writes: its own tree and index before it, and the verdict of its tests after."""
 
 from dataclasses import replace
-from pathlib import Path
 
 from benchlib.runners.protocol import Assignment, runner_named
 from benchlib.servers.workspace import fill, index_files
 from benchlib.study.records import Outcome
 from benchlib.study.runner_table import RUNNERS, WRITING_TOOLS
-from benchlib.system.environment import child_environment
 from benchlib.system.errors import BenchlibError, RunStopped
-from benchlib.system.execute import run_command
-from benchlib.system.files import write_atomically
 from benchlib.tasks.task_kind import kind_of
+from benchlib.trees.git import start_repository
 from benchlib.trees.pinned import task_tree
 
 
@@ -34,7 +31,7 @@ def _play_in_own_tree(assignment: Assignment) -> Outcome:
     fill(run, workspace, task_tree(run, workspace.target, question.commit))
     sandbox = kind.furnish(target, question, tree, tree.parent / "scratch")
     index = sorted(index_files(run))
-    _start_repository(tree, index)
+    start_repository(tree, index)
     hidden = [run.folder.resolve(), *(tree / name for name in index)]
     # Programs outside the sandbox run git there, and its settings can name commands.
     readable = [*sandbox.readable, tree / ".git"]
@@ -49,13 +46,3 @@ def _play_in_own_tree(assignment: Assignment) -> Outcome:
         except BenchlibError as error:
             outcome.status, outcome.reason = "error", str(error)
     return outcome
-
-
-def _start_repository(tree: Path, ignored: list[str]) -> None:
-    """One commit and no history, so that `git diff` shows the agent its own work."""
-    write_atomically(tree / ".git/info/exclude", "".join(f"/{name}\n" for name in ignored), durable=False)
-    settings = "-c user.name=benchlib -c user.email=benchlib@localhost -c core.compression=0 -c gc.auto=0"
-    steps = ("init -q --template=", "add --all --ignore-errors", "commit -q --allow-empty -m Start")
-    script = "; ".join(f"git {settings} -c maintenance.auto=false {step}" for step in steps)
-    env = child_environment(tree.parent) | {"GIT_CONFIG_NOSYSTEM": "1"}
-    run_command(["sh", "-c", script], what="making the trial's repository", env=env, cwd=tree)

@@ -4,7 +4,6 @@ from pathlib import Path
 
 from benchlib.study.answer_keys import HISTORY
 from benchlib.study.loading import StudyFile
-from benchlib.study.questions import CHANGES
 from benchlib.study.schema import Arm, Target
 from benchlib.study.settings import where
 from benchlib.study.sources import parse_source
@@ -20,10 +19,6 @@ def check_runnable(loaded: StudyFile) -> None:
     for name, target in study.targets.items():
         with loaded.at("targets", name, "source"):
             _check_target(name, target)
-        if target.questions == CHANGES and study.ask == "together":
-            raise BenchlibError(
-                f"{where(loaded.path, ['ask'])}each code change has its own tree; ask separately"
-            )
     for name, arm in study.arms.items():
         with loaded.at("arms", name):
             _check_arm(name, arm)

@@ -12,9 +12,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from benchlib.system.environment import expand, user_environment
+from benchlib.system.environment import child_environment, expand, user_environment
 from benchlib.system.errors import BenchlibError
 from benchlib.system.execute import last_lines, run_command
+from benchlib.system.files import write_atomically
 
 _FULL_COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _NO_HOOKS = (f"core.hooksPath={os.devnull}", "core.fsmonitor=false", "gc.auto=0", "maintenance.auto=false")
@@ -250,6 +251,16 @@ def create_store(store: Path, url: str, commit: str) -> None:
 def initialise(store: Path, object_format: str = "sha1") -> None:
     options = ("--quiet", "--bare", "--template=", f"--object-format={object_format}")
     git("init", *options, store, what="creating a git repository")
+
+
+def start_repository(tree: Path, ignored: Iterable[str] = ()) -> None:
+    """One commit and no history, for an agent's `git diff` and for builds that ask git for a version."""
+    write_atomically(tree / ".git/info/exclude", "".join(f"/{name}\n" for name in ignored), durable=False)
+    settings = "-c user.name=benchlib -c user.email=benchlib@localhost -c core.compression=0 -c gc.auto=0"
+    steps = ("init -q --template=", "add --all --ignore-errors", "commit -q --allow-empty -m Start")
+    script = "; ".join(f"git {settings} -c maintenance.auto=false {step}" for step in steps)
+    env = child_environment(tree.parent) | {"GIT_CONFIG_NOSYSTEM": "1"}
+    run_command(["sh", "-c", script], what="making a repository", env=env, cwd=tree)
 
 
 def fetch(store: Path, location: str, commit: str, depth: int) -> str:
