@@ -10,7 +10,8 @@ read from the run; in the second gate it is the new build's alone.
 By default the builds are two published ones of codegraph. With --checkout they are a clone's HEAD and its
 working tree, and a line is added to FILE before each gate, so that the time includes building the new one.
 
-Installs and questions are cached first, and the cache's kept responses are removed. It needs a quiet machine.
+An untimed gate first caches the installs, the questions and BM25's scores for them. The cache's kept
+responses are then removed. It needs a quiet machine.
 """
 
 import argparse
@@ -45,12 +46,8 @@ def overhead(name: str, whole: float, folder: Path, arms: list[str]) -> float:
     own = total["index"] + total["start"] + total["calls"]
     kept = sum(trial.kept for trial in Run.open(folder).each_trial())
     print(f"{name}: {whole:.1f} s, {whole / own:.2f} times the servers' {own:.1f} s (limit: {LIMIT})")
-    print(
-        "  The servers: " + ", ".join(f"{part} {total[part]:.1f} s" for part in ("index", "start", "calls"))
-    )
-    print(
-        f"  Between calls: {total['replaying'] - total['start'] - total['calls']:.1f} s; kept trials: {kept}"
-    )
+    total["between calls"] = total.pop("replaying") - total["start"] - total["calls"]
+    print("  " + ", ".join(f"{part} {seconds:.1f} s" for part, seconds in total.items()) + f"; {kept} kept")
     return whole / own
 
 

@@ -87,6 +87,15 @@ def ab_command(
     sandbox: Annotated[
         str | None, Option(metavar="COMMAND", help="For --test, a wrapper in place of the system's sandbox.")
     ] = None,
+    fresh: Annotated[
+        bool, Option("--fresh", help="Ask the baseline everything again, so that the times compare.")
+    ] = False,
+    lost: Annotated[
+        Path | None,
+        Option(
+            metavar="RUN", help="Ask only what RUN lost to the baseline or BM25: a look, with no verdict."
+        ),
+    ] = None,
 ) -> None:
     """Compare an agent with and without a server (--base none), or two builds of a server.
 
@@ -94,6 +103,7 @@ def ab_command(
     """
     from benchlib.commands.consent import run_plan
     from benchlib.commands.server_options import add_options
+    from benchlib.commands.support.looking import only_lost
     from benchlib.running.plan import make_plan
     from benchlib.study.bars import answer_bars, history_bars, quality_bars
     from benchlib.study.swe_bench import is_task_file
@@ -130,6 +140,10 @@ def ab_command(
     study: dict[str, Any] = {"arms": arms, "seed": seed}
     if with_agents:
         study["name_server"] = are_builds if name_server is None else name_server
+    else:
+        study |= {"keep_baseline": not fresh, "beside_bm25": text is None}
+    if lost and (gate or with_agents):
+        raise BenchlibError("--lost is a look by replay and gives no verdict, so it takes no --gate or agent")
     asked: dict[str, Any]
     if text is None:
         mining = {"count": count or DEFAULT_COUNT, "selection": "wide" if with_agents else "varied"}
@@ -161,7 +175,13 @@ def ab_command(
     # A user's questions are about today's code, and not about the older tree that history is asked about.
     own = {f"{first}-own": trees[first] | {"questions": str(questions)}} if questions else {}
     study |= {"name": f"ab-{first}", "targets": own | {name: tree | asked for name, tree in trees.items()}}
-    plan = make_plan(study, runner=runner, model=model, repeats=repeats, workers=workers)
+    plan = make_plan(
+        only_lost(study, lost) if lost else study,
+        runner=runner,
+        model=model,
+        repeats=repeats,
+        workers=workers,
+    )
     if dry_run:
         _check_base_exists(plan)
     run_plan(plan, out, max_cost=max_cost, dry_run=dry_run, gate=gate)

@@ -17,6 +17,7 @@ from benchlib.gating.deliveries import worst_losses
 from benchlib.gating.evidence import Evidence
 from benchlib.gating.held_back import held_back_gain
 from benchlib.gating.verdict import Gate
+from benchlib.pages.for_scale import bm25_sentences, look_summary
 from benchlib.pages.labels import LABELS
 from benchlib.pages.method import build_version
 from benchlib.pages.privacy import unquotable, with_queries
@@ -38,6 +39,10 @@ from benchlib.study.run_folder import Run
 
 _COSTS = ["cost_usd", "duration_s", "tokens"]
 _UNGRADED = "The answers are not graded, so an arm that is cheaper or faster may also answer worse."
+_KEPT = (
+    "The baseline's times: its responses were kept from an earlier run, and a few were asked again and "
+    "agreed. A build that looks slower is timed beside the baseline, as any is with `ab --fresh`."
+)
 _MAX_PATHS = 3
 _QUESTIONS_SHOWN = 5
 _QUESTION_CHARS = 80
@@ -64,6 +69,9 @@ def summarise(
     if filtered := results.filtered_out.height:
         total = filtered + results.trials.height
         notes.insert(0, plain(f"This notebook leaves out {filtered:,} of the {total:,} trials."))
+    if results.run and results.run.study.only_questions:
+        return look_summary(results, *filter(None, notes))
+    notes += bm25_sentences(results)
     remarks = {
         # Where answers name lines, the questions that lost most say more than a list of files.
         CHANGED: [] if results.trials["recall"].count() else _losses(results),
@@ -128,6 +136,8 @@ def _unmeasured(evidence: Evidence, compared: pl.DataFrame) -> list[str]:
         sentences = ["An agent's answers, tokens and cost: the queries were replayed, with no agent."]
         if not counted["answers_missed"].count() and not counted["recall"].count():
             sentences.append("Whether the right code was sent: no question names its `answer`.")
+        if evidence.run and evidence.run.study.keep_baseline and counted["duration_s"].has_nulls():
+            sentences.append(_KEPT)
         return sentences
     ungraded = counted.filter(pl.col("score").is_null(), pl.col("recall").is_null()).height
     if not ungraded or not compared["metric"].is_in(_COSTS).any():

@@ -117,10 +117,11 @@ class Run:
     def questions(self, target: str) -> list[Question]:
         """The target's questions. Mined ones are empty until the target has been fetched."""
         questions = self.study.targets[target].questions
-        if isinstance(questions, list):
-            return questions
-        tree = self.find(TreeRecord, target)
-        return tree.mined if tree else []
+        if not isinstance(questions, list):
+            tree = self.find(TreeRecord, target)
+            questions = tree.mined if tree else []
+        only = self.study.only_questions.get(target)
+        return questions if only is None else [question for question in questions if question.id in only]
 
     def tasks(self, target: str) -> list[Task]:
         return tasks_of(self.questions(target), self.study.ask)
