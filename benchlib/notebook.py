@@ -46,6 +46,7 @@ _NAMES = {
 
     # Recall on mined questions and on questions from history.
     "frames.history_scores": ["BUDGETS", "history_scores", "language_labels"],
+    "pages.answer_key": ["answer_key", "uncut_recalls"],
     "gating.recall": ["answered_by_all", "clustered_mean", "mean_recall", "paired_leads"],
     "frames.lines": ["line_ranges", "with_source"],
     "gating.blind_spots": ["blind_spots"],

@@ -26,6 +26,7 @@ SHOWS = {
     "report_structure": ("probe", "grep-and-read"),
     "recall_scores": ("probe", "supported"),
     "report_ranking": ("probe", "No question was answered"),
+    "report_searches": ("probe", "No question was answered"),
     "report_server": ("probe", "answered no question"),
     "miss_causes": ("probe", "[]"),
     "language_scores": ("languages", "Python"),

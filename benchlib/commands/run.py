@@ -24,7 +24,11 @@ def run_command(
     model: options.Model = None,
     server: Annotated[
         str | None,
-        Option(metavar="S", help="Replaces the one server beside the baseline, or all arms of `retrieval`."),
+        Option(
+            metavar="S",
+            help="Replaces the one server beside the baseline. `retrieval` and `searches` run only this one, "
+            "and show it beside the published ones.",
+        ),
     ] = None,
     only: Annotated[
         str, Option(metavar="TARGET,...", help="Run only these targets.", show_default=False)

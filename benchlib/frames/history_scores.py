@@ -1,4 +1,4 @@
-"""Questions from history as one frame, from which a probe's and the study `retrieval`'s pages are made."""
+"""Questions from history, or a model's searches, as one frame, from which the pages on recall are made."""
 
 import re
 from collections import Counter
@@ -19,7 +19,6 @@ from benchlib.study.sources import parse_source
 from benchlib.system import resources
 from benchlib.system.errors import BenchlibError
 
-PUBLISHED = "data/retrieval.parquet"
 BUDGETS = tuple(range(1000, HISTORY_BUDGET + 1, 1000))
 
 _QUESTIONS = {
@@ -27,6 +26,8 @@ _QUESTIONS = {
         ("target", "language", "repository", "pin", "question", "task", "file", "tree_error"), pl.String
     ),
     "named": pl.Boolean,
+    "kind": pl.String,
+    "budget_chars": pl.Int64,
 }
 _ARMS = dict.fromkeys(("arm", "server", "version", "build", "setup"), pl.String)
 # A name in JSON, as in `"file": "a.m", "language": "objc"`, or after a code fence under a file's name.
@@ -36,6 +37,7 @@ _LABEL = r'(?:[^{}]{0,200}?"language":\s*"|[^\n]*\n+```)([\w+#-]+)'
 def history_scores(results: Results, targets: Sequence[str] = ()) -> pl.DataFrame:
     """A row for each question from history, arm and repeat. It holds no source and no commit message.
 
+    In a study of the kind `searches`, every question has its rows.
     docs/retrieval.md lists the columns. Where there is no `recall`, `error` says why. A target that
     could not be fetched has one such row for each arm, with no `question`. A study with `beside_published`
     also gets the published arms' rows for the same questions. A loaded `questions.parquet` gives its rows.
@@ -63,7 +65,7 @@ def history_scores(results: Results, targets: Sequence[str] = ()) -> pl.DataFram
             maintain_order="left",
         )
         .filter(pl.col("reason").ne_missing(NOT_OFFERED))
-        .join(_marks(results), on=["trial", "question"], how="left", maintain_order="left")
+        .join(_marks(results, questions), on=["trial", "question"], how="left", maintain_order="left")
         .join(indexes, on=["target", "arm"], how="left", maintain_order="left")
         .with_columns(
             in_language=pl.col("trial").is_in(_trials_in_language(results, run)),
@@ -71,11 +73,13 @@ def history_scores(results: Results, targets: Sequence[str] = ()) -> pl.DataFram
                 _in_short(pl.coalesce("tree_error", "index_error", "reason", pl.lit("it was not run")))
             ),
             published=False,
+            no_source=pl.col("tree_error").is_not_null(),
         )
         .drop("task", "reason", "tree_error", "index_error")
     )
     scores = _with_held_back(scores, is_replay=not run.study.uses_model)
-    return _beside_published(scores) if run.study.beside_published else scores
+    published = run.study.beside_published and run.study.traits.published
+    return _beside_published(scores, resources.find(published)) if published else scores
 
 
 def is_stored_scores(path: Path) -> bool:
@@ -98,7 +102,8 @@ def language_labels(results: Results, trial: str) -> Counter[tuple[str, str]]:
 
 def _stored(path: Path) -> pl.DataFrame:
     """Columns that the file lacks are null, and a language with no name goes by its target's."""
-    columns = pl.DataFrame(schema={"language": pl.String, **_ARMS, "uncut_recall": pl.Float64})
+    added = {"uncut_recall": pl.Float64, "kind": pl.String, "no_source": pl.Boolean}
+    columns = pl.DataFrame(schema={"language": pl.String, **_ARMS, **added})
     scores = pl.concat([pl.read_parquet(path), columns], how="diagonal")
     return _with_held_back(scores.with_columns(pl.col("language").fill_null(pl.col("target"))))
 
@@ -124,18 +129,22 @@ def _questions(run: Run, target: str) -> Iterator[dict[str, object]]:
     # A local folder's path would not be fit to publish.
     repository = source if re.match(r"https?://[^@]*$", source) else parse_source(source).name
     language = run.study.targets[target].language or target
-    about = {"target": target, "language": language, "repository": repository, "pin": tree and tree.commit}
+    pin = (tree and tree.commit) or run.study.targets[target].pin or run.study.targets[target].ref
+    about = {"target": target, "language": language, "repository": repository, "pin": pin}
+    about["tree_error"] = tree and tree.error
     if run.study.targets[target].questions == HISTORY and (tree is None or tree.error):
-        yield {**about, "tree_error": tree and tree.error}
+        yield about
     for question in run.questions(target):
-        if question.kind == HISTORY:
+        if question.kind == HISTORY or run.study.kind == "searches":
             task = ALL_QUESTIONS if run.study.ask == "together" else question.id
             file = next(iter(answer_lines(question.answer)), None)
-            yield {**about, "question": question.id, "task": task, "file": file, "named": question.named}
+            asked = {"question": question.id, "kind": question.kind, "budget_chars": question.budget}
+            yield {**about, **asked, "task": task, "file": file, "named": question.named}
 
 
-def _marks(results: Results) -> pl.DataFrame:
-    lines = results.expected.filter(kind=HISTORY).sort("path", "line", maintain_order=True)
+def _marks(results: Results, questions: pl.DataFrame) -> pl.DataFrame:
+    lines = results.expected.join(questions, on="question", how="semi")
+    lines = lines.sort("path", "line", maintain_order=True)
     arrived = pl.col("arrived_chars").fill_null(HISTORY_BUDGET + 1)
     keys = ["trial", "question"]
     missed = line_ranges(lines.filter(~pl.col("found")), *keys).rename({"ranges": "missed"})
@@ -146,9 +155,12 @@ def _marks(results: Results) -> pl.DataFrame:
         lines=pl.len(),
     )
     curve = pl.concat_list(f"within_{budget}" for budget in BUDGETS)
-    return marks.select(*keys, "recall", "uncut_recall", "lines", curve=curve).join(
-        missed, on=keys, how="left"
+    # Only a final answer has an F1. Its lines are named, and do not arrive.
+    were_sent = pl.when(~pl.col("trial").is_in(set(results.trials.drop_nulls("f1")["trial"])))
+    marks = marks.select(
+        *keys, "recall", were_sent.then("uncut_recall"), "lines", curve=were_sent.then(curve)
     )
+    return marks.join(missed, on=keys, how="left")
 
 
 def _trials_in_language(results: Results, run: Run) -> list[str]:
@@ -169,9 +181,8 @@ def _in_short(error: pl.Expr) -> pl.Expr:
     return without_folders.str.replace(r"(?s)\n(.*\n)?\W*", ": ").str.strip_suffix(": ")
 
 
-def _beside_published(scores: pl.DataFrame) -> pl.DataFrame:
-    published = _stored(resources.find(PUBLISHED))
-    same_questions = published.join(
+def _beside_published(scores: pl.DataFrame, published: Path) -> pl.DataFrame:
+    same_questions = _stored(published).join(
         scores, on=["target", "pin", "question"], how="semi", maintain_order="left"
     )
     arm = pl.col("arm")

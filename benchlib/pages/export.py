@@ -90,7 +90,7 @@ def _usual_pages(results: Results, folder: Path, has_study: bool) -> list[Page]:
     if has_study:
         return [Page("report_ab")]
     if is_stored_scores(results.path) or (
-        results.run and results.run.study.traits.report == "report_ranking"
+        results.run and results.run.study.traits.report in ("report_ranking", "report_searches")
     ):
         return retrieval_pages.pages(results, folder)
     if results.run is None:

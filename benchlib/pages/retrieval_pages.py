@@ -1,4 +1,4 @@
-"""The pages on recall: the ranking, each server's misses, and the structural questions."""
+"""The pages on recall: the ranking, each server's misses, the structural questions and a model's searches."""
 
 from pathlib import Path
 
@@ -14,6 +14,9 @@ from benchlib.study.presets import BASELINES
 def pages(results: Results, folder: Path) -> list[Page]:
     """The ranking writes its tables into `folder`. Only a probe has few enough trials for timelines."""
     scores = history_scores(results)
+    # Stored figures have no study to say which report is theirs.
+    if results.study.kind == "searches" if results.study else scores["kind"].ne(HISTORY).any():
+        return [Page("report_searches", parameters={"folder": str(folder)}, targets=())]
     is_probe = results.study is not None and results.study.kind == "probe"
     if is_probe and scores.is_empty():
         return [Page("report_structure")]

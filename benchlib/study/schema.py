@@ -255,7 +255,7 @@ class Study(Agent):
     replace_scarce: bool = False
     """Where a language's listed repository has little or none of it, take that of the study `retrieval`."""
     beside_published: bool = False
-    """For `retrieval`, also show the published arms' figures on the same questions. `--server` sets it."""
+    """For `retrieval` and `searches`, also show the published arms' figures. `--server` sets it."""
     label: Name | None = None
     """For `languages`, the x of the reports' folder `v<x>`; by default the server's version."""
     lock: str | None = None

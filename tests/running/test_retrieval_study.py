@@ -11,7 +11,7 @@ import benchlib
 from benchlib.baselines import rankings
 from benchlib.baselines.__main__ import MAX_RESPONSE_CHARS, response
 from benchlib.commands.support.responses import stored_responses
-from benchlib.frames.history_scores import PUBLISHED, history_scores
+from benchlib.frames.history_scores import history_scores
 from benchlib.gating.recall import clustered_mean, paired_leads
 from benchlib.matching.readings import Delivery, NamedPlace, Reading, Span
 from benchlib.pages.cells import include
@@ -26,6 +26,8 @@ from tests.support.browser import chromium_page, unreadable_parts
 from tests.support.history import shop_history
 from tests.support.links import linked_pages
 from tests.support.studies import benchlib_command, prepared_run, write_files, write_study
+
+PUBLISHED = "data/retrieval.parquet"
 
 
 def places_server(folder):
@@ -91,7 +93,8 @@ def test_public_pages_name_misses_and_hold_no_message_source_or_path(finished):
     page = write_reports(finished / "run", public=True)
     texts = {file.relative_to(page.parent).as_posix(): file.read_text() for file in page.parent.rglob("*.md")}
     assert re.search(r"places\*\*: recall 75% .* −25 pts against bm25 .*cannot decide", texts["report.md"])
-    assert "**broken failed** in 2 of 2" in texts["report.md"].partition("\n## ")[0]
+    first = texts["report.md"].partition("\n## ")[0]
+    assert "**broken failed** in 1 of 2" in first and "**The source was missing** in 1 of 2" in first
     assert re.search(
         r"(?s)shop/refund.py:5<.*benchlib replay RUN python/\w+/places", texts["servers/places.md"]
     )
