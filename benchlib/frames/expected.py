@@ -1,22 +1,24 @@
 """Trials marked against known answers: rows of the `expected` frame, and `recall` and its neighbours."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, lru_cache, partial
 from statistics import fmean
-from typing import Any
+from typing import Any, TypeVar
 
 from benchlib.logs.answers import answers_in
 from benchlib.logs.timeline import Timeline
-from benchlib.matching.places import Hit, listed_places
+from benchlib.matching.named_ranges import named_ranges
+from benchlib.matching.places import listed_places
 from benchlib.study.blank_lines import BlankLines
 from benchlib.study.probe_rules import NOT_OFFERED, probing_of
 from benchlib.study.questions import Question, Task
 from benchlib.study.records import COUNTED_STATUSES, IndexRecord, TreeRecord, TrialRecord
 from benchlib.study.run_folder import Run
-from benchlib.tasks.task_kind import Attempt, kind_of
+from benchlib.tasks.task_kind import Attempt, Marked, kind_of
 
 Row = dict[str, Any]
+T = TypeVar("T")
 
 
 class Marker:
@@ -35,15 +37,9 @@ class Marker:
         figures: Row = {"tool_definition_chars": self._definition_chars(record.target, record.arm)}
         if record.status not in COUNTED_STATUSES or record.reason == NOT_OFFERED:
             return figures | ({"response_chars": None} if record.reason == NOT_OFFERED else {}), []
-        run, blanks = self._run, partial(self._blanks, record.target)
-        probing = probing_of(run.manifest.presets.get(record.arm), run.folder) if record.is_replay else None
         scored, expected = [], []
         for question in task.questions:
-            named = partial(self._named, record, timeline, question)
-            attempt = Attempt(
-                timeline, answer or question.answer, blanks, probing, named, run.trial_folder(record.trial)
-            )
-            marked = kind_of(question).mark(question, attempt)
+            marked = self.mark_question(record, timeline, question, answer)
             if marked.resolved is not None:
                 figures["resolved"] = marked.resolved
             if marked.places:
@@ -59,9 +55,27 @@ class Marker:
             "found": sum(place["found"] for place in expected),
         }, expected
 
-    def _named(self, record: TrialRecord, timeline: Timeline, question: Question) -> list[Hit]:
-        answer = _answer_to(question, timeline.final_text or "", self._run, record)
-        return listed_places(answer, self._files(record.target), timeline.tree)
+    def mark_question(
+        self, record: TrialRecord, timeline: Timeline, question: Question, answer: Sequence[str] = ()
+    ) -> Marked:
+        run = self._run
+
+        def read(parse: Callable[[str, set[str], str | None], T]) -> T:
+            text = _answer_to(question, timeline.final_text or "", run, record)
+            return parse(text, self._files(record.target), timeline.tree)
+
+        # With no transcript, the answer is unknown and not empty.
+        is_by_answer = run.manifest.marks_answers and not record.is_replay and timeline.messages
+        attempt = Attempt(
+            timeline,
+            answer or question.answer,
+            partial(self._blanks, record.target),
+            probing_of(run.manifest.presets.get(record.arm), run.folder) if record.is_replay else None,
+            partial(read, listed_places),
+            run.trial_folder(record.trial),
+            partial(read, named_ranges) if is_by_answer else None,
+        )
+        return kind_of(question).mark(question, attempt)
 
 
 def _mean_of_known(values: Iterable[float | None]) -> float | None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from benchlib.frames import frame_schema
-from benchlib.frames.metrics import Metric, Scale, Worse, usual_metrics
+from benchlib.frames.metrics import Metric, Scale, Worse, quality_of, usual_metrics
 from benchlib.frames.spreadsheets import column_name
 from benchlib.gating.estimator import Change, estimate, scale_of
 from benchlib.gating.evidence import Evidence
@@ -71,6 +71,8 @@ def metrics_to_compare(results: "Results", asked: str | Sequence[str] = ()) -> l
     barred = [bar.metric for bar in evidence.study.bars] if evidence.study else []
     # Under replay the study fixes the calls, so their number says nothing.
     usual = [name for name in usual_metrics() if not (evidence.replayed and name == "server_calls")]
+    if evidence.run and evidence.run.manifest.marks_answers and not evidence.replayed:
+        usual = [*filter(None, [quality_of(evidence.trials)]), "recall", "precision", *usual]
     own = [name for name in known if name in results.trials.columns and name not in frame_schema.TRIALS]
     wanted = [*(name if name in known else column_name(name) for name in barred), *(asked or usual), *own]
     counted = evidence.trials.filter("counted")

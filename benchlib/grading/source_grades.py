@@ -50,9 +50,10 @@ def source_grade(submission: Submission, checker: CitationChecker) -> GradeRecor
     citations = checker.citations(submission.text)
     share = true_share(citations)
     if (recall := _completeness(submission, citations, checker)) is not None:
-        # A true citation of the wrong place must not lift the grade.
-        grade = grade_of([recall if share is None else min(share, recall)])
-        reason = f"It has {recall:.0%} of the known answer. {summary(citations)}"
+        # A true citation of the wrong place must not lift the grade, and needless places lower it.
+        grade = grade_of([min(mark for mark in (share, recall, submission.f1) if mark is not None)])
+        padding = ", among other places" if (submission.f1 or recall) < recall else ""
+        reason = f"It has {recall:.0%} of the known answer{padding}. {summary(citations)}"
         return submission.record("source", correctness=share, completeness=recall, grade=grade, reason=reason)
     if not (any(citation.line for citation in citations) or _points_to_source(submission.text, checker)):
         reason = "It cites nothing that it found in the source."

@@ -1,16 +1,15 @@
 """The answers of a run that are there to be graded, the missing ones included."""
 
 from dataclasses import dataclass
+from statistics import fmean
 
-import polars as pl
-
+from benchlib.frames.expected import Marker
 from benchlib.frames.runs import load_run
 from benchlib.study.grade_records import Grader, GradeRecord
 from benchlib.study.questions import Question
 from benchlib.study.records import COUNTED_STATUSES
 from benchlib.study.run_folder import Run
 from benchlib.system.errors import BenchlibError
-from benchlib.tasks.task_kind import kind_of
 
 
 @dataclass(frozen=True)
@@ -22,8 +21,9 @@ class Submission:
     question: Question
     # With paths from the tree's root. Empty if the agent gave no answer.
     text: str
-    # For a mined question, the share of its known answer that this one has.
+    # Where the run marks it against a known answer.
     recall: float | None = None
+    f1: float | None = None
 
     def record(self, grader: Grader, **fields: object) -> GradeRecord:
         return GradeRecord.model_validate(
@@ -41,9 +41,7 @@ def submissions(run: Run) -> list[Submission]:
     if not trials:
         why = "replay has no agent" if not run.study.uses_model else "no trial has ended ok or capped"
         raise BenchlibError(f"{run.folder} has no answers to grade: {why}")
-    results = load_run(run)
-    found_shares = results.expected.group_by("trial", "question").agg(pl.col("found").mean())
-    recalls = {(trial, question): recall for trial, question, recall in found_shares.iter_rows()}
+    results, marker = load_run(run), Marker(run)
     answers = results.answers.select("trial", "question", "text")
     texts = {(trial, question): text or "" for trial, question, text in answers.iter_rows()}
     asked = {(target, task.id): task.questions for target in run.study.targets for task in run.tasks(target)}
@@ -53,8 +51,12 @@ def submissions(run: Run) -> list[Submission]:
             text = texts.get((trial.trial, question.id), "").strip()
             if trial.tree_path:
                 text = text.replace(f"{trial.tree_path}/", "").replace(trial.tree_path, ".")
-            recall = recalls.get((trial.trial, question.id)) if kind_of(question).marks_answer else None
+            marks: list[float] = []
+            if question.has_known_answer:
+                marked = marker.mark_question(trial, results.timeline(trial.trial), question)
+                if marked.places and marked.f1 is not None:
+                    marks = [fmean(place["found"] for place in marked.places), marked.f1]
             found.append(
-                Submission(trial.trial, trial.target, trial.arm, trial.repeat, question, text, recall)
+                Submission(trial.trial, trial.target, trial.arm, trial.repeat, question, text, *marks)
             )
     return found

@@ -13,7 +13,7 @@ from IPython.utils.capture import capture_output
 from nbformat import NotebookNode
 from nbformat.v4 import new_code_cell, new_output
 
-from benchlib.pages.text import code, note
+from benchlib.pages.text import Rich, code, note
 from benchlib.system import resources
 from benchlib.system.files import read_text
 
@@ -65,7 +65,11 @@ def remark_on_copy(path: Path) -> list[NotebookNode]:
     if path.parent == resources.SHIPPED / "notebooks":
         return []
     remark = note("Made with your copy of a notebook, not the shipped one: {path}", path=code(path))
-    return [new_code_cell(outputs=[new_output("display_data", remark._repr_mimebundle_())])]
+    return cells_showing(remark)
+
+
+def cells_showing(text: Rich) -> list[NotebookNode]:
+    return [new_code_cell(outputs=[new_output("display_data", text._repr_mimebundle_())])] if text else []
 
 
 # The tag of a cell that loads what an including notebook passes in.

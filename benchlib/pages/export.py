@@ -15,7 +15,8 @@ from benchlib.frames.history_scores import is_stored_scores
 from benchlib.frames.load import load
 from benchlib.frames.results import Results
 from benchlib.pages import languages_pages, rendering, retrieval_pages
-from benchlib.pages.cells import FOLDER, NOTEBOOK_ONLY, remark_on_copy, shown_cells
+from benchlib.pages.agent_command import agent_command
+from benchlib.pages.cells import FOLDER, NOTEBOOK_ONLY, cells_showing, remark_on_copy, shown_cells
 from benchlib.pages.page import Page
 from benchlib.pages.predictions import write_predictions
 from benchlib.pages.privacy import Scrub, scrubber
@@ -172,6 +173,7 @@ def _execute(
         # Under the title, which is the first thing shown.
         place = next((index for index, cell in enumerate(executed.cells, 1) if cell.get("outputs")), 0)
         executed.cells[place:place] = remark_on_copy(source)
+        executed.cells += cells_showing(agent_command(results, public))
     return executed
 
 

@@ -17,6 +17,7 @@ from benchlib.gating.deliveries import worst_losses
 from benchlib.gating.evidence import Evidence
 from benchlib.gating.held_back import held_back_gain
 from benchlib.gating.verdict import Gate
+from benchlib.pages.decision import Decision
 from benchlib.pages.for_scale import bm25_sentences, look_summary
 from benchlib.pages.labels import LABELS
 from benchlib.pages.method import build_version
@@ -29,11 +30,26 @@ from benchlib.pages.summary import (
     NOT_MEASURED,
     NOTE,
     Build,
+    arm_titles,
+    checks_list,
     listed,
     summary_of,
 )
 from benchlib.pages.tables import table
-from benchlib.pages.text import Rich, as_text, badge, code, code_block, join, note, phrase, plain, say, stack
+from benchlib.pages.text import (
+    Rich,
+    as_text,
+    badge,
+    callout,
+    code,
+    code_block,
+    join,
+    note,
+    phrase,
+    plain,
+    say,
+    stack,
+)
 from benchlib.study.records import BuildRecord
 from benchlib.study.run_folder import Run
 
@@ -80,7 +96,37 @@ def summarise(
         NOT_MEASURED: [plain(sentence) for sentence in _unmeasured(evidence, compared)],
         NOTE: [sentence for sentence in notes if sentence],
     }
-    return summary_of(gate, shown, pairs, _builds(results.run), remarks)
+    builds = _builds(results.run)
+    if evidence.replayed or len(pairs) != 1 or not pairs.keys() <= builds.keys():
+        return summary_of(gate, shown, pairs, builds, remarks)
+    [(arm, baseline)] = pairs.items()
+    name, other = arm_titles(arm, baseline, builds)
+    decision = Decision(evidence, arm, name, other if baseline in builds else "the agent alone")
+    if gate and gate.bars and baseline in builds:
+        # Between two servers, the study's own bars decide.
+        rest = shown.filter(~pl.col("metric").is_in(list(decision.looks)))
+        blocks = [summary_of(gate, rest, pairs, builds, remarks), decision.figures()]
+    else:
+        blocks = [_advice(decision, gate, remarks[NOTE], public)]
+    return stack(*blocks, decision.extremes(public))
+
+
+def _advice(decision: Decision, gate: Gate | None, notes: list[Rich], public: bool) -> Rich:
+    advice, tone = decision.advice()
+    if gate and tone == "good" and (doubt := next((bar for bar in gate.all if bar.verdict != "pass"), None)):
+        advice, tone = (
+            f'Hold off on {decision.name}: it shows a gain, but "{doubt.name}" did not pass.',
+            "unsure",
+        )
+    caveats = gate.caveats if gate else []
+    return callout(
+        say("**{advice}**", advice=advice),
+        decision.figures(),
+        decision.next_step(public),
+        checks_list(gate, gate.all) if gate and gate.all else None,
+        *(note("Note: {line}", line=line) for line in (*notes, *caveats)),
+        tone=tone,
+    )
 
 
 def examples(gate: Gate | None) -> Rich:

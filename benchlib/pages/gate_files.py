@@ -5,6 +5,7 @@ from xml.etree import ElementTree
 
 from benchlib.frames.results import Results
 from benchlib.gating.verdict import Gate
+from benchlib.pages.agent_command import agent_command
 from benchlib.pages.findings import lost_files_table, summarise
 from benchlib.pages.text import details, printable, say, stack
 from benchlib.system.files import user_path
@@ -51,6 +52,7 @@ def markdown_summary(gate: Gate, name: str, results: Results) -> str:
         details(
             "Files that are no longer delivered whole", lost_files_table(results, True, _LOST_FILES_SHOWN)
         ),
+        agent_command(results, public=True),
     )
     return summary.markdown + "\n"
 

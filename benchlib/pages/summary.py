@@ -90,10 +90,10 @@ def summary_of(
             decisions += [f"It is better on {_labels(gains)}."] if gains and verdict == "pass" else []
         elif arm not in changes["arm"]:
             decisions.append(f"{arm} cannot be compared with {baseline}: no question has a figure from both.")
-        elif trend := _trend(found, *_names(arm, baseline, builds)):
+        elif trend := _trend(found, *arm_titles(arm, baseline, builds)):
             decisions.append(trend)
         else:
-            undecided.append(_names(arm, baseline, builds))
+            undecided.append(arm_titles(arm, baseline, builds))
     if undecided:
         arms, baselines = (listed(list(dict.fromkeys(names)), "or") for names in zip(*undecided, strict=True))
         decisions.append(f"These runs do not decide whether {arms} is better or worse than {baselines}.")
@@ -102,14 +102,17 @@ def summary_of(
     sections[NOTE] += map(plain, gate.caveats if gate else [])
     if gate and checked:
         template = "**{decision}** {reason}" if decisions else "**{reason}**"
-        opening = [say(template, decision=" ".join(decisions), reason=gate.reason), _checked(gate, checked)]
+        opening = [
+            say(template, decision=" ".join(decisions), reason=gate.reason),
+            checks_list(gate, checked),
+        ]
         return callout(*opening, *_blocks(sections, gate.verdict == "fail"), tone=_TONES[gate.verdict])
     sections[NOTE] += [plain(gate.reason)] if gate else []
     decision = say("**{text}**", text=" ".join(decisions) or "There is only one arm, so nothing is compared.")
     return callout(decision, *_blocks(sections, has_failed=False))
 
 
-def _checked(gate: Gate, bars: Sequence[BarResult]) -> Rich:
+def checks_list(gate: Gate, bars: Sequence[BarResult]) -> Rich:
     lines = [two_lines(_verdict(bar.verdict, bar.title), _reason(bar)) for bar in bars]
     if passed := sum(check.verdict == "pass" for check in gate.checks):
         checks = numbers.plural(passed, "built-in check")
@@ -219,7 +222,7 @@ def _labels(rows: Sequence[Row]) -> str:
     return listed([metric_named(row["metric"]).in_sentence for row in rows])
 
 
-def _names(arm: str, baseline: str, builds: Mapping[str, Build]) -> tuple[str, str]:
+def arm_titles(arm: str, baseline: str, builds: Mapping[str, Build]) -> tuple[str, str]:
     """`codegraph 1.6.1 (new)` and `1.4.1 (baseline)`. The rest of a report goes by the arms' names."""
     own, other = builds.get(arm), builds.get(baseline)
     titles = [" ".join(build).strip() if build else "" for build in (own, other)]
@@ -235,7 +238,7 @@ def _names(arm: str, baseline: str, builds: Mapping[str, Build]) -> tuple[str, s
 
 
 def _ruling(verdict: GateVerdict, arm: str, baseline: str, builds: Mapping[str, Build]) -> str:
-    new, old = _names(arm, baseline, builds)
+    new, old = arm_titles(arm, baseline, builds)
     if arm in builds and baseline in builds and builds[arm].server == builds[baseline].server:
         return {
             "pass": f"{new} may replace {old}.",

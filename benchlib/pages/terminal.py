@@ -13,10 +13,11 @@ from benchlib.frames.slots import slots
 from benchlib.gating.comparison import changes
 from benchlib.gating.recall import answered_by_all, paired_leads
 from benchlib.gating.verdict import Gate, gate
+from benchlib.pages.agent_command import agent_command
 from benchlib.pages.answer_key import answer_key, uncut_recalls
 from benchlib.pages.findings import terminal_summary
 from benchlib.pages.labels import label
-from benchlib.pages.text import printable
+from benchlib.pages.text import as_text, printable
 from benchlib.study.answer_keys import HISTORY
 from benchlib.study.presets import BASELINES
 from benchlib.study.probe_rules import NOT_OFFERED
@@ -39,6 +40,12 @@ def print_summary(results: Results, judged: Gate | None = None) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = 140
+    _print_results(console, results, judged)
+    if command := agent_command(results, public=False):
+        console.print(f"{as_text(command)}\n", soft_wrap=True)
+
+
+def _print_results(console: Console, results: Results, judged: Gate | None) -> None:
     if results.trials.is_empty():
         console.print(_table(results.indexes, ["target", "arm"], _INDEX_COLUMNS, caption=None))
         return

@@ -123,7 +123,7 @@ def opened(plan: Plan, folder: Path) -> Iterator[Run]:
     """Creates or resumes the run in `folder`, and locks it against other commands."""
     if not (is_unused(folder) or (folder / MANIFEST).is_file()):
         raise BenchlibError(f"{folder} holds other files and is not a run; choose a new or empty folder")
-    run = Run(folder, plan.manifest.model_copy(deep=True))
+    run = Run(folder, plan.manifest.model_copy(deep=True, update={"marks_answers": True}))
     cache.require_space(run.folder, 0, "the run")
     refusal = f"another benchlib command is working on {folder}; wait for it to end"
     with cache.lock_or_refuse(run.scratch / "run.lock", refusal), cache.in_use():
@@ -132,7 +132,7 @@ def opened(plan: Plan, folder: Path) -> Iterator[Run]:
             _take_over(Run.open(folder), run, plan)
         run.save_manifest()
         (run.scratch / _ENDED).unlink(missing_ok=True)
-        for name, content in _settings_files(plan).items():
+        for name, content in _settings_files(plan, run).items():
             write_atomically(run.folder / name, content)
         yield run
 
@@ -164,7 +164,7 @@ def _changes(stored: Run, plan: Plan) -> list[str]:
         return ["it was imported"]
     edited = [
         f"{name} was edited"
-        for name, content in _prompts(plan).items()
+        for name, content in _prompts(plan, stored).items()
         if plan.uses_model
         and (stored.folder / name).is_file()
         and (stored.folder / name).read_bytes() != content
@@ -227,7 +227,7 @@ def _take_over(stored: Run, run: Run, plan: Plan) -> None:
             "Undo that, or choose another --out."
         )
     old, new = stored.manifest, run.manifest
-    new.id, new.created_at = old.id, old.created_at
+    new.id, new.created_at, new.marks_answers = old.id, old.created_at, old.marks_answers
     _keep_earlier_defaults(old, new, plan)
     new.rounds = max([new.rounds, *(record.repeat for record in stored.each_trial())])
     _keep_targets(old, new, plan)
@@ -253,16 +253,27 @@ def _keep_targets(old: Manifest, new: Manifest, plan: Plan) -> None:
         new.command = shlex.join(words)
 
 
-def _prompts(plan: Plan) -> dict[str, bytes]:
+def _prompts(plan: Plan, run: Run) -> dict[str, bytes]:
+    """Shipped prompts change between releases. A run that has begun keeps its copies of those."""
     files = resources.available("prompts", "", plan.source.folder) | plan.prompt_files
-    return {f"data/prompts/{name}": path.read_bytes() for name, path in files.items() if path.is_file()}
+    prompts = {}
+    for name, path in files.items():
+        stored = run.folder / "data/prompts" / name
+        is_kept = path.is_relative_to(resources.SHIPPED / "data") and stored.is_file() and _has_results(run)
+        if path.is_file():
+            prompts[f"data/prompts/{name}"] = (stored if is_kept else path).read_bytes()
+    return prompts
 
 
-def _settings_files(plan: Plan) -> dict[str, bytes]:
+def _settings_files(plan: Plan, run: Run) -> dict[str, bytes]:
     """The study, prompt and price files that are copied into the run."""
     source = plan.source
     written = storable_copy(source)
-    files = {"study.toml": written, PRICES: load_prices(source.folder).as_toml().encode(), **_prompts(plan)}
+    files = {
+        "study.toml": written,
+        PRICES: load_prices(source.folder).as_toml().encode(),
+        **_prompts(plan, run),
+    }
     if any(isinstance(target.questions, str) for target in plan.study.targets.values()):
         files[GREP_AND_READ] = resources.find(GREP_AND_READ, source.folder).read_bytes()
     return files

@@ -24,7 +24,6 @@ _NO_DEFINITION = "benchlib could not fill in {found_...}: the definition probe d
 
 class Structural(TaskKind):
     is_sample = True
-    marks_answer = True
 
     def draw(self, target: Target, seed: int, locked: Pin | None, fetch: Fetch) -> Drawn:
         tree = fetch(None)

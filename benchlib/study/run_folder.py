@@ -48,6 +48,8 @@ class Manifest(BaseModel):
     study_folder: str | None = None
     # Made from someone else's transcripts, so that nothing was enforced and nothing can be resumed.
     imported: bool = False
+    # An agent's final answer is marked. Earlier runs asked it only to read the code, and marked what it read.
+    marks_answers: bool = False
 
 
 class Run:

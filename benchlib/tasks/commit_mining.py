@@ -7,6 +7,7 @@ import hashlib
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import islice
 from pathlib import Path, PurePosixPath
 
@@ -16,6 +17,7 @@ from benchlib.study.languages import SNIFFED_BYTES, with_ending
 from benchlib.study.questions import Question
 from benchlib.study.schema import Target
 from benchlib.system.files import matches
+from benchlib.tasks.code_lines import IMPORT, incidental_lines
 from benchlib.tasks.selection import balanced, is_mechanical
 from benchlib.trees.commits import (
     ChangedFile,
@@ -167,6 +169,7 @@ class History:
         self._is_varied, self._is_wide = target.mining.selection != "any", target.mining.selection == "wide"
         self._max_files, self._max_hunks, self._max_lines = WIDE if self._is_wide else SMALL
         self._changes: dict[str, _Change | None] = {}
+        self._incidental = cache(self._read_incidental)
 
     def choose_pin(self) -> str | None:
         """The latest pin that gives enough questions, or else the one that gives most, if any does.
@@ -285,7 +288,8 @@ class History:
         """The changed lines as they are numbered in the pin. Empty if the pin is too different."""
         answer, total, kept = [], 0, 0
         for (path, _, old_blob, _), hunks in change.hunks.items():
-            lines = sorted({line for hunk in hunks for line in hunk.key_lines})
+            asked = [hunk for hunk in hunks if not (self._is_wide and _is_incidental(hunk))]
+            lines = sorted({line for hunk in asked for line in hunk.key_lines})
             total += len(lines)
             if path not in blobs:
                 continue
@@ -295,8 +299,17 @@ class History:
                 return []
             in_pin = list(filter(None, (line_after(to_pin, line) for line in lines)))
             kept += len(in_pin)
+            if self._is_wide and in_pin:
+                in_pin = sorted(set(in_pin) - self._incidental(path, blobs[path]))
             answer += line_entries(path.removeprefix(self.prefix), in_pin)
         return answer if total - kept < MAX_LOST_SHARE * total else []
+
+    def _read_incidental(self, path: str, blob: str) -> set[int]:
+        return incidental_lines(path, self._git("cat-file", "blob", blob))
+
+
+def _is_incidental(hunk: Hunk) -> bool:
+    return all(is_comment(line) or IMPORT.match(line) for line in hunk.removed + hunk.added)
 
 
 def is_bot(commit: Commit) -> bool:

@@ -1,5 +1,6 @@
 """Questions from history as a kind of task: which commits are mined, and how an answer is marked."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path, PurePosixPath
@@ -7,6 +8,7 @@ from typing import NamedTuple
 
 from pydantic import TypeAdapter
 
+from benchlib.study.answer_keys import is_answer
 from benchlib.study.presets import Preset
 from benchlib.study.probe_rules import Probing
 from benchlib.study.questions import MINED, Question
@@ -15,7 +17,7 @@ from benchlib.study.sources import Pin, parse_source
 from benchlib.system import cache
 from benchlib.system.errors import BenchlibError
 from benchlib.system.files import write_atomically
-from benchlib.tasks.commit_mining import MAX_COMMITS, History, names_its_place
+from benchlib.tasks.commit_mining import MAX_COMMITS, History, is_beside_the_code, names_its_place
 from benchlib.tasks.task_kind import Drawn, Fetch, kind_named
 from benchlib.tasks.written import Written, no_query
 from benchlib.trees import git
@@ -125,6 +127,9 @@ class FromHistory(Written):
 
     def leaves_no_state(self, question: Question, preset: Preset) -> bool:
         return bool(preset.serve.reuse_env)
+
+    def counts(self, path: str, answer: Sequence[str]) -> bool:
+        return not is_beside_the_code(path) or is_answer(path, answer)
 
 
 KIND = FromHistory()

@@ -28,7 +28,8 @@ _TOOL_FILE = re.compile(
     r"|\.flake8|[\w-]+\.lock|[\w-]+-lock\.(json|yaml)|go\.sum)$"
 )
 _MECHANICAL_SUBJECT = re.compile(
-    r"(?i)^(chore|build|ci|deps?|docs?)\b[^:]{0,30}:"
+    r"(?i)^(chore|build|ci|deps?|docs?)\b[^:]{0,30}:|^(refactor|perf|typing|types):|\bdead code\b"
+    r"|\b(improve|fix|add|update)\w* (\w+ ){0,2}(typing|type (hints|annotations|signatures))$"
     r"|\b(enable|disable|apply|enforce|turn o(n|ff))\b.*(\brules?\W*(#\d+\W*)?$|`[\w@-]+/[\w/-]+`)"
     r"|\b(eslint|ruff|pylint|pyupgrade|golangci|staticcheck|go vet|go fix|phpstan|psalm|codemod|moderni[sz]e)"
     r"|\b(update|upgrade|downgrade|migrate|pin)\w*\b.*(\bdep(s|endenc\w+)\b|\bto `?v?\d+(\.\d|`?$))"
@@ -37,7 +38,7 @@ _MECHANICAL_SUBJECT = re.compile(
 
 
 def is_mechanical(commit: Commit) -> bool:
-    """Whether it serves a linter or a dependency, so that its message does not say where the code is."""
+    """Whether it is a sweep, for a linter or a dependency say, whose message does not tell where it went."""
     subject = commit.message.strip().partition("\n")[0]
     return bool(_MECHANICAL_SUBJECT.search(subject)) or any(_TOOL_FILE.search(f.path) for f in commit.files)
 

@@ -69,6 +69,8 @@ class Attempt(NamedTuple):
     named: Callable[[], list[Hit]]
     # The trial's own.
     folder: Path
+    # The lines that an agent's final answer names, by file. None where what the tools delivered is scored.
+    ranges: Callable[[], dict[str, list[range]]] | None = None
 
 
 class Marked(NamedTuple):
@@ -84,8 +86,6 @@ class TaskKind(Protocol):
 
     # Its questions stand for others that could have been drawn, so even exact results get an interval.
     is_sample: bool
-    # For an agent, `mark` scores the final answer, and not what the tools delivered.
-    marks_answer: bool
     # Its agents edit files: each trial has its own tree, which the kind will `furnish` and `finish`.
     writes: bool = False
 

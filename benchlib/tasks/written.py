@@ -1,4 +1,4 @@
-"""Questions that a study spells out, scored by the lines of their answer that the tools deliver."""
+"""Questions that a study spells out, scored by an agent's final answer or by what replay is sent."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,13 +13,13 @@ from benchlib.study.questions import Question
 from benchlib.study.schema import Target
 from benchlib.study.sources import Pin
 from benchlib.system.errors import BenchlibError
+from benchlib.tasks.final_answer import mark_answer
 from benchlib.tasks.follow_up import follow_up_reads
 from benchlib.tasks.task_kind import Attempt, Caller, Drawn, Fetch, Marked, TaskKind
 
 
 class Written(TaskKind):
     is_sample = False
-    marks_answer = False
 
     def draw(self, target: Target, seed: int, locked: Pin | None, fetch: Fetch) -> Drawn:
         return Drawn(fetch(None), [])
@@ -53,9 +53,19 @@ class Written(TaskKind):
             caller.send(call, {}, is_presets=False)
 
     def mark(self, question: Question, attempt: Attempt) -> Marked:
-        return Marked(
-            mark_lines(attempt.timeline, attempt.answer, attempt.blanks, question.id, question.budget)
-        )
+        sent = mark_lines(attempt.timeline, attempt.answer, attempt.blanks, question.id, question.budget)
+        if attempt.ranges is None or not attempt.answer:
+            return Marked(sent)
+        named = {path: lines for path, lines in attempt.ranges().items() if self.counts(path, attempt.answer)}
+        marked = mark_answer(named, attempt.answer, attempt.blanks())
+        arrivals = {(place["path"], place["line"]): place["arrived_chars"] for place in sent}
+        for place in marked.places:
+            place["arrived_chars"] = arrivals.get((place["path"], place.get("line")))
+        return marked
+
+    def counts(self, path: str, answer: Sequence[str]) -> bool:
+        """Whether naming the file counts at all, for or against."""
+        return True
 
 
 KIND = Written()

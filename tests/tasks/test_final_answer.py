@@ -2,9 +2,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import benchlib
+from benchlib.grading.citations.check import CitationChecker
+from benchlib.grading.source_grades import source_grade
+from benchlib.grading.submissions import submissions
 from benchlib.matching.named_ranges import WHOLE_FILE, named_ranges
 from benchlib.study.blank_lines import BlankLines, as_bits
 from benchlib.tasks.final_answer import mark_answer
+from benchlib.trees.folder import SourceTree
+from tests.support.history import shop_history
+from tests.support.scripted_model import Call, Reply, ScriptedModel, turns
+from tests.support.studies import prepared_run, run_in_process
 
 FILES = [
     "src/a.py",
@@ -85,3 +93,39 @@ def test_where_the_answer_is_files_extra_files_cost():
 @given(st.lists(st.sampled_from([*"a./:-19`* \n#[(,L|", "src/a.py", "lines ", " of "]), max_size=60))
 def test_any_text_gets_marks_between_0_and_1(parts):
     assert all(0 <= (mark or 0) <= 1 for mark in marks("".join(parts), ["src/a.py:1-9"]))
+
+
+@pytest.mark.slow
+def test_a_run_marks_the_answer_and_an_earlier_run_what_was_read(tmp_path, monkeypatch):
+    shop_history(tmp_path / "shop")
+    final = "Locations:\nshop/refund.py:5\nshop/coupon.py:5\ntests/test_shop.py:1"
+    script = turns(Reply(calls=[Call("Read", {"file_path": "shop/invoice.py"})]), final)
+    own = [{"id": "own", "text": "Where are refunds priced?", "answer": ["shop/refund.py"]}]
+    source = {"source": str(tmp_path / "shop")}
+    targets = {"shop": source | {"questions": "history"}, "own": source | {"questions": own}}
+    study = {"runner": "api", "repeats": 1, "arms": {"a": {}}, "targets": targets}
+    with ScriptedModel(script) as model:
+        for name, value in model.environment.items():
+            monkeypatch.setenv(name, value)
+        run = run_in_process(study, tmp_path / "run")
+    files = {question.id: question.answer[0] for question in run.questions("shop")} | {"own": "own"}
+
+    def scored(*columns):
+        rows = benchlib.load(run.folder).trials.select("task", *columns).rows()
+        return {files[task]: figures for task, *figures in rows if figures[0]}
+
+    assert scored("recall", "precision") == {
+        "shop/refund.py:5-5": [1, 1 / 2],
+        "shop/coupon.py:5-5": [1, 1 / 2],
+        "own": [1, 1 / 3],
+    }
+    answer = next(each for each in submissions(run) if each.target == "own")
+    assert source_grade(answer, CitationChecker(SourceTree(tmp_path / "shop"))).grade == "PARTIAL"
+
+    # As the first release stored it, with a prompt of its own. Resuming changes neither.
+    run.manifest.marks_answers = False
+    run.save_manifest()
+    (run.folder / "data/prompts/default.jinja").write_text("Read it.")
+    prepared_run(study, run.folder)
+    assert (run.folder / "data/prompts/default.jinja").read_text() == "Read it."
+    assert scored("recall", "precision") == {"shop/invoice.py:5-5": [1, None]}

@@ -98,3 +98,15 @@ def test_exclude_as_people_type_it(typed):
     globs = Mining(exclude=typed).excluded
     assert matches("web/old/deep/a.js", globs)
     assert not matches("src/older/a.py", globs)
+
+
+def test_for_an_agent_comments_docstrings_and_imports_are_no_part_of_the_answer(tmp_path):
+    shop_history(tmp_path)
+    before = 'import os\n\n\ndef pay():\n    """Pays\n    once."""\n    # Once.\n    return 1  # One.\n'
+    pin = commit(tmp_path, "wip", {"shop/pay.py": before, "shop/notes.py": "x = 1\ny = 2\n"})
+    after = before.replace("os", "re").replace("once", "twice").replace("1", "2").replace("# Once", "# Two")
+    commit(
+        tmp_path, "Pay every bill twice", {"shop/pay.py": after, "shop/notes.py": "x = 1\n# Twice.\ny = 2\n"}
+    )
+    target = Target(source=str(tmp_path), pin=pin, questions="history", mining={"selection": "wide"})
+    assert [question.answer for question in mine_history(target, 0).questions] == [["shop/pay.py:8-8"]]
