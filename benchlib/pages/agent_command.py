@@ -24,7 +24,7 @@ def agent_command(results: Results, public: bool) -> Rich:
     study = results.run.study if results.run else None
     if results.trials["arm"].drop_nulls().n_unique() > 1 and study is None:
         return stack()
-    if study and (study.uses_model and results.trials.height):
+    if study and study.uses_model:
         return stack()
     if study:
         arms = [

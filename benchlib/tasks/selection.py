@@ -28,7 +28,8 @@ _TOOL_FILE = re.compile(
     r"|\.flake8|[\w-]+\.lock|[\w-]+-lock\.(json|yaml)|go\.sum)$"
 )
 _MECHANICAL_SUBJECT = re.compile(
-    r"(?i)^(chore|build|ci|deps?|docs?)\b[^:]{0,30}:|^(refactor|perf|typing|types):|\bdead code\b"
+    r"(?i)^(chore|build|ci|deps?|docs?)\b[^:]{0,30}:|^(refactor|perf|typing|types):"
+    r"|\b(dead code|polish(ing)? (the|up)|polishing|refactor\w* to use)\b|(^|: )use \S+( \(#\d+\))?$"
     r"|\b(improve|fix|add|update)\w* (\w+ ){0,2}(typing|type (hints|annotations|signatures))$"
     r"|\b(enable|disable|apply|enforce|turn o(n|ff))\b.*(\brules?\W*(#\d+\W*)?$|`[\w@-]+/[\w/-]+`)"
     r"|\b(eslint|ruff|pylint|pyupgrade|golangci|staticcheck|go vet|go fix|phpstan|psalm|codemod|moderni[sz]e)"

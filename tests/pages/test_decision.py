@@ -1,0 +1,95 @@
+"""The first screen of a run with agents, for planted effects. benchmarks/first_screens.py plays real agents."""
+
+from dataclasses import replace
+
+import pytest
+
+import benchlib
+from benchlib.frames import frame_schema
+from benchlib.pages.findings import summarise
+from benchlib.pages.text import as_text
+from tests.support.studies import prepared_run, toy_study
+
+TASKS = 40
+
+
+@pytest.fixture
+def screen(tmp_path):
+    study = toy_study(
+        tmp_path, [f"name{n}" for n in range(TASKS)], runner="api", repeats=1, until_decided=True
+    )
+    study["arms"]["baseline"] = {}
+    empty = benchlib.load(prepared_run(study, tmp_path / "run").folder)
+
+    def of(alone, served, tasks=TASKS, public=False):
+        """Each arm's figures, which may be functions of the task's number."""
+        rows = []
+        for n in range(1, tasks + 1):
+            for arm, own in (("baseline", alone), ("new", served)):
+                noise = (n % 3 - 1) / 100 * (1 if arm == "new" else -1)
+                row = {
+                    "f1": 0.5 + noise,
+                    "cost_usd": 0.2 + noise / 5,
+                    "duration_s": 30 + noise,
+                    "failed_calls": 0,
+                }
+                row |= {"recall": 0.6, "precision": 0.4, "server_calls": 2 * (arm == "new"), "runner": "api"}
+                row |= {"trial": f"app/q{n}/{arm}/1.1", "target": "app", "task": f"q{n}", "arm": arm}
+                row |= {"repeat": 1, "attempt": 1, "counted": True, "status": "ok"}
+                rows.append(row | {name: each(n) if callable(each) else each for name, each in own.items()})
+        results = replace(empty, trials=frame_schema.frame("trials", rows))
+        return (
+            as_text(summarise(results, None, public=public))
+            .replace("toy 1.0 (new)", "X")
+            .replace("toy (new)", "X")
+        )
+
+    return of
+
+
+def test_each_planted_effect_gets_its_advice(screen):
+    for alone, served, advice in [
+        ({}, {"f1": 0.8}, "Use X: it gives better results than the agent alone."),
+        (
+            {},
+            {"f1": 0.8, "cost_usd": 0.4},
+            "Use X: it gives better results than the agent alone, but it is costlier.",
+        ),
+        ({}, {"f1": 0.2, "cost_usd": 0.1}, "Do not use X: it gives worse results"),
+        ({}, {"recall": 1, "precision": 0.01, "f1": 0.02}, "Do not use X: it gives worse results"),
+        ({}, {}, "There is no reason to switch to X"),
+        (
+            {},
+            {"cost_usd": 0.1},
+            "Use X: its results are as good as those of the agent alone, and it is cheaper.",
+        ),
+        ({}, {"cost_usd": 0.4}, "Do not use X: its results are no better"),
+        ({}, {"f1": 0.8, "server_calls": 0}, "X was not tested: the agent never called it."),
+        ({}, {"f1": 0.8, "failed_calls": 2}, "X was not tested: every call of it failed."),
+        ({"f1": 0.97}, {"f1": 0.97}, "There was no room to gain"),
+        ({"f1": 0.97, "cost_usd": 1}, {"f1": 0.97, "cost_usd": 1}, "There is no reason to switch"),
+        ({}, {"counted": False, "status": "error"}, "X was not tested: no task has a result from both arms."),
+        (*[dict.fromkeys(["f1", "recall"])] * 2, "Undecided: no answer is scored"),
+    ]:
+        assert screen(alone, served).startswith(advice)
+
+
+def test_an_undecided_run_says_what_would_decide_and_where_the_server_helped_and_hurt(screen):
+    served = {
+        "f1": lambda n: {1: 1, 2: 0.1, 3: 0.9, 4: 0.9}.get(n, 0.5),
+        "server_calls": lambda n: int(n != 4),
+    }
+    text = screen({"f1": 0.5}, served, tasks=8)
+    assert text.startswith("Undecided: this run cannot tell whether X gives better or worse results")
+    assert "called the server in 7 of 8 trials" in text
+    assert "To decide:" in text and "--max-cost" in text
+    helped, hurt = text.partition("helped most")[2].split("hurt most")
+    assert helped.index("app/q1/new/1.1 and app/q1/baseline/1.1") < helped.index("app/q3/new")
+    assert "app/q2/new" in hurt and "app/q4/" not in text
+    assert "--out" not in screen({"f1": 0.5}, served, tasks=8, public=True)
+
+
+def test_resolved_leads_beside_the_cost_of_each_resolved_task(screen):
+    text = screen({"resolved": lambda n: int(n % 4 == 0), "cost_usd": 0.2}, {"resolved": 1, "cost_usd": 0.3})
+    assert "Better? Yes. Resolved 100" in text
+    assert "Each resolved task cost $0.30 against $0.80." in text
