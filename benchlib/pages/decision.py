@@ -1,8 +1,9 @@
 """The first screen of a run with agents: is the arm better, cheaper and faster, and what to do about it."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from textwrap import shorten
+from typing import Any
 
 import polars as pl
 
@@ -185,7 +186,12 @@ class Decision:
         answer = {"better": "Yes", "worse": worse, "alike": "About the same", "open": "Undecided"}[
             look.standing
         ]
-        ends = [metric.show_change(end, found.scale) for end in (found.low, found.high) if end is not None]
+        shown = numbers.change if found.scale == "ratio" else partial(metric.show_change, scale=found.scale)
+        interval = (
+            "too few runs for an interval"
+            if found.low is None
+            else numbers.span(found.low, found.high, shown)
+        )
         line = say(
             "**{question}** {answer}. {label} {after} against {before}: {change} ({interval}).",
             question=question,
@@ -193,8 +199,8 @@ class Decision:
             label=metric.label,
             after=metric.unit.format(after),
             before=metric.unit.format(before),
-            change=metric.show_change(found.change, found.scale),
-            interval=" to ".join(ends) or "too few runs for an interval",
+            change=shown(found.change),
+            interval=interval,
         )
         return two_lines(line, self._detail(name))
 
@@ -229,7 +235,7 @@ class Decision:
             failed=f", of which {failed:,} failed" if failed else "",
         )
 
-    def _task(self, row: dict, hidden: set[str]) -> Rich:  # type: ignore[type-arg]
+    def _task(self, row: dict[str, Any], hidden: set[str]) -> Rich:
         task, metric = (
             self.evidence.tasks.get((row["target"], row["task"])),
             self.evidence.metric(row["metric"]),

@@ -29,6 +29,7 @@ _TOOL_FILE = re.compile(
 )
 _MECHANICAL_SUBJECT = re.compile(
     r"(?i)^(chore|build|ci|deps?|docs?)\b[^:]{0,30}:|^(refactor|perf|typing|types):"
+    r"|(^|: )(use|prefer|replace) .*\b(in (a few|some|more) places|everywhere|throughout|where possible)"
     r"|\b(dead code|polish(ing)? (the|up)|polishing|refactor\w* to use)\b|(^|: )use \S+( \(#\d+\))?$"
     r"|\b(improve|fix|add|update)\w* (\w+ ){0,2}(typing|type (hints|annotations|signatures))$"
     r"|\b(enable|disable|apply|enforce|turn o(n|ff))\b.*(\brules?\W*(#\d+\W*)?$|`[\w@-]+/[\w/-]+`)"

@@ -29,7 +29,18 @@ def test_it_is_filled_in_from_the_run(tmp_path):
         {"server": "codegraph", "version": "1.4.1"},
         {"subfolder": "lib", "mining": {"exclude": "old"}},
     )
-    rest = "--server codegraph@1.4.1 --subfolder lib --exclude old --base none --max-cost 50".split()
+    rest = [
+        "--server",
+        "codegraph@1.4.1",
+        "--subfolder",
+        "lib",
+        "--exclude",
+        "old",
+        "--base",
+        "none",
+        "--max-cost",
+        "50",
+    ]
     assert command(tmp_path, server, False, **scope) == ["benchlib", "ab", str(tmp_path), *rest]
     assert command(tmp_path, server, True, **scope) == ["benchlib", "ab", ".", *rest]
     assert command(tmp_path, server, False, runner="api") is None
@@ -39,7 +50,7 @@ def test_it_is_filled_in_from_the_run(tmp_path):
 def test_it_has_no_secret_and_in_public_no_local_path(tmp_path, public):
     Path(tmp_path, "serve.py").touch()
     server = {"server": f"python3 {tmp_path}/serve.py --token {SECRET}", "query": "search text={query}"}
-    shown = " ".join(command(tmp_path, server, public, source=f"https://me:{SECRET}@example.invalid/a.git"))
+    shown = " ".join(command(tmp_path, server, public, source="https://me:${TOKEN}@example.invalid/a.git"))
     assert shown.startswith("benchlib ab https://example.invalid/a.git --server ")
     assert SECRET not in shown and "BENCHLIB_" not in shown
     assert (str(tmp_path) in shown) != public

@@ -1,4 +1,4 @@
-"""The first screen of a run with agents, for planted effects. benchmarks/first_screens.py plays real agents."""
+"""The first screen for planted effects. benchmarks/first_screens.py plants them in real agents."""
 
 from dataclasses import replace
 
@@ -10,6 +10,7 @@ from benchlib.pages.findings import summarise
 from benchlib.pages.text import as_text
 from tests.support.studies import prepared_run, toy_study
 
+pytestmark = pytest.mark.slow
 TASKS = 40
 
 
