@@ -231,11 +231,13 @@ def stamp(program: str) -> tuple[str, int, int] | None:
 
 def outside_inputs(preset: Preset) -> list[object] | None:
     """Identifies the programs and files that a preset names beside its build. None if it names a folder."""
-    recipes = filter(None, (preset.install, preset.build))
     commands = [*preset.index.prepare, *preset.index.commands, preset.serve.command]
-    programs = [stamp(words[0]) for words in (*commands, *(each.program for each in recipes), ["node"])]
-    settings = expand(preset.model_dump_json(include={"env", "index", "serve", "query", "probe"}))
+    commands += [recipe.program for recipe in (preset.install, preset.build) if recipe]
+    # Node runs many servers whose commands never name it.
+    programs = [stamp(words[0]) for words in (*commands, ["node"])]
     words = [word for command in commands for word in command] + list(preset.env.values())
+    settings = expand(preset.model_dump_json(include={"env", "index", "serve", "query", "probe"}))
+    words = [word.replace(COPY_OF, "") for word in words]
     words += _ABSOLUTE_PATH.findall(settings.replace(COPY_OF, " "))
     paths = sorted({part for word in words for part in re.split("[=:]", word) if re.match(r"/[^/]", part)})
     if any(map(os.path.isdir, paths)):

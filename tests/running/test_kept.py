@@ -149,3 +149,10 @@ def test_nothing_is_kept_of_a_command_or_for_a_bar_on_time(gates):
     command = [sys.executable, toy_server.__file__]
     gates.study["arms"]["baseline"] = {"server": str(gates.folder / "toy.toml"), "command": command}
     assert gates.kept() == gates.kept() == []
+
+
+def test_nothing_is_kept_of_a_server_that_is_given_a_folder(gates):
+    gates.study["arms"]["baseline"]["env"] = {
+        "PLUGINS": str(write_files(gates.folder / "plugins", {"a": ""}))
+    }
+    assert gates.kept() == gates.kept() == []
