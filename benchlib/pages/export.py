@@ -5,7 +5,7 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import polars as pl
@@ -27,9 +27,19 @@ from benchlib.system.errors import BenchlibError
 from benchlib.system.files import user_path, write_atomically
 from benchlib.system.kernels import Kernel, read_notebook
 
-# Importing `charts` makes any altair chart an image, which a page with no script can show.
-_PRELOAD = ("benchlib.pages.charts", "benchlib.pages.findings", "benchlib.frames.runs")
+_PRELOAD = (
+    # This makes any altair chart an image, which a page with no script can show.
+    "__import__('benchlib.pages.charts')",
+    "__import__('benchlib.pages.findings')",
+    "__import__('benchlib.frames.runs')",
+    # The first chart takes most of a second.
+    "__import__('vl_convert').vegalite_to_svg(dict(mark='bar'))",
+)
 _MISSING_NAME = re.compile(r"Error: (cannot import name \S+ from|No module named|module) 'benchlib")
+
+
+def report_kernel() -> Kernel:
+    return Kernel(preload=_PRELOAD)
 
 
 def write_reports(
@@ -39,6 +49,7 @@ def write_reports(
     study: Path | str | None = None,
     notebook: Path | str | None = None,
     tree: Path | str | None = None,
+    started: Kernel | None = None,
 ) -> Path:
     """Write the reports of whatever `benchlib.load` reads or has read, and return the main HTML page.
 
@@ -47,6 +58,7 @@ def write_reports(
     `study` is a file whose bars and baseline replace the run's own, as a metrics table needs.
     With a `notebook` of your own, only that one is exported, under its own name.
     `tree` is the folder of source against which to verify responses that were not verified when made.
+    `started` is a `report_kernel` that is already running.
     """
     loaded = path if isinstance(path, Results) else None
     path = user_path(path.path if isinstance(path, Results) else path).resolve()
@@ -54,7 +66,7 @@ def write_reports(
     options = {"study": str(resources.named(str(study), "studies"))} if study else {}
     options |= {"tree": str(user_path(tree).resolve())} if tree else {}
     # The kernel starts while the results load.
-    with Kernel(preload=_PRELOAD) as kernel:
+    with nullcontext(started) if started and started.is_alive else report_kernel() as kernel:
         results = loaded or load(path, tree=tree)
         folder = user_path(out).resolve() if out else _usual_folder(results, path, public)
         pages = [_own_page(notebook)] if notebook else _usual_pages(results, folder, has_study=bool(study))
@@ -68,7 +80,7 @@ def write_reports(
                 write_atomically(folder / name, scrub(text))
         listing = load_study(options["study"]) if study else results.study
         for own in listing.reports if listing else ():
-            with Kernel(preload=_PRELOAD) as kernel:
+            with report_kernel() as kernel:
                 _export(kernel, [_own_page(own)], results, folder, public, options)
     return folder / f"{pages[0].name}.html"
 

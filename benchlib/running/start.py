@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -28,6 +28,7 @@ from benchlib.study.run_folder import Run
 from benchlib.system.environment import expand
 from benchlib.system.errors import ArmFailure, BenchlibError, RunStopped
 from benchlib.system.files import user_path
+from benchlib.system.kernels import Kernel
 
 if TYPE_CHECKING:
     from benchlib.frames.results import Results
@@ -93,16 +94,18 @@ def carry_out(
     """Runs the plan, and returns the run and its report. The user has agreed to the cost."""
     folder = user_path(out) if out else default_folder(plan)
     check_ready(plan, folder, max_cost, on_cluster=scheduler is not None)
-    with opened(plan, folder) as run:
+    with opened(plan, folder) as run, ExitStack() as stack:
         budget = Budget(run, max_cost if plan.most_cost() != 0 else None)
         with Progress(run, quiet) as progress, closing(_workers(run, scheduler)) as workers:
             progress.say(f"Run folder: {folder}")
             set_up(run, plan, progress, here=scheduler is None)
+            # It loads while the run's own kernel does, before any call is timed. An agent's run is too long.
+            kernel = stack.enter_context(_report_kernel()) if report and not plan.uses_model else None
             coordinator = Coordinator(run, plan, workers, budget, progress)
             unreached = coordinator.play()
         for target in plan.study.targets:
             release(run, target)
-        written = _write_report(run, progress) if report else None
+        written = _write_report(run, progress, kernel) if report else None
         page = written.page if written else None
         if not unreached:
             _check_results(run, plan, page)
@@ -185,13 +188,19 @@ def _workers(run: Run, scheduler: str | None) -> Workers:
     return ClusterWorkers(run, scheduler)
 
 
-def _write_report(run: Run, progress: Progress) -> Report:
+def _report_kernel() -> Kernel:
+    from benchlib.pages.export import report_kernel
+
+    return report_kernel()
+
+
+def _write_report(run: Run, progress: Progress, kernel: Kernel | None) -> Report:
     from benchlib.frames.load import load
     from benchlib.pages.export import write_reports
 
     progress.say("Writing the report")
     results = load(run.folder)
-    return Report(write_reports(results), results)
+    return Report(write_reports(results, started=kernel), results)
 
 
 def _spending(run: Run, budget: Budget) -> str:

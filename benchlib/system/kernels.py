@@ -54,8 +54,8 @@ class Kernel:
     """`with Kernel() as kernel: kernel.execute(...)`, all from one thread."""
 
     def __init__(self, *, with_keys: bool = False, preload: Sequence[str] = ()) -> None:
-        """The `preload` modules are imported while the caller does other work. They define no name."""
-        self._preload = [f"--InteractiveShellApp.exec_lines=__import__('{module}')" for module in preload]
+        """The `preload` expressions are evaluated while the caller does other work."""
+        self._preload = [f"--InteractiveShellApp.exec_lines={line}" for line in preload]
         self._env = dict(os.environ) if with_keys else user_environment()
         self._stack = ExitStack()
         self._client: Any = None
@@ -85,6 +85,10 @@ class Kernel:
 
     def __exit__(self, *error: object) -> None:
         self._stack.close()
+
+    @property
+    def is_alive(self) -> bool:
+        return bool(run_sync(self._manager.is_alive)())
 
     def execute(
         self, notebook: Path, parameters: Mapping[str, Any], output: Path | None = None
