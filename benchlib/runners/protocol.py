@@ -13,6 +13,7 @@ from benchlib.study.run_folder import Run
 from benchlib.study.runner_table import RUNNERS
 from benchlib.study.schema import Arm
 from benchlib.system.errors import BenchlibError
+from benchlib.system.sandbox import check_sandbox
 
 
 @dataclass(frozen=True)
@@ -74,3 +75,11 @@ def runner_named(name: str) -> AgentRunner:
 def check_runners(run: Run) -> None:
     for name in run.study.runners:
         runner_named(name).check(run)
+    for wrapper in {tuple(target.sandbox or ()) for target in run.study.targets.values() if target.test}:
+        check_sandbox(wrapper)
+    for arm, preset in run.manifest.presets.items() if run.study.writes else ():
+        if preset.serve.url and not (preset.index.commands or preset.index.calls):
+            raise BenchlibError(
+                f"arm {arm}: a running server's index may already hold the change that is asked for; give "
+                "the server as a command, or say how it indexes each trial's {tree} with index_calls"
+            )
