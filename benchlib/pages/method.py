@@ -174,6 +174,11 @@ def method(results: Results, changes: pl.DataFrame) -> Rich:
                 "The arms played each task back to back, until the result was decided or the budget or the "
                 "tasks ran out. Intervals are wider to allow for those looks, and for asking three questions."
             )
+        if run.study.writes:
+            points.append(
+                "A patch resolves its task if the task's own tests pass in a clean copy, in time. "
+                "They are the real change's tests, which fail without it."
+            )
         if _is_a_a(run):
             points.append("The arms have the same build and settings, so every change is the set-up's noise.")
     if results.sections.height:
