@@ -28,7 +28,7 @@ SHOWS = {
     "report_ranking": ("probe", "No question was answered"),
     "report_searches": ("probe", "No question was answered"),
     "report_server": ("probe", "answered no question"),
-    "miss_causes": ("probe", "[]"),
+    "miss_causes": ("probe", "no question from history"),
     "language_scores": ("languages", "Python"),
     "report_languages": ("languages", "Python"),
     "report_language": ("languages", "EXTRACTION_GAP"),

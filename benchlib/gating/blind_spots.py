@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from textwrap import shorten
 from typing import get_args
 
 import polars as pl
@@ -81,7 +82,7 @@ def left_out(output: str) -> list[str]:
         for part in (_JSON_PART.findall(line) if line.lstrip().startswith(("{", "[{", '"')) else [line])
     )
     telling = {
-        part.strip()[:_MAX_QUOTE_CHARS]: None
+        shorten(start, _MAX_QUOTE_CHARS, placeholder="…"): None
         for part in parts
         if _OF_FILES.search(start := part[:1000]) and _LEFT_OUT.search(_SAYS_NOTHING.sub("", start))
     }

@@ -94,8 +94,8 @@ def test_each_missed_line_has_its_one_cause_and_the_characters_add_up(results):
     own = why.causes.filter(arm="new")
     assert own["lines"].sum() == results.expected.filter(~pl.col("found")).height == 8
     assert own["gain"].sum() == pytest.approx(1 - scores.filter(arm="new")["recall"].mean())
-    assert why.moved["Recall"].sum() == pytest.approx(-own["gain"].sum())
-    assert why.too_deep["line"].to_list() == [90]
+    assert why.moved["regained"].sum() == pytest.approx(-own["gain"].sum())
+    assert why.ours.rows() == [("new", why.DEEP, pytest.approx(1 / 9))]
 
     assert why.used["chars"].sum() == results.calls["budget_chars"].sum()
     uses = why.uses.filter(arm="new")
