@@ -15,9 +15,10 @@ from statistics import mean
 import polars as pl
 
 from benchlib.frames.metrics import metric_named
+from benchlib.gating.estimator import Change
 from benchlib.gating.pairs import pair_up
-from benchlib.gating.sequential import COST, PAIRS_TO_DIFFER, TIME, Look, more_pairs
-from benchlib.gating.statistics import PAIRS_PER_LOOK, until_decided_alpha, upper_bound
+from benchlib.gating.sequential import COST, PAIRS_TO_DIFFER, TIME, Look, is_decided
+from benchlib.gating.statistics import ALPHA, PAIRS_PER_LOOK, sampled_change, until_decided_alpha, upper_bound
 
 QUALITY = "recall"
 
@@ -36,37 +37,50 @@ def real_pairs(path: str) -> list[dict[str, tuple[float, float]]]:
     ]
 
 
-def drawn(real, count, chance, cheaper=0.0, lost=0.0, lessened=0.0) -> dict[str, pl.DataFrame]:
+def drawn(real, count, chance, cheaper=0.0, lost=0.0, lessened=0.0) -> dict[str, list[tuple[float, float]]]:
     """The new arm is `cheaper`. The baseline has `lost` a share of the tasks, or is `lessened` on all."""
-    rows = []
-    for task in range(count):
-        pair, way = chance.choice(real), chance.choice([1, -1])
-        factors = {
-            QUALITY: ((chance.random() >= lost) * (1 - lessened), 1),
-            COST: (1, 1 - cheaper),
-            TIME: (1, 1),
-        }
-        for name, values in pair.items():
-            for arm, value, factor in zip(("baseline", "new"), values[::way], factors[name], strict=True):
-                rows.append((name, "app", str(task), arm, f"{task}/{arm}", float(value * factor)))
-    trials = pl.DataFrame(rows, ["name", "target", "task", "arm", "trial", "value"], orient="row")
-    return {
-        name: pair_up(trials.filter(name=name), metric_named(name), "baseline", "new").with_columns(
-            mined=True
+    pairs = {QUALITY: [], COST: [], TIME: []}
+    for _ in range(count):
+        pair, way, kept = (
+            chance.choice(real),
+            chance.choice([1, -1]),
+            (chance.random() >= lost) * (1 - lessened),
         )
-        for name in (QUALITY, COST, TIME)
-    }
+        for name, factors in ((QUALITY, (kept, 1)), (COST, (1, 1 - cheaper)), (TIME, (1, 1))):
+            baseline, new = pair[name][::way]
+            pairs[name].append((baseline * factors[0], new * factors[1]))
+    return pairs
 
 
-def played(pairs: dict[str, pl.DataFrame]) -> list[dict[str, Look]]:
+def look_at(name: str, pairs: list[tuple[float, float]], alpha: float) -> Look:
+    """`Look.at` without its frames, which would take a hundred times as long."""
+    metric = metric_named(name)
+    is_ratio = metric.scale == "ratio"
+    changes = [math.log(new / baseline) if is_ratio else new - baseline for baseline, new in pairs]
+    noise = sampled_change([changes], unit=0 if is_ratio else 1)
+    change = Change(metric.scale, "sampled questions", 0, noise.mean, noise, len(pairs), 1, not is_ratio)
+    return Look(metric, change, len(pairs), alpha)
+
+
+def check_look(name: str, pairs: list[tuple[float, float]]) -> None:
+    rows = [
+        ("app", str(task), arm, f"{task}/{arm}", float(value))
+        for task, pair in enumerate(pairs)
+        for arm, value in zip(("baseline", "new"), pair, strict=True)
+    ]
+    trials = pl.DataFrame(rows, ["target", "task", "arm", "trial", "value"], orient="row")
+    frame = pair_up(trials, metric_named(name), "baseline", "new").with_columns(mined=True)
+    whole, quick = Look.at(frame, metric_named(name), ALPHA), look_at(name, pairs, ALPHA)
+    assert math.isclose(whole.change.p, quick.change.p), (whole, quick)
+
+
+def played(pairs: dict[str, list[tuple[float, float]]]) -> list[dict[str, Look]]:
     """Every look, up to the one at which the run stops. The budget might have ended it at any of them."""
-    most, history = pairs[COST].height, []
+    most, history = len(pairs[COST]), []
+    alpha = until_decided_alpha(most)
     for size in range(PAIRS_PER_LOOK, most + 1, PAIRS_PER_LOOK):
-        alpha = until_decided_alpha(most)
-        history.append(
-            {name: Look.at(each.head(size), metric_named(name), alpha) for name, each in pairs.items()}
-        )
-        if size >= PAIRS_TO_DIFFER and not more_pairs(history[-1]):
+        history.append({name: look_at(name, each[:size], alpha) for name, each in pairs.items()})
+        if size >= PAIRS_TO_DIFFER and is_decided(history[-1]):
             break
     return history
 
@@ -79,10 +93,12 @@ def by_share(sizes: list[float], share: float) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("trials")
-    parser.add_argument("--runs", type=int, default=1000)
+    parser.add_argument("--runs", type=int, default=2000)
     parser.add_argument("--most-pairs", type=int, default=200)
     options = parser.parse_args()
     real, chance = real_pairs(options.trials), random.Random(0)
+    for name, pairs in drawn(real, 40, chance).items():
+        check_look(name, pairs)
 
     def simulated(runs: int, **planted: float) -> list[list[dict[str, Look]]]:
         return [played(drawn(real, options.most_pairs, chance, **planted)) for _ in range(runs)]

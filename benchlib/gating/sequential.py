@@ -103,13 +103,20 @@ def looks(evidence: Evidence, arm: str) -> dict[str, Look]:
     return found
 
 
-def more_pairs(seen: dict[str, Look]) -> float:
-    """About how many more pairs would decide: 0 if it is decided, and infinite if no number is likely to.
+def is_decided(seen: dict[str, Look]) -> bool:
+    """Whether quality differs, or else quality is alike and the cost either differs or is alike."""
+    quality, expense = _quality_and_expense(seen)
+    standing = quality.standing if quality else "alike"
+    return standing in ("better", "worse") or (
+        standing == "alike" and expense is not None and expense.standing != "open"
+    )
 
-    It is decided once quality differs, or once quality is alike and the cost either differs or is alike.
-    """
-    quality = next((look for name, look in seen.items() if name not in (COST, TIME)), None)
-    expense = seen.get(COST) or seen.get(TIME)
+
+def more_pairs(seen: dict[str, Look]) -> float:
+    """About how many more pairs would decide: 0 if it is decided, and infinite if no number is likely to."""
+    quality, expense = _quality_and_expense(seen)
+    if is_decided(seen):
+        return 0
     if expense is None:
         return PAIRS_TO_DIFFER
     for_expense = min(expense.pairs_to("differ"), expense.pairs_to("be alike")) - expense.pairs
@@ -123,14 +130,21 @@ def reason_to_stop(results: "Results") -> str | None:
     """Why a study with `until_decided` needs no more pairs. Any bars that it has must be decided too."""
     evidence = Evidence(results)
     study, played, compared = evidence.study, evidence.pairs_reached, evidence.compared_arms
-    if study is None or played < PAIRS_TO_DIFFER:
+    if study is None or not compared or played < PAIRS_TO_DIFFER:
         return None
+    if not all(seen := [looks(evidence, arm) for arm in compared]):
+        return f"None of {played} pairs gave a result for both arms"
     served = [arm for arm in compared if study.arms[arm].has_server]
     trials = evidence.trials.filter(pl.col("arm").is_in(served))
     if served == compared and not trials["server_calls"].sum():
         return f"The server was never called in {played} pairs, so more of them would not test it"
     bars = gate(results).all if study.bars else []
-    is_open = any(bar.noisy for bar in bars) or any(more_pairs(looks(evidence, arm)) for arm in compared)
+    is_open = any(bar.noisy for bar in bars) or not all(map(is_decided, seen))
     if any(bar.verdict == "fail" for bar in bars):
         return f"The gate fails after {played} pairs"
     return None if is_open else f"Decided after {played} pairs"
+
+
+def _quality_and_expense(seen: dict[str, Look]) -> tuple[Look | None, Look | None]:
+    quality = next((look for name, look in seen.items() if name not in (COST, TIME)), None)
+    return quality, seen.get(COST) or seen.get(TIME)

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import replace
 from pathlib import Path
 from pkgutil import resolve_name
 
@@ -55,7 +56,7 @@ class Coordinator:
             blocks = [
                 block for repeat in rounds for block in blocks_of(self.run, self.plan.study.targets, repeat)
             ]
-            self._waiting = [block for block in blocks if not self._is_done(block)]
+            self._waiting = self._half_pairs_first([block for block in blocks if not self._is_done(block)])
             self.progress.expect(sum(map(self._to_ask, self._waiting)))
             self._drain()
             self._grade_known_answers()
@@ -68,6 +69,18 @@ class Coordinator:
             self.run.save_manifest()
             rounds = range(self.run.manifest.rounds, self.run.manifest.rounds + 1)
             self.progress.say(f"The bars are not decided yet; adding round {rounds.start}")
+
+    def _half_pairs_first(self, blocks: list[Block]) -> list[Block]:
+        """So that a resumed run gives its trials their partners before it can leave any more without."""
+        first, rest = [], []
+        for block in blocks:
+            trials = block.trials(self.run) if block.tasks else []
+            played = Counter(each.task for each in trials if each.status in SETTLED)
+            halves = tuple(task for task in block.tasks if 0 < played[task] < len(block.arms))
+            others = tuple(task for task in block.tasks if task not in halves)
+            first += [replace(block, tasks=halves)] if halves else []
+            rest += [replace(block, tasks=others)] if others or not halves else []
+        return first + rest
 
     def _drain(self) -> None:
         while True:
@@ -104,6 +117,7 @@ class Coordinator:
     def _next_job(self) -> Job | None:
         if self._decision or not self._waiting:
             return None
+        self._divide_first()
         block = self._waiting[0]
         wanted = self._most_cost(block)
         allowance = self.budget.offer(wanted)
@@ -115,6 +129,18 @@ class Coordinator:
             self._settled_before[block] = self._settled(block)
         return Job(block, allowance if is_limited else None, self.plan.index_only)
 
+    def _divide_first(self) -> None:
+        """A block reserves its trials' caps, so one with many tasks could leave other workers no money."""
+        block, limit_usd = self._waiting[0], self.budget.limit_usd
+        pair_usd = sum(map(self.plan.slot_cap, block.arms))
+        if limit_usd is None or not pair_usd or self.workers.capacity == 1:
+            return
+        size = max(1, int((limit_usd - self.budget.spent_usd) / self.workers.capacity / pair_usd))
+        if size < len(block.tasks):
+            self._waiting[:1] = (
+                replace(block, tasks=tasks) for tasks in (block.tasks[:size], block.tasks[size:])
+            )
+
     def _end(self, job: Job, error: BaseException | None) -> None:
         block = job.block
         spent, settled_before = self.budget.settle(block), self._settled_before.pop(block, None)
@@ -123,7 +149,7 @@ class Coordinator:
             if self._losses[block] == _MAX_LOSSES:
                 raise BenchlibError(f"{block} was lost {_MAX_LOSSES} times: {error}")
             self.progress.say(f"{block}: {error}\nTaking it up again")
-            self._waiting.insert(0, block)
+            self._waiting[:0] = self._half_pairs_first([block])
         elif error is not None:
             # One language that cannot be had leaves the others worth having.
             tree = self.run.find(TreeRecord, block.target)
@@ -131,7 +157,7 @@ class Coordinator:
                 raise error
             self.progress.say(str(error))
         elif spent >= (job.allowance_usd or math.inf) and self._deserves_more(block, settled_before):
-            self._waiting.insert(0, block)
+            self._waiting[:0] = self._half_pairs_first([block])
         else:
             self._complete(block)
 

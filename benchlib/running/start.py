@@ -110,7 +110,7 @@ def carry_out(
         if not unreached:
             _check_results(run, plan, page)
             mark_ended(run)
-        elif run.study.until_decided and not _arms_without_results(run):
+        elif run.study.until_decided:
             progress.say(f"The budget is used up: {_spending(run, budget)}")
         else:
             raise RunStopped(f"stopped at --max-cost: {_spending(run, budget)}{_so_far(page)}")
@@ -215,12 +215,6 @@ def _so_far(page: Path | None) -> str:
     return f"\nThe report so far: {page}" if page else ""
 
 
-def _arms_without_results(run: Run) -> list[str]:
-    return [
-        arm for arm in run.study.arms if not any(each.status in SETTLED for each in run.each_trial(arm=arm))
-    ]
-
-
 def _check_results(run: Run, plan: Plan, page: Path | None) -> None:
     so_far = _so_far(page)
     if plan.index_only:
@@ -229,6 +223,7 @@ def _check_results(run: Run, plan: Plan, page: Path | None) -> None:
         if failures and all(index_errors):
             raise BenchlibError(f"nothing could be indexed: {failures[0]}{so_far}")
         return
-    for arm in _arms_without_results(run):
-        reason = next((f": {record.reason}" for record in run.each_trial(arm=arm)), "")
-        raise ArmFailure(f"no trial of arm {arm} gave a result{reason}{so_far}")
+    for arm in run.study.arms:
+        if not any(record.status in SETTLED for record in run.each_trial(arm=arm)):
+            reason = next((f": {record.reason}" for record in run.each_trial(arm=arm)), "")
+            raise ArmFailure(f"no trial of arm {arm} gave a result{reason}{so_far}")
