@@ -103,16 +103,20 @@ def main() -> None:
     def simulated(runs: int, **planted: float) -> list[list[dict[str, Look]]]:
         return [played(drawn(real, options.most_pairs, chance, **planted)) for _ in range(runs)]
 
-    equal = simulated(options.runs)
-    wrong = sum(
-        any(look.standing in ("better", "worse") for seen in run for look in seen.values()) for run in equal
-    )
-    print(
-        f"Equal arms, {len(equal)} runs: some figure differs at some look in {wrong / len(equal):.1%} "
-        f"(at most {upper_bound(wrong, len(equal)):.1%}); "
-        f"half stop by {by_share([run[-1][COST].pairs for run in equal], 0.5)} pairs",
-        flush=True,
-    )
+    equal, looks = simulated(options.runs), options.most_pairs // PAIRS_PER_LOOK
+    ends = {
+        "at any look": equal,
+        "in the report of a run with a random budget": [
+            run[: chance.randint(1, looks)][-1:] for run in equal
+        ],
+    }
+    for when, runs in ends.items():
+        wrong = sum(
+            any(look.standing in ("better", "worse") for seen in run for look in seen.values())
+            for run in runs
+        )
+        share, bound = wrong / len(runs), upper_bound(wrong, len(runs))
+        print(f"Equal arms, {len(runs)} runs: called different {when}: {share:.1%} (at most {bound:.1%})")
     ten_points = 0.1 / mean(value for pair in real for value in pair[QUALITY])
     for title, name, planted in (
         ("20% cheaper", COST, {"cheaper": 0.2}),
@@ -120,6 +124,7 @@ def main() -> None:
         ("10 points of recall, all on one task in nine", QUALITY, {"lost": ten_points}),
     ):
         runs = simulated(options.runs // 4, **planted)
+        runs = [run[PAIRS_TO_DIFFER // PAIRS_PER_LOOK - 1 :] for run in runs]
         shown = [
             next((seen[name].pairs for seen in run if seen[name].standing == "better"), math.inf)
             for run in runs

@@ -14,6 +14,7 @@ from benchlib.gating.sequential import looks
 from benchlib.logs.events import Usage
 from benchlib.logs.prices import load_prices
 from benchlib.pages.run_tables import attendance
+from benchlib.running.bench import Bench
 from benchlib.running.blocks import run_notebook
 from benchlib.running.order import blocks_of, turns
 from benchlib.running.plan import make_plan
@@ -22,7 +23,7 @@ from benchlib.running.start import carry_out
 from benchlib.study.run_folder import Run
 from benchlib.system.errors import BenchlibError, RunStopped
 from tests.support.scripted_model import Call, Reply, ScriptedModel
-from tests.support.studies import benchlib_command, write_files
+from tests.support.studies import benchlib_command, prepared_run, write_files
 from tests.support.upsets import USAGE, paid_study
 
 REQUEST_USD = load_prices().cost("sonnet", Usage.from_api(USAGE))
@@ -132,3 +133,20 @@ def test_no_more_is_spent_on_a_server_that_is_never_called(tmp_path, model, caps
     run, _ = carry_out(plan, tmp_path / "run", max_cost=1000, report=False)
     assert len(run.trials()) == 24
     assert "never called in 12 pairs" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_a_resume_finishes_half_pairs_first_and_a_small_budget_keeps_two_workers_busy(tmp_path, model):
+    study = alone_and_served(tmp_path, 8, workers=2, max_cost_usd=2.2 * REQUEST_USD)
+    run = prepared_run(study, tmp_path / "run")
+    with Bench(run, "app0", "new", 1, None, ["q3", "q8"]) as bench:
+        for task in bench.pending():
+            bench.play(task)
+    with pytest.raises(RunStopped):
+        carry_out(make_plan(study), run.folder, max_cost=18 * REQUEST_USD, report=False)
+    assert not {"q3", "q8"} & {task for _, task, _ in without_partner(run)}
+    assert len(without_partner(run)) <= 2
+    # Two workers' shares have room for one pair each.
+    assert {"round-1-q1.ipynb", "round-1-q2.ipynb"} <= {
+        path.name for path in run.folder.glob("notebooks/*/*")
+    }
