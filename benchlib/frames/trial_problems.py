@@ -2,11 +2,14 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
+from typing import TYPE_CHECKING
 
 from benchlib.logs.call_kinds import SHELL, as_in_tools, programs_run
 from benchlib.logs.prices import Prices
 from benchlib.logs.timeline import Timeline
-from benchlib.study.records import TrialRecord
+
+if TYPE_CHECKING:
+    from benchlib.study.records import TrialRecord
 
 
 def servers_of(timeline: Timeline) -> set[str]:
@@ -27,13 +30,13 @@ def suspected_breaches(timeline: Timeline, own: str | None, compared: Collection
         yield f'suspected breach: it ran "{server}" through Bash'
 
 
-def runners_warnings(records: Iterable[TrialRecord]) -> list[str]:
+def runners_warnings(records: Iterable["TrialRecord"]) -> list[str]:
     """Each warning once for each arm."""
     said = (f"arm {record.arm}: {warning}" for record in records for warning in record.warnings)
     return list(dict.fromkeys(said))
 
 
-def other_models(record: TrialRecord, timeline: Timeline, prices: Prices) -> Iterator[str]:
+def other_models(record: "TrialRecord", timeline: Timeline, prices: Prices) -> Iterator[str]:
     """A sentence for each model, other than the arm's own, that replied in the trial."""
     replies = Counter(prices.plain_id(message.model) for message in timeline.messages if message.model)
     # A local server or a gateway may give one model a name of its own.

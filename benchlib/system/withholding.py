@@ -159,9 +159,12 @@ def _words_of(text: str) -> list[str]:
 
 
 def _is_path(text: str, name: str) -> bool:
-    # A key in base 64 can begin with a slash.
-    has_root = not text.startswith("/") or os.path.lexists("/" + text.split("/")[1])
-    return os.path.lexists(text) or bool(has_root and _PATH.fullmatch(text) and not is_secret_name(name))
+    if text.startswith("/"):
+        # A key in base 64 can begin with a slash, but not with a real folder. The rest may not exist yet.
+        has_form = bool(top := text.split("/")[1]) and os.path.lexists(f"/{top}")
+    else:
+        has_form = bool(_PATH.fullmatch(text))
+    return os.path.lexists(text) or (has_form and not is_secret_name(name))
 
 
 @cache

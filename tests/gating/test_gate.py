@@ -153,7 +153,8 @@ def test_a_metric_that_does_not_apply_to_a_target_keeps_nothing_from_passing():
 
 
 def test_mined_questions_are_a_sample_and_a_kind_that_the_baseline_lacks_is_left_out(tmp_path):
-    questions = [{"id": f"q{n}", "text": "?", "expected": [{"path": "x"}]} for n in range(11)]
+    mined = {"text": "?", "kind": "callers", "subject": {"path": "x"}, "expected": [{"path": "x"}]}
+    questions = [{"id": f"q{n}", **mined} for n in range(11)]
     values = {f"a/q{n}": arms([1], [0 if n == 0 else 1]) for n in range(10)} | {"a/q10": arms([None], [1])}
     results = results_of("recall", values, runner="replay")
     reason = pl.when(pl.col("recall").is_null()).then(pl.lit(NOT_OFFERED))
