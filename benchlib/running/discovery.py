@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from benchlib.matching.line_index import index_of
 from benchlib.matching.reader import read_response
 from benchlib.matching.readings import Reading
+from benchlib.running.kept import Kept
 from benchlib.running.pins import pin_target
 from benchlib.servers.readiness import call_when_ready
 from benchlib.servers.server import Server
@@ -26,7 +27,7 @@ from benchlib.study.questions import MinedKind, ToolCall
 from benchlib.study.records import IndexRecord
 from benchlib.study.run_folder import Run
 from benchlib.system.errors import BenchlibError
-from benchlib.system.files import decode
+from benchlib.system.files import decode, write_atomically
 from benchlib.trees.pinned import pinned_tree
 
 if TYPE_CHECKING:
@@ -118,16 +119,28 @@ def complete_presets(run: Run, say: Say) -> None:
         elif not _spells_out_calls(run):
             # A study of many languages has fetched none of them yet.
             target = pin_target(run, next(iter(study.targets))).target
-            say(f"Preparing arm {name} for a trial question about {target}")
             try:
-                complete_preset(run, target, name, say, must_choose=not study.uses_model)
+                _recall_or_complete(run, target, name, say)
             except BenchlibError as error:
                 if ".json#" not in (arm.server or ""):
                     raise
                 advice = "To leave this server out, name each of the others: --server FILE.json#NAME"
                 raise type(error)(f"{error}\n{advice}") from None
-        preset.choose_query = False
+        run.manifest.presets[name].choose_query = False
         run.save_manifest()
+
+
+def _recall_or_complete(run: Run, target: str, arm: str, say: Say) -> None:
+    """A baseline whose responses are kept has its preset kept too, since completing it takes an index."""
+    kept = Kept.of(run, target, arm)
+    path = kept.folder.with_suffix(".json") if kept else None
+    if path and path.is_file():
+        run.manifest.presets[arm] = Preset.model_validate_json(path.read_bytes())
+        return
+    say(f"Preparing arm {arm} for a trial question about {target}")
+    complete_preset(run, target, arm, say, must_choose=not run.study.uses_model)
+    if path:
+        write_atomically(path, run.manifest.presets[arm].model_dump_json())
 
 
 def complete_preset(run: Run, target: str, arm: str, say: Say, *, must_choose: bool = True) -> None:

@@ -103,14 +103,14 @@ CHANGES = {
 }
 
 
-@pytest.mark.parametrize("change", CHANGES)
-def test_what_has_changed_is_never_served_from_the_kept_responses(gates, change):
+def test_what_has_changed_is_never_served_from_the_kept_responses(gates):
     write_files(gates.folder, {"settings.ini": "first"})
     gates.edit("toy.toml", "[build]", '[env]\nSETTINGS = "{preset_dir}/settings.ini"\n[build]')
     gates.run()
+    for name, change in CHANGES.items():
+        change(gates)
+        assert gates.kept() == [], name
     assert len(gates.kept()) == len(QUERIES)
-    CHANGES[change](gates)
-    assert gates.kept() == []
 
 
 def test_only_an_edited_question_is_asked(gates):
@@ -127,13 +127,15 @@ def test_a_baseline_that_now_answers_otherwise_is_asked_everything(gates):
     assert results.trials["answers_missed"].to_list() == [1] * 2 * len(QUERIES)
 
 
-@pytest.mark.parametrize(("step", "seconds"), [("call", 0.3), ("return", 1.2), ("index", 2.5)])
-def test_a_slower_build_is_timed_beside_its_baseline(gates, step, seconds):
+def test_a_slower_build_is_timed_beside_its_baseline(gates):
     gates.run()
-    write_files(gates.folder, {f"pause-new-{step}": str(seconds)})
-    run = gates.run()
-    assert all(trial.duration_s is not None for trial in run.trials())
-    assert run.find(IndexRecord, "app", "baseline").index_ms is not None
+    # Every call, one query, and the index.
+    for step, seconds in (("call", 0.3), ("return", 1.1), ("index", 2.5)):
+        write_files(gates.folder, {f"pause-new-{step}": str(seconds)})
+        run = gates.run()
+        assert all(trial.duration_s is not None for trial in run.trials()), step
+        assert run.find(IndexRecord, "app", "baseline").index_ms is not None
+        (gates.folder / f"pause-new-{step}").unlink()
 
 
 def test_times_kept_on_a_busy_machine_hide_no_slowdown(gates):
@@ -156,3 +158,12 @@ def test_nothing_is_kept_of_a_server_that_is_given_a_folder(gates):
         "PLUGINS": str(write_files(gates.folder / "plugins", {"a": ""}))
     }
     assert gates.kept() == gates.kept() == []
+
+
+def test_a_baseline_with_no_preset_is_not_indexed_again_to_choose_its_query(gates):
+    typed = {"server": f"{sys.executable} {{build}}/server.py serve {{tree}}"}
+    typed["index"] = [f"{sys.executable} {{build}}/server.py index {{tree}}"]
+    arms = {name: arm | typed for name, arm in gates.study["arms"].items()}
+    gates.run(arms=arms)
+    assert len(gates.kept(arms=arms)) == len(QUERIES)
+    assert (gates.logged("old index"), gates.logged("new index")) == (0, 1)
