@@ -45,7 +45,7 @@ class Prover:
         self._use(commit)
         # A wrong command must not have the set-up run again for every candidate.
         self._has_worked = bool(target.mining.file)
-        self._refuted: dict[Path, Proof] = {}
+        self._unsaved: dict[Path, Proof] = {}
 
     def prove_all(self, candidates: Iterable[Question | Dropped]) -> dict[str, str]:
         """Fills `tasks`, and returns why each other candidate was dropped."""
@@ -58,14 +58,15 @@ class Prover:
             else:
                 dropped[candidate.id] = proof
                 broken += proof.reason == _BROKEN
+            # Only once there is a task, so that a wrong command or a missing program is not remembered.
+            while self.tasks and self._unsaved:
+                kept, proof = self._unsaved.popitem()
+                write_atomically(kept, proof.model_dump_json())
             is_hopeless = broken == MAX_BROKEN and not (self.tasks and (mining.commits or mining.file))
             if is_hopeless or len(self.tasks) == mining.count:
                 break
         if not self.tasks:
             raise BenchlibError(_why_none(list(dropped.values()), self.target.test or ""))
-        # Only now, so that a wrong command or a missing program is not remembered.
-        for kept, proof in self._refuted.items():
-            write_atomically(kept, proof.model_dump_json())
         return {name: proof.reason for name, proof in dropped.items()}
 
     def _use(self, commit: str) -> None:
@@ -87,12 +88,10 @@ class Prover:
         proof = self._recalled(kept, commit)
         if proof is None:
             print(f"Testing {candidate.id}; tasks so far: {len(self.tasks)}", file=sys.stderr)
-            proof = self._with_fitting_dependencies(commit, change)
+            proof = self._unsaved[kept] = self._with_fitting_dependencies(commit, change)
         self._has_worked |= proof.reason != _BROKEN
         if proof.change is None:
-            self._refuted[kept] = proof
             return proof
-        write_atomically(kept, proof.model_dump_json())
         if proof.change.setup_commit != self._dependencies.commit:
             self._use(proof.change.setup_commit)
         text = _with_names(candidate.text, names)
