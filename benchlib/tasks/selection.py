@@ -27,13 +27,16 @@ _TOOL_FILE = re.compile(
     r"|\.?(golangci|ruff|mypy|rubocop|clippy|rustfmt|biome|phpstan|psalm)\.(ya?ml|toml|ini|jsonc?|neon|xml)"
     r"|\.flake8|[\w-]+\.lock|[\w-]+-lock\.(json|yaml)|go\.sum)$"
 )
+_LINTER = re.compile(r"(?i)\b(eslint|ruff|flake8|pylint|pyupgrade|golangci|staticcheck|go (vet|fix)|phpstan)\b")
 _MECHANICAL_SUBJECT = re.compile(
     r"(?i)^(chore|build|ci|deps?|docs?)\b[^:]{0,30}:|^(refactor|perf|typing|types):"
-    r"|(^|: )(use|prefer|replace) .*\b(in (a few|some|more) places|everywhere|throughout|where possible)"
+    # These words leave open how much was changed, so that no reader could name all of it.
+    r"|\b(minor|misc\w*|various|several|some|a few|more places|everywhere|throughout|where possible)\b"
+    r"|\b(simplif\w+ (the )?code|for readability)\b"
     r"|\b(dead code|polish(ing)? (the|up)|polishing|refactor\w* to use)\b|(^|: )use \S+( \(#\d+\))?$"
     r"|\b(improve|fix|add|update)\w* (\w+ ){0,2}(typing|type (hints|annotations|signatures))$"
     r"|\b(enable|disable|apply|enforce|turn o(n|ff))\b.*(\brules?\W*(#\d+\W*)?$|`[\w@-]+/[\w/-]+`)"
-    r"|\b(eslint|ruff|pylint|pyupgrade|golangci|staticcheck|go vet|go fix|phpstan|psalm|codemod|moderni[sz]e)"
+    r"|\b(codemod|moderni[sz]e)"
     r"|\b(update|upgrade|downgrade|migrate|pin)\w*\b.*(\bdep(s|endenc\w+)\b|\bto `?v?\d+(\.\d|`?$))"
     r"|\b(drop|remove)\w* (support for )?(eol )?(python|node(\.?js)?|go|php|ruby|java) ?v?\d"
 )
@@ -42,7 +45,8 @@ _MECHANICAL_SUBJECT = re.compile(
 def is_mechanical(commit: Commit) -> bool:
     """Whether it is a sweep, for a linter or a dependency say, whose message does not tell where it went."""
     subject = commit.message.strip().partition("\n")[0]
-    return bool(_MECHANICAL_SUBJECT.search(subject)) or any(_TOOL_FILE.search(f.path) for f in commit.files)
+    says_so = _MECHANICAL_SUBJECT.search(subject) or _LINTER.search(commit.message)
+    return bool(says_so) or any(_TOOL_FILE.search(f.path) for f in commit.files)
 
 
 def balanced(questions: Sequence[Question], files: Collection[str], count: int) -> list[Question]:

@@ -23,6 +23,8 @@ def commit_of(subject, *paths):
         commit_of("Upgrade the parser library to v3"),
         commit_of("chore(core): sort the members"),
         commit_of("Drop Python 3.8"),
+        commit_of("Minor fixes to the router"),
+        commit_of("Chain each exception\n\nAs flake8 asks."),
         commit_of("Prefer optional chaining", "eslint.config.js"),
         commit_of("Follow the new socket interface", "web/yarn.lock"),
         commit_of("Wrap errors", ".golangci.yml"),
