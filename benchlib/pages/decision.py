@@ -8,12 +8,12 @@ from typing import Any
 import polars as pl
 
 from benchlib.frames import numbers
-from benchlib.frames.grades import score_basis
+from benchlib.frames.grades import score_basis, scored
 from benchlib.frames.metrics import quality_of
 from benchlib.gating.evidence import Evidence
 from benchlib.gating.outlook import to_decide
 from benchlib.gating.pairs import GAIN, TASK, complete, flat, pairs_of
-from benchlib.gating.sequential import COST, RATIO_MARGIN, TIME, Look, looks
+from benchlib.gating.sequential import COST, RATIO_MARGIN, TIME, Look, looks, more_pairs
 from benchlib.pages.privacy import unquotable
 from benchlib.pages.text import (
     Rich,
@@ -32,6 +32,9 @@ from benchlib.pages.text import (
 
 # There is no room to gain where the baseline does this well, at no more than this for a task.
 NEARLY_ALL, CHEAP_USD = 0.9, 0.25
+_PAIRS_TO_SEE_ROOM = 5
+# With this F1 the baseline does not owe its recall to naming everything.
+_LEAST_F1 = 0.7
 _TASKS_SHOWN, _QUESTION_CHARS = 3, 80
 _TONES: dict[str, Tone] = {"better": "good", "worse": "bad", "alike": "plain", "open": "unsure"}
 
@@ -46,7 +49,10 @@ class Decision:
 
     @cached_property
     def quality(self) -> str | None:
-        return quality_of(self.evidence.trials)
+        """True citations alone do not make an answer right, so grades of nothing else are no quality."""
+        name, grades = quality_of(self.evidence.trials), self.evidence.results.grades.filter(scored)
+        is_shallow = grades.select(pl.col("grader").eq("source") & pl.col("completeness").is_null())
+        return None if name == "score" and is_shallow.to_series().all() else name
 
     @cached_property
     def looks(self) -> dict[str, Look]:
@@ -99,7 +105,7 @@ class Decision:
             )
         unknown = "is cheaper" if quality == "alike" else "gives better or worse results"
         known = f"; it is {' but '.join(filter(None, (gained, lost)))}" * bool(gains or losses)
-        cause = "this run cannot tell" if quality else "no answer is scored, so nothing tells"
+        cause = "this run cannot tell" if quality else "the answers are not graded, so nothing tells"
         return f"Undecided: {cause} whether {name} {unknown} than {other}{known}.", "unsure"
 
     def figures(self) -> Rich:
@@ -108,7 +114,7 @@ class Decision:
         levels = {numbers.percent(1 - look.alpha) for look in self.looks.values()}
         tasks = max((look.change.tasks for look in self.looks.values()), default=0)
         caption = (
-            "{arm} against {baseline}, on {tasks}. Cost and time are those of a typical task. "
+            "Arm {arm} against {baseline}, on {tasks}. Cost and time are a typical task's. "
             "The intervals are {level}"
         )
         caption += ", to allow for looking as the run went." if levels != {"95.0%"} else "."
@@ -134,10 +140,13 @@ class Decision:
                 )
             return say("To test it all the same, add `--name-server`, which tells the agent to use it.")
         if self.looks and self.quality is None:
-            return say("`benchlib grade` scores the answers.")
-        step = to_decide(self.evidence.results) if self.is_tested else None
-        if step is None:
+            return say("Give each question an `answer`, or have the judge of `benchlib grade` score them.")
+        if not self.is_tested or self._has_no_room() or not more_pairs(self.looks):
             return None
+        if (step := to_decide(self.evidence.results)) is None:
+            return say(
+                "More rounds of these tasks are unlikely to decide it. Draw more tasks with `--count`."
+            )
         cost = f", about {numbers.dollars(step.cost_usd)}" if step.cost_usd else ""
         more = say("**To decide:** {pairs}{cost}.", pairs=numbers.plural(step.pairs, "more pair"), cost=cost)
         return stack(more, None if public else code_block(step.command, "sh"))
@@ -173,9 +182,12 @@ class Decision:
         return self._pairs(metric).select("baseline_value", "value").mean().row(0)
 
     def _has_no_room(self) -> bool:
-        if self.quality not in self.looks or self.looks[self.quality].pairs < 5:
+        if self.quality not in self.looks or self.looks[self.quality].pairs < _PAIRS_TO_SEE_ROOM:
             return False
-        return self._means(self.quality)[0] >= NEARLY_ALL and (self._means(COST)[0] or 0) <= CHEAP_USD
+        solved = self._means(self.quality)[0]
+        if self.quality == "f1" and solved >= _LEAST_F1:
+            solved = self._means("recall")[0]
+        return solved >= NEARLY_ALL and (self._means(COST)[0] or 0) <= CHEAP_USD
 
     def _line(self, question: str, name: str | None) -> Rich:
         if name not in self.looks:
@@ -183,9 +195,7 @@ class Decision:
         look = self.looks[name]
         metric, found, (before, after) = look.metric, look.change.comparison(look.alpha), look.change.averages
         worse = {COST: "No, costlier", TIME: "No, slower"}.get(name, "No, worse")
-        answer = {"better": "Yes", "worse": worse, "alike": "About the same", "open": "Undecided"}[
-            look.standing
-        ]
+        answers = {"better": "Yes", "worse": worse, "alike": "About the same", "open": "Undecided"}
         shown = numbers.change if found.scale == "ratio" else partial(metric.show_change, scale=found.scale)
         interval = (
             "too few runs for an interval"
@@ -193,9 +203,9 @@ class Decision:
             else numbers.span(found.low, found.high, shown)
         )
         line = say(
-            "**{question}** {answer}. {label} {after} against {before}: {change} ({interval}).",
+            "**{question}** {answer} {label} {after} against {before}: {change} ({interval}).",
             question=question,
-            answer=badge(answer, _TONES[look.standing] if self.is_tested else "plain"),
+            answer=badge(f"{answers[look.standing]}.", _TONES[look.standing] if self.is_tested else "plain"),
             label=metric.label,
             after=metric.unit.format(after),
             before=metric.unit.format(before),

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import polars as pl
 from nbformat import NotebookNode
+from nbformat.v4 import new_markdown_cell
 
 from benchlib.frames.history_scores import is_stored_scores
 from benchlib.frames.load import load
@@ -185,7 +186,8 @@ def _execute(
         # Under the title, which is the first thing shown.
         place = next((index for index, cell in enumerate(executed.cells, 1) if cell.get("outputs")), 0)
         executed.cells[place:place] = remark_on_copy(source)
-        executed.cells += cells_showing(agent_command(results, public))
+        if command := cells_showing(agent_command(results, public)):
+            executed.cells += [new_markdown_cell("## Does it help an agent?"), *command]
     return executed
 
 

@@ -123,6 +123,7 @@ def _advice(decision: Decision, gate: Gate | None, notes: list[Rich], public: bo
         say("**{advice}**", advice=advice),
         decision.figures(),
         decision.next_step(public),
+        plain(gate.reason) if gate and gate.bars else None,
         checks_list(gate, gate.all) if gate and gate.all else None,
         *(note("Note: {line}", line=line) for line in (*notes, *caveats)),
         tone=tone,

@@ -47,7 +47,7 @@ def junit_xml(gate: Gate, name: str) -> str:
 def markdown_summary(gate: Gate, name: str, results: Results) -> str:
     """It names files and queries, and quotes neither source nor commit messages."""
     summary = stack(
-        say("### {name}: {verdict}", name=name, verdict=gate.verdict),
+        say("### {name}: {verdict}" if gate.all else "### {name}", name=name, verdict=gate.verdict),
         summarise(results, gate, public=True),
         details(
             "Files that are no longer delivered whole", lost_files_table(results, True, _LOST_FILES_SHOWN)

@@ -148,7 +148,7 @@ def set_up(run: Run, plan: Plan, progress: Progress, here: bool = True) -> None:
             progress.say(f"Fetching {target}")
         if reason := pin_target(run, target).no_history:
             progress.say(f"Warning: {reason}, so {target} gets structural questions instead")
-        for doubt in run.unmatched_answers(target):
+        for doubt in [*run.unmatched_answers(target), *run.unmatched_exclusions(target)]:
             progress.say(f"Warning: {doubt}")
     pin_builds(run)
     for build in run.all(BuildRecord):

@@ -13,11 +13,11 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from benchlib.study.answer_keys import is_answer, split_answer
 from benchlib.study.presets import Preset
-from benchlib.study.questions import Question, Task, tasks_of
+from benchlib.study.questions import Mining, Question, Task, tasks_of
 from benchlib.study.records import FileList, Record, Slot, TreeRecord, TrialRecord
 from benchlib.study.schema import Study
 from benchlib.system.errors import BenchlibError
-from benchlib.system.files import read_text, user_path, write_atomically
+from benchlib.system.files import matches, read_text, user_path, write_atomically
 
 FORMAT = 1
 MANIFEST = "run.json"
@@ -149,6 +149,15 @@ class Run:
             elif lines and lines.start > (files[found] or 0):
                 doubts.append(f"{about} starts after the file's last line, {files[found] or 0}")
         return doubts
+
+    def unmatched_exclusions(self, target: str) -> list[str]:
+        files = self.file_lines(target)
+        return [
+            f'exclude "{name}" matches no file of {target}, from the root of its tree'
+            for name in self.study.targets[target].mining.exclude
+            for globs in [Mining(exclude=[name]).excluded]
+            if not any(matches(path, globs) for path in files)
+        ]
 
     def planned(self) -> list[Slot]:
         return [

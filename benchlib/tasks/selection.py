@@ -27,7 +27,7 @@ _TOOL_FILE = re.compile(
     r"|\.?(golangci|ruff|mypy|rubocop|clippy|rustfmt|biome|phpstan|psalm)\.(ya?ml|toml|ini|jsonc?|neon|xml)"
     r"|\.flake8|[\w-]+\.lock|[\w-]+-lock\.(json|yaml)|go\.sum)$"
 )
-_LINTER = re.compile(r"(?i)\b(eslint|ruff|flake8|pylint|pyupgrade|golangci|staticcheck|go (vet|fix)|phpstan)\b")
+_LINTER = re.compile(r"(?i)\b(eslint|ruff|flake8|pylint|pyupgrade|golangci|staticcheck|go vet|phpstan)\b")
 _MECHANICAL_SUBJECT = re.compile(
     r"(?i)^(chore|build|ci|deps?|docs?)\b[^:]{0,30}:|^(refactor|perf|typing|types):"
     # These words leave open how much was changed, so that no reader could name all of it.

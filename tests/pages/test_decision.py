@@ -6,6 +6,7 @@ import pytest
 
 import benchlib
 from benchlib.frames import frame_schema
+from benchlib.gating.comparison import changes
 from benchlib.pages.findings import summarise
 from benchlib.pages.text import as_text
 from tests.support.studies import prepared_run, toy_study
@@ -39,11 +40,8 @@ def screen(tmp_path):
                 row |= {"repeat": 1, "attempt": 1, "counted": True, "status": "ok"}
                 rows.append(row | {name: each(n) if callable(each) else each for name, each in own.items()})
         results = replace(empty, trials=frame_schema.frame("trials", rows))
-        return (
-            as_text(summarise(results, None, public=public))
-            .replace("toy 1.0 (new)", "X")
-            .replace("toy (new)", "X")
-        )
+        text = as_text(summarise(results, None, changes(results), public))
+        return text.replace("toy 1 (new)", "X")
 
     return of
 
@@ -67,10 +65,14 @@ def test_each_planted_effect_gets_its_advice(screen):
         ({}, {"cost_usd": 0.4}, "Do not use X: its results are no better"),
         ({}, {"f1": 0.8, "server_calls": 0}, "X was not tested: the agent never called it."),
         ({}, {"f1": 0.8, "failed_calls": 2}, "X was not tested: every call of it failed."),
-        ({"f1": 0.97}, {"f1": 0.97}, "There was no room to gain"),
-        ({"f1": 0.97, "cost_usd": 1}, {"f1": 0.97, "cost_usd": 1}, "There is no reason to switch"),
+        ({"f1": 0.8, "recall": 0.97}, {"f1": 0.8}, "There was no room to gain"),
+        (
+            {"f1": 0.97, "recall": 0.97, "cost_usd": 1},
+            {"f1": 0.97, "cost_usd": 1},
+            "There is no reason to switch",
+        ),
         ({}, {"counted": False, "status": "error"}, "X was not tested: no task has a result from both arms."),
-        (*[dict.fromkeys(["f1", "recall"])] * 2, "Undecided: no answer is scored"),
+        (*[dict.fromkeys(["f1", "recall"])] * 2, "Undecided: the answers are not graded"),
     ]:
         assert screen(alone, served).startswith(advice)
 

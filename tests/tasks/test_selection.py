@@ -10,6 +10,7 @@ from benchlib.tasks.history import mine_history
 from benchlib.tasks.selection import balanced, is_mechanical
 from benchlib.trees.commits import ChangedFile, Commit
 from tests.support.history import TOPICS, commit, module, shop_history
+from tests.support.studies import prepared_run
 
 
 def commit_of(subject, *paths):
@@ -112,3 +113,11 @@ def test_for_an_agent_comments_docstrings_and_imports_are_no_part_of_the_answer(
     )
     target = Target(source=str(tmp_path), pin=pin, questions="history", mining={"selection": "wide"})
     assert [question.answer for question in mine_history(target, 0).questions] == [["shop/pay.py:8-8"]]
+
+
+def test_an_exclusion_that_matches_nothing_is_said(tmp_path):
+    shop_history(tmp_path / "shop")
+    target = {"source": str(tmp_path / "shop"), "questions": "history"}
+    target["mining"] = {"exclude": ["coupon.py", "cupon.py"]}
+    run = prepared_run({"runner": "api", "arms": {"a": {}}, "targets": {"shop": target}}, tmp_path / "run")
+    assert [doubt.split('"')[1] for doubt in run.unmatched_exclusions("shop")] == ["cupon.py"]
