@@ -150,8 +150,8 @@ def languages_page():
     ]
     return [
         "# Languages by kind of question",
-        "How the [source check](../source-check.md) reads each language, and which questions "
-        "[mining](../mining.md) draws from it.",
+        "How the [source check](../grading.md#the-source-check) reads each language, and which questions "
+        "[mining](../probe.md#structural-questions) draws from it.",
         table(["Language", "Source check", *(f"`{kind}`" for kind in kinds)], rows),
     ]
 

@@ -38,7 +38,7 @@ def history_scores(results: Results, targets: Sequence[str] = ()) -> pl.DataFram
     """A row for each question from history, arm and repeat. It holds no source and no commit message.
 
     In a study of the kind `searches`, every question has its rows.
-    docs/retrieval.md lists the columns. Where there is no `recall`, `error` says why. A target that
+    docs/reference/formats.md lists the columns. With no `recall`, `error` says why. A target that
     could not be fetched has one such row for each arm, with no `question`. A study with `beside_published`
     also gets the published arms' rows for the same questions. A loaded `questions.parquet` gives its rows.
     """

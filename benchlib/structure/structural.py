@@ -33,7 +33,7 @@ class Structural(TaskKind):
         if probing.probe.keys() & set(target.mining.kinds):
             return None
         kinds = " or ".join(dict.fromkeys(target.mining.kinds))
-        return f"its preset has no [probe] table for {kinds}; docs/probe.md shows how to write one"
+        return f"its preset has no [probe] table for {kinds}; see docs/reference/formats.md"
 
     def is_offered(self, question: Question, preset: Preset | None, probing: Probing) -> bool:
         return question.kind in probing.probe

@@ -1,6 +1,6 @@
 """Questions from history. A commit's message is the query, and the lines that it changed are the answer.
 
-All questions are asked about one tree, the pin, which is older than their commits. See docs/history.md.
+All questions are asked about one tree, the pin, which is older than their commits. See docs/methods.md.
 """
 
 import hashlib
