@@ -27,11 +27,9 @@ from benchlib.system.files import write_atomically
 from benchlib.system.processes import Children
 
 _START_TIMEOUT_S = 300
-_OPTIONS = (
-    "--HistoryManager.enabled=False",
-    "--InteractiveShellApp.ignore_cwd=True",
-    "--InteractiveShellApp.exec_lines=__import__('benchlib.system.tuning').system.tuning.skip_slow_imports()",
-)
+# The last word is the name by which a list of processes shows a kernel.
+_LAUNCHER = ("-P", "-c", "from benchlib.system.tuning import run_kernel; run_kernel()", "ipykernel_launcher")
+_OPTIONS = ("--HistoryManager.enabled=False", "--InteractiveShellApp.ignore_cwd=True")
 _SILENT = logging.getLogger("benchlib.kernels")
 _SILENT.addHandler(logging.NullHandler())
 _SILENT.propagate = False
@@ -68,7 +66,7 @@ class Kernel:
             log = stack.enter_context(self._log.open("w"))
             self._children = stack.enter_context(Children())
             specs = _OneSpec()
-            launcher = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+            launcher = [sys.executable, *_LAUNCHER, "-f", "{connection_file}"]
             specs.command = self._children.wrap([*launcher, *_OPTIONS, *self._preload])
             self._manager = AsyncKernelManager(
                 kernel_spec_manager=specs,

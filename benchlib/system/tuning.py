@@ -1,5 +1,6 @@
 """Sparing the interpreter work that benchlib has no use for."""
 
+import atexit
 import gc
 import sys
 from collections.abc import Iterator
@@ -33,3 +34,13 @@ def skip_slow_imports() -> None:
     sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
     # Importing makes many lasting objects, which the collector would search again and again.
     gc.set_threshold(_MANY_OBJECTS)
+    atexit.register(gc.freeze)
+
+
+def run_kernel() -> None:
+    """A Jupyter kernel that nobody types in, so it needs no completer or debugger."""
+    skip_slow_imports()
+    sys.modules.update(dict.fromkeys(("jedi", "debugpy")))  # type: ignore[arg-type]
+    from ipykernel.kernelapp import IPKernelApp
+
+    IPKernelApp.launch_instance(sys.argv[2:])
