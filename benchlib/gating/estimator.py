@@ -195,6 +195,9 @@ def _over_questions(pairs: pl.DataFrame, changes: list[float], unit: float, exac
     strata = tasks.filter("is_drawn").group_by("target", maintain_order=True).agg("change")
     fixed = tasks.filter(is_drawn=False)["change"].to_list()
     independent = sampled_change(strata["change"].to_list(), unit, fixed)
+    if independent is None and not exact:
+        # No target has two tasks.
+        independent = sampled_change([changes], unit)
     clusters = clusters_of(pairs)
     clustered = clustered_change(changes, clusters) if clusters else None
     if independent and clustered and clustered.half_width() > independent.half_width():

@@ -10,7 +10,6 @@ from benchlib.frames.metrics import metric_named
 from benchlib.gating.verdict import check_bars
 from benchlib.logs.prices import load_prices
 from benchlib.runners import replay
-from benchlib.running.order import Block
 from benchlib.study.answer_keys import composed
 from benchlib.study.bars import Bar
 from benchlib.study.loading import StudyFile, read_study
@@ -24,10 +23,6 @@ from benchlib.system.errors import BenchlibError, suggest
 from benchlib.trees.registries import newest_version
 
 FIRST_AUTO_ROUNDS = 3
-
-
-def block_of(study: Study, target: str, repeat: int) -> Block:
-    return Block(target, repeat, tuple(study.arms))
 
 
 def agents_at_once(study: Study) -> int:

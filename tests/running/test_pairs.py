@@ -150,3 +150,11 @@ def test_a_resume_finishes_half_pairs_first_and_a_small_budget_keeps_two_workers
     assert {"round-1-q1.ipynb", "round-1-q2.ipynb"} <= {
         path.name for path in run.folder.glob("notebooks/*/*")
     }
+
+
+@pytest.mark.slow
+def test_a_budget_too_small_for_one_pair_still_gives_a_report(tmp_path, model):
+    plan = make_plan(alone_and_served(tmp_path, 4, until_decided=True))
+    _, report = carry_out(plan, tmp_path / "run", max_cost=2.5 * REQUEST_USD)
+    assert report.page.is_file()
+    assert (Evidence(report.results).pairs_reached, changes(report.results, "cost_usd").height) == (0, 0)

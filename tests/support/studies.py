@@ -9,8 +9,9 @@ import tomli_w
 from benchlib.running.bench import Bench
 from benchlib.running.kept import stages
 from benchlib.running.opening import opened
+from benchlib.running.order import blocks_of, turns
 from benchlib.running.pins import pin_target
-from benchlib.running.plan import block_of, make_plan
+from benchlib.running.plan import make_plan
 from benchlib.running.progress import Progress
 from benchlib.running.start import set_up
 from tests.support.toy_server import toy_arm
@@ -33,10 +34,10 @@ def run_in_process(study, out, allowance_usd=None, **options):
     """Plays every trial as the run notebooks do, but with no kernel and no report."""
     run = prepared_run(study, out, **options)
     for repeat in range(1, run.manifest.rounds + 1):
-        for target in run.study.targets:
-            block = block_of(run.study, target, repeat)
-            for arm in (arm for stage in stages(run, block) for arm in stage.arms):
-                with Bench(run, target, arm, repeat, allowance_usd) as bench:
+        blocks = blocks_of(run, run.study.targets, repeat)
+        for block in (stage for each in blocks for stage in stages(run, each)):
+            for arm, tasks in turns(run, block.target, repeat, block.arms, block.tasks):
+                with Bench(run, block.target, arm, repeat, allowance_usd, tasks) as bench:
                     for task in bench.pending():
                         bench.play(task)
     return run
