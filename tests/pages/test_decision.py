@@ -87,7 +87,7 @@ def test_an_undecided_run_says_what_would_decide_and_where_the_server_helped_and
     assert "called the server in 7 of 8 trials" in text
     assert "To decide:" in text and "--max-cost" in text
     helped, hurt = text.partition("helped most")[2].split("hurt most")
-    assert helped.index("app/q1/new/1.1 and app/q1/baseline/1.1") < helped.index("app/q3/new")
+    assert helped.index("app/q1/new/1.1` and `app/q1/baseline/1.1") < helped.index("app/q3/new")
     assert "app/q2/new" in hurt and "app/q4/" not in text
     assert "--out" not in screen({"f1": 0.5}, served, tasks=8, public=True)
 
