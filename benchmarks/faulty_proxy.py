@@ -11,6 +11,7 @@ import json
 import os
 import random
 import re
+import shutil
 import subprocess
 import sys
 import zlib
@@ -142,6 +143,7 @@ class Codegraph:
 
     def __init__(self, program: str, tree: str) -> None:
         self.program, self.tree, self.kept = program, tree, Path(os.environ["KEPT_REPLIES"])
+        self.pristine = self.indexed = self._files()
         self.greeting: list[Message] = []
         self.server: subprocess.Popen[str] | None = None
 
@@ -151,11 +153,25 @@ class Codegraph:
 
     def reply(self, request: Message) -> Message:
         key = json.dumps([request["method"], request.get("params")], sort_keys=True)
+        if (files := self._files()) != self.pristine:
+            key += files
         return {**json.loads(self._once(key, lambda: self._ask(request))), "id": request["id"]}
+
+    def _files(self) -> str:
+        paths = sorted(Path(self.tree).rglob("*"))
+        return str(
+            [(path.name, path.stat().st_size) for path in paths if path.suffix in (".py", ".js", ".go")]
+        )
 
     def _once(self, key: str, make: Callable[[], str]) -> str:
         path = self.kept / hashlib.sha256(key.encode()).hexdigest()
         if not path.exists():
+            if self.indexed != self._files():
+                # A reply is kept, so it must not be one that was given before codegraph caught up.
+                if self.server:
+                    self.server.communicate()
+                self.server, self.indexed = None, self._files()
+                shutil.rmtree(Path(self.tree, ".codegraph"), ignore_errors=True)
             if not Path(self.tree, ".codegraph").exists():
                 subprocess.run([self.program, "init", self.tree], input=b"", capture_output=True, check=True)
             self.kept.mkdir(parents=True, exist_ok=True)

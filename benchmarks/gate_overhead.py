@@ -43,7 +43,7 @@ def run_gate(arguments: list[object], folder: Path) -> float:
 def overhead(name: str, whole: float, folder: Path, arms: list[str]) -> float:
     by_arm = seconds_by_arm(folder).filter(pl.col("arm").is_in(arms))
     total = by_arm.drop("arm").sum().row(0, named=True)
-    own = total["index"] + total["start"] + total["calls"]
+    own = total["index"] + total["start"] + total["calls"] + total["tour"]
     kept = sum(trial.kept for trial in Run.open(folder).each_trial())
     print(f"{name}: {whole:.1f} s, {whole / own:.2f} times the servers' {own:.1f} s (limit: {LIMIT})")
     total["between calls"] = total.pop("replaying") - total["start"] - total["calls"]

@@ -17,6 +17,7 @@ import benchlib
 from benchlib.running.plan import make_plan
 from benchlib.running.start import carry_out
 from benchlib.servers.builds import build_for
+from benchlib.study.records import TourRecord
 from benchlib.study.run_folder import Run
 from benchlib.trees.pinned import fetch_tree
 
@@ -45,7 +46,14 @@ def seconds_by_arm(folder: Path) -> pl.DataFrame:
     )
     indexing = results.indexes.group_by("arm").agg(index=pl.col("index_ms").sum() / 1000)
     by_arm = stretches.group_by("arm").agg(pl.col("start", "calls", "replaying").sum())
-    return by_arm.join(indexing, on="arm", how="left").fill_null(0).sort("arm")
+    tours = [(tour.arm, tour.server_s) for tour in results.run.all(TourRecord)] if results.run else []
+    touring = pl.DataFrame(tours, {"arm": pl.String, "tour": pl.Float64}, orient="row").group_by("arm").sum()
+    return (
+        by_arm.join(indexing, on="arm", how="left")
+        .join(touring, on="arm", how="left")
+        .fill_null(0)
+        .sort("arm")
+    )
 
 
 def main() -> None:
@@ -67,7 +75,7 @@ def main() -> None:
         print(by_arm)
     total = by_arm.drop("arm").sum().row(0, named=True)
     answering = total["start"] + total["calls"]
-    own = answering + total["index"]
+    own = answering + total["index"] + total["tour"]
     added = total["replaying"] / answering - 1
     print(
         f"Replaying: {total['replaying']:.1f} s, {added:.0%} over the servers' {answering:.1f} s (limit: 20%)"

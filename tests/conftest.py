@@ -35,6 +35,8 @@ def isolated(tmp_path_factory):
             "ANTHROPIC_BASE_URL": "http://127.0.0.1:9",
             "OPENAI_BASE_URL": "http://127.0.0.1:9",
             "DO_NOT_TRACK": "1",
+            # Most tests' servers never notice a changed file, so waiting would only cost time.
+            "BENCHLIB_CATCH_UP_S": "0",
             "NPM_CONFIG_UPDATE_NOTIFIER": "false",
             **{f"GIT_{role}_NAME": "benchlib tests" for role in ("AUTHOR", "COMMITTER")},
             **{f"GIT_{role}_EMAIL": "tests@benchlib.invalid" for role in ("AUTHOR", "COMMITTER")},

@@ -57,6 +57,7 @@ def ab_command(
     max_cost: options.MaxCost = None,
     dry_run: options.DryRun = False,
     gate: options.Gate = False,
+    accept: options.Accept = None,
     query: options.Query = None,
     index: options.Index = None,
     index_call: options.IndexCall = None,
@@ -175,6 +176,7 @@ def ab_command(
     # A user's questions are about today's code, and not about the older tree that history is asked about.
     own = {f"{first}-own": trees[first] | {"questions": str(questions)}} if questions else {}
     study |= {"name": f"ab-{first}", "targets": own | {name: tree | asked for name, tree in trees.items()}}
+    study |= {"accept": accept} if accept else {}
     plan = make_plan(
         only_lost(study, lost) if lost else study,
         runner=runner,

@@ -21,6 +21,10 @@ DryRun = Annotated[bool, Option("--dry-run", help="Print the plan and the most i
 Gate = Annotated[
     bool, Option("--gate", help="Exit with the gate's code: 0 for pass, 1 for fail, 3 for inconclusive.")
 ]
+Accept = Annotated[
+    list[str] | None,
+    Option(metavar="NAME", help="A check's finding is intended, such as a removed tool; may be repeated."),
+]
 Tree = Annotated[
     Path | None,
     Option(metavar="DIR", help="The source that the agent worked in, to match its responses against."),

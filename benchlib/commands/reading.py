@@ -121,6 +121,7 @@ def gate_command(
     markdown: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write a short summary for a pull request.")
     ] = None,
+    accept: options.Accept = None,
 ) -> None:
     """Judge the bars and the built-in checks. Exits with 0 for pass, 1 for fail and 3 for inconclusive."""
     import json
@@ -138,7 +139,7 @@ def gate_command(
     for file, line, message in results.problems.iter_rows() if results.run is None else ():
         typer.echo(printable(f"benchlib: {file}{f':{line}' if line else ''}: {message}"), err=True)
     results = under_study(results, study) if study else results
-    judged = gate(results, study)
+    judged = gate(results, study, accept or ())
     name = results.study.name if results.study else run_or_table.stem
     if junit:
         write_output(junit, junit_xml(judged, name))

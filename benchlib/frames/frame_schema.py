@@ -259,6 +259,9 @@ INDEXES = {
     "nodes": _count("Nodes, as the server reports them."),
     "edges": _count("Edges, as the server reports them."),
     "peak_memory_bytes": _count("The most memory that indexing took."),
+    "catch_up": _text(
+        "How soon the running server's query tool showed an edited, an added and a deleted file."
+    ),
     "error": _text("Why it failed."),
 }
 

@@ -1,10 +1,11 @@
 """The results of a run, from its records and transcripts."""
 
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
 from functools import cache, lru_cache
+from math import ceil
 from typing import Any
 
 from benchlib.frames import assembly
@@ -22,7 +23,7 @@ from benchlib.logs.timeline import Timeline, trial_timeline
 from benchlib.logs.window import Turn, answering_window
 from benchlib.study.languages import source_counts
 from benchlib.study.questions import Task
-from benchlib.study.records import COUNTED_STATUSES, IndexRecord, TrialRecord
+from benchlib.study.records import COUNTED_STATUSES, IndexRecord, TourRecord, TrialRecord
 from benchlib.study.run_folder import TRANSCRIPT, Run
 from benchlib.system.errors import BenchlibError
 
@@ -200,7 +201,22 @@ def _add_targets(rows: Rows, run: Run, targets: list[str]) -> None:
         for index in indexes:
             _doubt_unlisted_tools(rows, run, index)
         counts = vars(source_counts(run, target)) if indexes else {}
-        rows.extend("indexes", [counts | vars(index) for index in indexes])
+        rows.extend(
+            "indexes", [counts | vars(index) | {"catch_up": _catch_up(run, index)} for index in indexes]
+        )
+
+
+def _catch_up(run: Run, index: IndexRecord) -> str | None:
+    tour = run.find(TourRecord, index.target, index.arm)
+    if tour is None or not tour.caught_up_s:
+        return None
+    changes = defaultdict(list)
+    for change, seconds in tour.caught_up_s.items():
+        outcome = f"never (waited {tour.waited_s:.0f} s)" if seconds is None else f"within {ceil(seconds)} s"
+        changes[outcome].append(change)
+    if len(changes) == 1:
+        return next(iter(changes))
+    return "; ".join(f"{' and '.join(names)}: {outcome}" for outcome, names in changes.items())
 
 
 def _doubt_unlisted_tools(rows: Rows, run: Run, index: IndexRecord) -> None:

@@ -47,6 +47,8 @@ class Ruling:
     caveat: str | None = None
     # Part of a response that shows the fault. It may quote source.
     example: str | None = None
+    # For a check: the names by which `--accept` would waive what it found.
+    accept: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The gate: the verdict of each bar and each built-in check, and of all of them together."""
 
 import html
+import shlex
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -14,6 +15,7 @@ from benchlib.frames.metrics import Metric, metric_named
 from benchlib.frames.numbers import dollars, plural
 from benchlib.frames.spreadsheets import column_name
 from benchlib.gating.checks import run_checks
+from benchlib.gating.checks.arms import Acceptance
 from benchlib.gating.checks.gaps import notes
 from benchlib.gating.deliveries import by_answer_file, with_lines_compared
 from benchlib.gating.estimator import estimate
@@ -127,8 +129,11 @@ class Gate:
         return f"<p><strong>{_text(self.reason)}</strong></p>{table}{notes}"
 
 
-def gate(results: "Results", study: Study | str | Path | None = None) -> Gate:
-    """Judge `results` by the built-in checks and a study's bars: by default the run's own study."""
+def gate(results: "Results", study: Study | str | Path | None = None, accept: Sequence[str] = ()) -> Gate:
+    """Judge `results` by the built-in checks and a study's bars: by default the run's own study.
+
+    `accept` names checks or findings that are intended, besides those in the study's `accept`.
+    """
     if isinstance(results, str | Path):
         raise BenchlibError(f"gate needs loaded results: benchlib.gate(benchlib.load({str(results)!r}))")
     path = None
@@ -143,11 +148,17 @@ def gate(results: "Results", study: Study | str | Path | None = None) -> Gate:
         return Gate("inconclusive", LOOK, [], [], [])
     bars = [_result(evidence, evidence.study, bar) for bar in evidence.study.bars]
     arms = list(dict.fromkeys(bar.arm for bar in bars)) or evidence.compared_arms or evidence.arms
-    checks = [_check_result(*each) for each in run_checks(evidence, arms)]
+    acceptance = Acceptance([*evidence.study.accept, *([accept] if isinstance(accept, str) else accept)])
+    checks = [_check_result(*each) for each in run_checks(evidence, arms, acceptance)]
     # A check can stop the gate, but only a bar can pass it.
     stopping = [check for check in checks if check.verdict in ("fail", "inconclusive")]
     verdict = verdict_of([(each.verdict, each.hard) for each in (*stopping, *bars)])
-    return Gate(verdict, _reason(verdict, stopping, bars), bars, checks, notes(evidence))
+    reason, remarks = _reason(verdict, stopping, bars), notes(evidence)
+    if acceptance.used:
+        reason += f" Accepted as intended: {listing(sorted(acceptance.used))}."
+    if unused := [f'"{name}"' for name in acceptance.names if name not in acceptance.used]:
+        remarks.append(f"Nothing was accepted as {listing(unused)}, since no finding has that name.")
+    return Gate(verdict, reason, bars, checks, remarks)
 
 
 def under_study(results: "Results", study: Study | str | Path) -> "Results":
@@ -288,10 +299,11 @@ def _result(evidence: Evidence, study: Study, bar: Bar) -> BarResult:
 
 
 def _check_result(name: str, arm: str, ruling: Ruling) -> BarResult:
+    flags = " ".join(f"--accept {shlex.quote(each)}" for each in ruling.accept)
     return BarResult(
         name=name,
         verdict=ruling.verdict,
-        reason=ruling.reason,
+        reason=ruling.reason + (flags and f" If that is intended, add {flags}"),
         metric="",
         rule=BUILT_IN,
         arm=arm,

@@ -1,5 +1,6 @@
 """An index of a tree's lines and file names, for finding which of them a response holds."""
 
+import json
 import os
 import re
 import unicodedata
@@ -103,6 +104,11 @@ class LineIndex:
                 if path and _stands_alone(text, start, end, root):
                     yield PathMention(path, start, end)
                     break
+
+    def is_unicode(self, path: str) -> bool:
+        """If not, its letters beyond ASCII are a guess, and a server may know better."""
+        data = (self.root / path).read_bytes()
+        return "\ufffd" not in data.decode(json.detect_encoding(data), errors="replace")
 
     def _index_names(self, names: dict[str, str]) -> None:
         """Names may hold any character, so each is looked up by its last word and its length."""

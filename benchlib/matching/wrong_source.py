@@ -142,8 +142,8 @@ def _fault_of(
         is_right = not piece.is_numbered or number_is_right(piece, index.numbers[piece.positions.start])
         return None if is_right else "wrong numbers"
     file, sent = index.text(path), before_cut(piece.body)
-    if "\ufffd" in sent:
-        # The file is not UTF-8, and the server could not decode it.
+    if "\ufffd" in sent or not (sent.isascii() or index.is_unicode(path)):
+        # The file is not UTF-8, and the server decodes it in another way, or not at all.
         return None
     if not is_numbered:
         is_part = before_cut(piece.text) in file.squeezed or sent in file.squeezed

@@ -74,6 +74,8 @@ def _print_results(console: Console, results: Results, judged: Gate | None) -> N
         console.print(key, soft_wrap=True)
     if results.study and results.study.kind in ("probe", "searches"):
         _print_ranking(console, results)
+        for arm, catch_up in results.indexes.select("arm", "catch_up").drop_nulls().iter_rows():
+            console.print(f"{printable(arm)} notices changed files: {catch_up}", soft_wrap=True)
     if results.study and results.study.traits.published and not results.study.bars:
         # Its arms are different servers, so the checks for a broken build say nothing.
         return

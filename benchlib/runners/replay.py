@@ -3,13 +3,14 @@
 import time
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 from benchlib.matching.line_index import LineIndex, index_of
+from benchlib.matching.reader import read_response
 from benchlib.runners.file_tools import FileTools
 from benchlib.runners.protocol import Assignment
 from benchlib.runners.tool import Tool, ToolError
@@ -17,6 +18,7 @@ from benchlib.runners.transcript import REPLAY_MODEL, Transcript
 from benchlib.servers.connection import Connection, ServerFailure, ToolResult
 from benchlib.servers.readiness import call_when_ready
 from benchlib.servers.server import Server
+from benchlib.servers.sharing import SharedConnection, holds_back
 from benchlib.study.presets import Preset
 from benchlib.study.probe_rules import NOT_OFFERED, Probing, probing_of
 from benchlib.study.questions import Question, Task, ToolCall
@@ -30,36 +32,16 @@ from benchlib.trees.pinned import pinned_tree
 SERVER_LOG = "server.log"
 
 
-@dataclass
-class _Shared:
-    """The one connection that consecutive trials of an arm may share."""
-
-    closer: ExitStack = field(default_factory=ExitStack)
-    server: Server | None = None
-    connection: Connection | None = None
-
-    def connection_to(self, server: Server) -> Connection:
-        if self.connection is None or self.server != server:
-            self.close()
-            connecting = server.connect(extra_env=server.preset.serve.reuse_env)
-            self.server, self.connection = server, self.closer.enter_context(connecting)
-        return self.connection
-
-    def close(self) -> None:
-        self.connection = None
-        self.closer.close()
-
-
-_shared: ContextVar[_Shared | None] = ContextVar("shared connection", default=None)
+_shared: ContextVar[SharedConnection | None] = ContextVar("shared connection", default=None)
 
 
 @contextmanager
-def sharing_connections() -> Iterator[None]:
+def sharing_connections() -> Iterator[SharedConnection]:
     """Inside, trials that leave no state behind share a server process. Others still get a fresh one."""
-    shared = _Shared()
+    shared = SharedConnection()
     token = _shared.set(shared)
     try:
-        yield
+        yield shared
     finally:
         _shared.reset(token)
         shared.close()
@@ -115,6 +97,8 @@ def play(assignment: Assignment) -> Outcome:
             caller = _Caller(question, tools, transcript, assignment, preset, probing, tree)
             kind_of(question).replay(question, caller)
             seconds += caller.seconds
+        if isinstance(tools, _ServerTools) and caller.last_lookup:
+            tools.check_sharing(*caller.last_lookup, caller.index())
     return Outcome(status="ok", duration_s=seconds)
 
 
@@ -134,6 +118,21 @@ class _ServerTools:
 
     def listed(self) -> list[str]:
         return [tool["name"] for tool in self.connection.tools]
+
+    def check_sharing(self, tool: str, arguments: dict[str, Any], text: str, index: LineIndex) -> None:
+        """Repeats one answered call, since any one build may start to hold back what it has sent."""
+        shared, root = _shared.get(), str(self.server.tree)
+        if not shared or shared.connection is not self.connection or shared.repeats_itself is not None:
+            return
+        if (first := read_response(text, index, root, arguments)).is_empty:
+            return
+        try:
+            again = read_response(self.call(tool, arguments).text, index, root, arguments)
+            shared.repeats_itself = not holds_back(first, again)
+        except ServerFailure:
+            shared.repeats_itself = False
+        if not shared.repeats_itself:
+            shared.close()
 
 
 @dataclass(frozen=True)
@@ -173,7 +172,7 @@ def _tools_of(assignment: Assignment, may_share: bool) -> Iterator[_ServerTools 
     server, shared = assignment.workspace.server, _shared.get()
     if server is None:
         yield _BuiltInTools.of(assignment.workspace.tree)
-    elif shared and may_share:
+    elif shared and may_share and shared.repeats_itself is not False:
         try:
             yield _ServerTools(server, shared.connection_to(server))
         except ServerFailure:
@@ -203,6 +202,8 @@ class _Caller:
     tree: str
     # The arm's own tools' time, without the time that it takes to record them.
     seconds: float = 0
+    # The last answered call of the preset's own: its tool, its arguments and the response.
+    last_lookup: tuple[str, dict[str, Any], str] | None = None
 
     def index(self) -> LineIndex:
         return index_of(self._pinned_tree())
@@ -211,7 +212,10 @@ class _Caller:
         return self.tools.arguments(call, values)
 
     def send(self, call: ToolCall, values: Mapping[str, object], is_presets: bool = True) -> str:
-        result = self._record(self.tools, call, self.arguments(call, values))
+        arguments = self.arguments(call, values)
+        result = self._record(self.tools, call, arguments)
+        if is_presets and not result.is_error:
+            self.last_lookup = call.tool, arguments, result.text
         self.seconds += result.seconds
         # A preset that names a missing tool must not pass for a server that finds nothing.
         if is_presets and result.is_error and call.tool not in (listed := self.tools.listed()):

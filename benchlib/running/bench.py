@@ -18,6 +18,7 @@ from benchlib.runners.protocol import Assignment
 from benchlib.runners.replay import sharing_connections
 from benchlib.running.journal import Journal
 from benchlib.running.plan import agents_at_once
+from benchlib.running.tour import take_tour, tour_is_due
 from benchlib.running.writing import play_trial
 from benchlib.servers.workspace import Workspace, borrowed, for_one_trial
 from benchlib.study.languages import Tally
@@ -84,9 +85,12 @@ class Bench:
             self.attempts[record.task].append(record)
         return self
 
-    def __exit__(self, *error: object) -> None:
-        self._stack.close()
-        self._workspace = None
+    def __exit__(self, error: type[BaseException] | None, *details: object) -> None:
+        workspace, self._workspace = self._workspace, None
+        with self._stack:
+            is_replayed = not (error or self.run.study.uses_model)
+            if workspace and is_replayed and tour_is_due(self.run, self.target, self.arm):
+                take_tour(self.run, workspace, self._shared)
 
     @property
     def can_spend(self) -> bool:
@@ -135,7 +139,7 @@ class Bench:
             return for_one_trial(self.run, Slot(self.target, task.id, self.arm, self.repeat))
         if self._workspace is None:
             self._workspace = self._stack.enter_context(borrowed(self.run, self.target, self.arm))
-            self._stack.enter_context(sharing_connections())
+            self._shared = self._stack.enter_context(sharing_connections())
         return nullcontext(self._workspace)
 
     def _finish(self, record: TrialRecord, task: Task, outcome: Outcome) -> TrialRecord:

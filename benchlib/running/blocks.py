@@ -8,6 +8,7 @@ from typing import Any
 from benchlib.running.bench import charge, pending_tasks
 from benchlib.running.order import Block
 from benchlib.running.replaying import store_replays
+from benchlib.running.tour import take_due_tours
 from benchlib.study.run_folder import Run
 from benchlib.system import resources
 from benchlib.system.errors import BenchlibError
@@ -58,6 +59,7 @@ def execute(run: Run, job: Job, notebook: Path, kernel: Kernel) -> None:
         for arm in block.arms:
             if pending_tasks(run, block.target, arm, block.repeat):
                 kernel.execute(notebook, common | {"arm": arm}, _output(run, block, arm))
+    take_due_tours(run, block.target)
 
 
 def _output(run: Run, block: Block, part: str) -> Path:

@@ -10,7 +10,6 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import cache as remembered
 from pathlib import Path
 
 from benchlib.frames.metrics import metric_named
@@ -19,9 +18,9 @@ from benchlib.running.bench import Bench, pending_tasks
 from benchlib.running.journal import Journal
 from benchlib.running.order import Block
 from benchlib.servers import workspace
-from benchlib.servers.builds import nearby_code_digest, outside_inputs
+from benchlib.servers.builds import outside_inputs, own_code
 from benchlib.study.questions import Task
-from benchlib.study.records import BuildRecord, IndexRecord, TreeRecord, TrialRecord
+from benchlib.study.records import BuildRecord, IndexRecord, TourRecord, TreeRecord, TrialRecord
 from benchlib.study.run_folder import FINISHED, Run
 from benchlib.system import cache
 from benchlib.system.environment import expand
@@ -34,6 +33,7 @@ UNUSED_DAYS = 14
 # A judged arm looks slower at this many times the kept seconds, if it also takes this many seconds more.
 # All are below what fails a gate, so that any slowdown that could fail one is measured side by side.
 SLOWER_ON_AVERAGE, SLOWER_ONCE, SLOWER_INDEX = (1.5, 0.2), (2, 1), (1.5, 2)
+SLOWER_IN_A_TOUR = (1.5, 0.6)
 
 # In a kept folder. The maker is the id of the run that built the index, and is written last.
 _INDEX, _MAKER, _WORKSPACE = "index.json", "maker", "workspace"
@@ -75,7 +75,7 @@ class Kept:
             (build.hash, inputs, expand(preset.model_dump_json())),
             (arm, study.arms[arm].model_dump(exclude={"checkout", "ref"})),
             (target, pinned_digest(run, target), sorted(workspace.index_files(run))),
-            _own_code(),
+            own_code(),
         )
         return Kept(run, target, arm, cache.cache_root() / "kept" / key)
 
@@ -97,6 +97,7 @@ class Kept:
                 return False
             if not self.run.has(IndexRecord, self.target, self.arm):
                 self.run.save(index.model_copy(update={"index_ms": None, "kept": True}))
+            self._restore_tour()
             for task in tasks:
                 record = trials[task.id].model_copy(update={"duration_s": None, "kept": True})
                 folder = self.run.trial_folder(record.trial)
@@ -127,7 +128,30 @@ class Kept:
                     draft = self.folder / "draft"
                     cache.remove(draft)
                     shutil.copytree(self.run.trial_folder(record.trial), draft).rename(folder)
+            tour = self.run.find(TourRecord, self.target, self.arm)
+            if self.exists and tour and all(call.seconds is not None for call in tour.calls):
+                write_atomically(self._tour_path, tour.model_dump_json())
         _discard_unused()
+
+    @property
+    def _tour_path(self) -> Path:
+        study = self.run.study
+        return self.folder / cache.fingerprint("tour", study.seed, self.target == next(iter(study.targets)))
+
+    def _restore_tour(self) -> None:
+        """Without its times. If a judged arm looks slower in any tool, the tour is left to be taken again."""
+        if not self._tour_path.is_file():
+            return
+        tour = TourRecord.model_validate_json(self._tour_path.read_bytes())
+        kept_s = {call.call_id: call.seconds or 0 for call in tour.calls}
+        others = filter(None, (self.run.find(TourRecord, self.target, arm) for arm in self.run.study.arms))
+        for call in (call for other in others for call in other.calls if call.call_id in kept_s):
+            times, more_s = SLOWER_IN_A_TOUR
+            if (call.seconds or 0) > max(times * kept_s[call.call_id], kept_s[call.call_id] + more_s):
+                return
+        for call in tour.calls:
+            call.seconds = None
+        self.run.save(tour.model_copy(update={"server_s": 0}))
 
     def _holds(self, tasks: list[Task], trials: dict[str, TrialRecord], index: IndexRecord) -> bool:
         """Asks a few tasks again, other ones in each run, of the index that gave the kept responses."""
@@ -199,12 +223,6 @@ def _found(run: Run, record: TrialRecord) -> list[object]:
             found += [(place.path, place.line, place.end_line) for place in reading.places]
             found += reading.wrong
     return found
-
-
-@remembered
-def _own_code() -> str:
-    """Another benchlib may make other calls, or read the responses otherwise."""
-    return nearby_code_digest([str(Path(__file__).resolve().parent.parent / "__init__.py")])
 
 
 def _discard(folder: Path) -> None:

@@ -32,7 +32,7 @@ from benchlib.system.processes import end_orphans
 FREE_IN_STUDY = {
     *Agent.model_fields,
     *("name", "description", "label", "repeats", "max_repeats", "workers"),
-    *("baseline", "same_build", "keep_baseline", "beside_bm25", "bars", "reports"),
+    *("baseline", "same_build", "keep_baseline", "beside_bm25", "bars", "accept", "reports"),
     *("judge", "languages", "lock", "replace_scarce", "beside_published"),
 }
 FREE_IN_ARM = {"baseline", "retries"}

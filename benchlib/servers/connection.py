@@ -49,6 +49,7 @@ class Launch:
 _ATTEMPTS = 7
 _FIRST_WAIT_S = 0.5
 _LONGEST_WAIT_S = 60
+_MAX_STRAY_LINES, _STRAY_LINE_CHARS = 10, 200
 
 
 class PatientClient(httpx2.AsyncClient):
@@ -102,7 +103,10 @@ class Connection:
     # As the server lists them, less the preset's `hidden_tools`: `name`, `description`, `inputSchema`...
     tools: list[dict[str, Any]]
     instructions: str | None
+    server_name: str | None
     server_version: str | None
+    # What it has written on stdout that is no MCP message.
+    stray_lines: list[str]
     _portal: BlockingPortal = field(repr=False)
     _client: Client = field(repr=False)
     _call_timeout_s: float
@@ -179,8 +183,9 @@ def connect(
         portal = stack.enter_context(start_blocking_portal())
         if not launch.url:
             require_program(launch.command[0], launch.env, launch.cwd)
+        stray_lines: list[str] = []
         opening = portal.wrap_async_context_manager(
-            _client(launch, serve, children, stderr, http, root or launch.cwd)
+            _client(launch, serve, children, stderr, http, root or launch.cwd, stray_lines)
         )
         try:
             client, tools = opening.__enter__()
@@ -191,17 +196,29 @@ def connect(
         stack.callback(children.refresh)
         children.refresh()
         refusals.clear()
-        version = client.server_info.version if client.server_info else None
-        offered = (tools, client.instructions, version)
+        info = client.server_info
+        identity = (info.name, info.version) if info else (None, None)
+        offered = (tools, client.instructions, *identity, stray_lines)
         yield Connection(children, *offered, portal, client, serve.call_timeout_s, failure, http)
 
 
 @asynccontextmanager
 async def _client(
-    launch: Launch, serve: Serve, children: Children, stderr: TextIO, http: PatientClient | None, root: Path
+    launch: Launch,
+    serve: Serve,
+    children: Children,
+    stderr: TextIO,
+    http: PatientClient | None,
+    root: Path,
+    stray_lines: list[str],
 ) -> AsyncIterator[tuple[Client, list[dict[str, Any]]]]:
     async def list_roots(context: object) -> ListRootsResult:
         return ListRootsResult.model_validate({"roots": [{"uri": root.as_uri(), "name": root.name}]})
+
+    async def note_stray_line(message: object) -> None:
+        if isinstance(message, ValidationError) and not launch.url and len(stray_lines) < _MAX_STRAY_LINES:
+            line = scrub(str(message.errors()[0]["input"])).strip()[:_STRAY_LINE_CHARS]
+            stray_lines.extend(filter(None, [line]))
 
     async with AsyncExitStack() as stack:
         if http:
@@ -224,6 +241,7 @@ async def _client(
                 read_timeout_seconds=serve.start_timeout_s,
                 validate_tool_results=False,
                 list_roots_callback=list_roots,
+                message_handler=note_stray_line,
             )
             return await stack.enter_async_context(client)
 

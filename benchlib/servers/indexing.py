@@ -44,7 +44,7 @@ def build_index(server: Server, arm: str, is_timed: bool = True) -> IndexRecord:
         record.output += "\n" + server.run(index.stats, what).stdout
     with server.connect(warm=False) as connection:
         record.tools, record.instructions = connection.tools, connection.instructions
-        record.server_version = connection.server_version
+        record.server_name, record.server_version = connection.server_name, connection.server_version
         _check_warming(server, connection)
         if isinstance(index.stats, ToolCall):
             record.output += "\n" + connection.call(index.stats.tool, server.fill(index.stats)).content

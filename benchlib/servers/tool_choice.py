@@ -71,9 +71,9 @@ def tool_named(name: str, tools: list[Tool]) -> Tool:
 def with_root(call: ToolCall, tool: Tool, *, optional_too: bool = False) -> ToolCall:
     """`call`, with the tree for each argument that wants a repository's folder and was not given."""
     roots = {
-        name: ["{tree}"] if _has_type(schema, "array") else "{tree}"
-        for name, schema in _properties(tool).items()
-        if (optional_too or name in required(tool)) and _is_root(name, schema)
+        name: ["{tree}"] if has_type(schema, "array") else "{tree}"
+        for name, schema in properties(tool).items()
+        if (optional_too or name in required(tool)) and is_root(name, schema)
     }
     return call.model_copy(update={"arguments": roots | call.arguments})
 
@@ -85,7 +85,7 @@ def required(tool: Tool) -> list[str]:
 
 def signature(tool: Tool) -> str:
     """As in `search(query, limit?)`."""
-    names = [name if name in required(tool) else f"{name}?" for name in _properties(tool)]
+    names = [name if name in required(tool) else f"{name}?" for name in properties(tool)]
     names.sort(key=lambda name: name.endswith("?"))
     return f"{tool['name']}({', '.join(names[:6] + ['...'] * (len(names) > 6))})"
 
@@ -116,12 +116,12 @@ def _candidate(tool: Tool, given: ToolCall, known: Collection[str]) -> _Candidat
         name: f"{{{name}}}" for name in known if name in set(required(tool)) - {*call.arguments}
     }
     if QUERY not in str(call.arguments):
-        free = {name: schema for name, schema in _properties(tool).items() if name not in call.arguments}
+        free = {name: schema for name, schema in properties(tool).items() if name not in call.arguments}
         fits = {name: _fit(name, schema, name in required(tool)) for name, schema in free.items()}
         name = max(fits, key=lambda name: fits[name], default=None)
         if name is None or not (fit := fits[name]):
             return None
-        call.arguments[name] = [QUERY] if _has_type(free[name], "array") else QUERY
+        call.arguments[name] = [QUERY] if has_type(free[name], "array") else QUERY
     missing = [name for name in required(tool) if name not in call.arguments]
     words = set(name_words(tool["name"]))
     search = max((_SEARCH_WORDS.get(word, 0) for word in words), default=0)
@@ -133,13 +133,13 @@ def _candidate(tool: Tool, given: ToolCall, known: Collection[str]) -> _Candidat
 def _fit(name: str, schema: dict[str, Any], is_required: bool) -> int:
     """How likely an argument is to be the query; 0 if it cannot be."""
     words = name_words(name)
-    is_text = _has_type(schema, "string") or _has_type(schema, "array") or "type" not in schema
+    is_text = has_type(schema, "string") or has_type(schema, "array") or "type" not in schema
     if not (words and is_text) or "enum" in schema or not {words[0], words[-1]}.isdisjoint(_NO_QUERY):
         return 0
     return max(_QUERY_ARGUMENTS.get(word, 0) for word in (words[0], words[-1])) + is_required
 
 
-def _is_root(name: str, schema: dict[str, Any]) -> bool:
+def is_root(name: str, schema: dict[str, Any]) -> bool:
     words = set(name_words(name)) - {"absolute", "base", "local"}
     # A bare `path` is one file's as often as it is the repository's.
     is_file = words == {"path"} and re.search(r"(?i)^(?!.*(director|folder)).*\bfile\b", str(schema))
@@ -147,19 +147,19 @@ def _is_root(name: str, schema: dict[str, Any]) -> bool:
 
 
 def _flag(candidate: _Candidate, tools: list[Tool]) -> str:
-    properties = _properties(tool_named(candidate.call.tool, tools))
+    schemas = properties(tool_named(candidate.call.tool, tools))
     values = {
-        name: "|".join(map(str, properties.get(name, {}).get("enum", ["..."]))) for name in candidate.missing
+        name: "|".join(map(str, schemas.get(name, {}).get("enum", ["..."]))) for name in candidate.missing
     }
     call = ToolCall(tool=candidate.call.tool, arguments=candidate.call.arguments | values)
     return f'--query "{call_line(call)}"'
 
 
-def _properties(tool: Tool) -> dict[str, dict[str, Any]]:
+def properties(tool: Tool) -> dict[str, dict[str, Any]]:
     properties = tool.get("inputSchema", {}).get("properties")
     listed = properties.items() if isinstance(properties, dict) else ()
     return {name: schema if isinstance(schema, dict) else {} for name, schema in listed}
 
 
-def _has_type(schema: dict[str, Any], wanted: str) -> bool:
+def has_type(schema: dict[str, Any], wanted: str) -> bool:
     return wanted in str(schema.get("type", ""))

@@ -47,7 +47,7 @@ def only_looks_up(tool: Tool, preset: Preset | None = None) -> bool:
         return True
     words, hints = name_words(tool["name"]), tool.get("annotations") or {}
     summary = " ".join((tool.get("description") or "").strip().partition("\n\n")[0].split())
-    if any(_is(word, _WRITES) for word in words) or (preset and tool["name"] in preset.serve.hidden_tools):
+    if any(map(is_writing_word, words)) or (preset and tool["name"] in preset.serve.hidden_tools):
         return False
     if hints.get("readOnlyHint"):
         return not _SAYS_IT_WRITES.search(summary.partition(". ")[0])
@@ -65,6 +65,10 @@ def only_looks_up(tool: Tool, preset: Preset | None = None) -> bool:
     # With nothing in its name, it must be described as a search and as nothing more.
     is_search = _SAYS_IT_LOOKS_UP.match(summary) and not re.match(r"(?i)get|return|list|show", summary)
     return bool(is_search) and not _SECOND_CLAUSE.search(summary)
+
+
+def is_writing_word(word: str) -> bool:
+    return _is(word, _WRITES)
 
 
 def name_words(name: str) -> list[str]:

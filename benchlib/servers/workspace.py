@@ -83,7 +83,7 @@ def prepare(run: Run, target: str, arm: str, copy: int = 0) -> Workspace:
     # An index that came with the source would make one arm warm and give the others a second door.
     stale = index_files(run)
     needs_copy = (
-        (preset is not None and preset.index.writes_tree)
+        (preset is not None and (preset.index.writes_tree or _may_be_edited(run, target)))
         or not _READ_ONLY_TOOLS.issuperset(run.study.arms[arm].tools or ())
         or any(os.path.lexists(source / name) for name in stale)
     )
@@ -134,6 +134,17 @@ def put_back(run: Run, target: str, arm: str, saved: Path) -> Iterator[None]:
         yield
     finally:
         _clear(folder)
+
+
+def give_up(workspace: Workspace) -> None:
+    """Afterwards the arm's own copy of the tree may be changed. Whoever needs it next gets a new one."""
+    (workspace.tree.parent / _READY).unlink()
+
+
+def _may_be_edited(run: Run, target: str) -> bool:
+    """A tour of the first target ends by changing files."""
+    is_toured = run.study.kind == "probe" or len(run.manifest.presets) > 1
+    return is_toured and not run.study.traits.fetches_lazily and target == next(iter(run.study.targets))
 
 
 def release(run: Run, target: str) -> None:

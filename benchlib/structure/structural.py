@@ -1,24 +1,28 @@
 """Structural questions as a kind of task. This is the core's only way into the structural code."""
 
-from functools import partial
+from functools import lru_cache, partial
+from pathlib import Path
 from typing import cast
 
 from benchlib.logs.call_kinds import split_tool
 from benchlib.logs.timeline import Timeline
+from benchlib.matching.line_index import index_of
 from benchlib.matching.places import Hit
 from benchlib.structure.hits import hits_in
 from benchlib.structure.mining import mine
-from benchlib.structure.probing import ask
+from benchlib.structure.probing import Send, ask
 from benchlib.structure.question_kinds import KINDS, mark
 from benchlib.study.presets import Preset
 from benchlib.study.probe_rules import Probing
-from benchlib.study.questions import MinedKind, Place, Question
+from benchlib.study.questions import MinedKind, Mining, Place, Question
 from benchlib.study.schema import Target
 from benchlib.study.sources import Pin
+from benchlib.system.errors import BenchlibError
 from benchlib.system.files import matches
 from benchlib.tasks.task_kind import Attempt, Caller, Drawn, Fetch, Marked, TaskKind
 from benchlib.trees.syntax import grammars
 
+_FEW_QUESTIONS = 20
 _NO_DEFINITION = "benchlib could not fill in {found_...}: the definition probe did not find the symbol."
 
 
@@ -62,6 +66,26 @@ class Structural(TaskKind):
 
 
 KIND = Structural()
+
+
+def mark_probes(preset: Preset, tree: Path, seed: int, send: Send, root: str) -> dict[str, float]:
+    """The F1 of the answers to a few questions of each kind. `root` is where the server has the tree."""
+    marks = {}
+    for question in _few_questions(tree, seed):
+        kind, subject = _asked(question)
+        if kind in preset.probe:
+            marks[question.id] = mark(
+                question, kind, ask(preset, kind, subject, send, root, index_of(tree))
+            ).f1
+    return marks
+
+
+@lru_cache(maxsize=1)
+def _few_questions(tree: Path, seed: int) -> list[Question]:
+    try:
+        return mine(tree, Mining(count=_FEW_QUESTIONS), seed, [])
+    except BenchlibError:
+        return []
 
 
 def _asked(question: Question) -> tuple[MinedKind, Place]:

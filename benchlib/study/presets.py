@@ -182,6 +182,9 @@ class Preset(Settings):
     """How the server is started and reached."""
     query: ToolCall | None = None
     """The call that replay makes for a `{query}`."""
+    lookups: list[ToolCall] = []
+    """Further calls that the gate makes of both builds, about a `{symbol}`, `{qualified_symbol}`, `{path}`
+    or `{line}`. They must change nothing. Other safe tools are called as their schemas suggest."""
     choose_query: bool = False
     """Have benchlib choose or complete `query` from the server's tools, and try one question first."""
     envelope: Reader = Reader()

@@ -96,6 +96,7 @@ class IndexRecord(Record):
     output: str = ""
     tools: list[dict[str, Any]] = []
     instructions: str | None = None
+    server_name: str | None = None
     server_version: str | None = None
     # The programs that were seen to run. Those in the arm's own folders begin with `{build}` or `{tree}`.
     server_code: list[str] = []
@@ -206,6 +207,44 @@ class ReplayedCall(BaseModel):
     is_error: bool
     # A `matching.readings.Reading` as plain data; None in a run of the first release.
     reading: dict[str, Any] | None = None
+
+
+class TourCall(ReplayedCall):
+    """Its `call_id` is its tool and arguments, which are the same for every build."""
+
+    # None if it was not measured in this run.
+    seconds: float | None
+    # The server died or hung.
+    crashed: bool = False
+    # The file of the definition that was asked about.
+    subject: str | None = None
+    # The lines that it names and the tree confirms: where a definition starts or ends, or the name stands.
+    landmarks: list[tuple[str, int]] = []
+
+
+class TourRecord(Record):
+    """How one build answered calls of all its safe tools, and whether it noticed changed files."""
+
+    folder = "tours"
+    target: str
+    arm: str
+    calls: list[TourCall] = []
+    # The files whose definition it found by name, each with its language and folders.
+    found: dict[str, list[str]] = {}
+    # The languages and folders of all files that its responses name.
+    parts_named: list[str] = []
+    # The F1 of its answer to each structural question.
+    marks: dict[str, float] = {}
+    # A line on its stdout that was no MCP message.
+    stray_line: str | None = None
+    # For a file that was `edited`, `added` or `deleted`. None if it had not noticed after `waited_s`.
+    caught_up_s: dict[str, float | None] = {}
+    waited_s: float = 0
+    # The time of all its calls, those about changed files included.
+    server_s: float = 0
+
+    def key(self) -> tuple[str, ...]:
+        return (self.target, self.arm)
 
 
 class ReplayRecord(Record):

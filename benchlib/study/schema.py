@@ -270,6 +270,8 @@ class Study(Agent):
     """The source trees, by name."""
     bars: list[Bar] = []
     """The gate's pass conditions."""
+    accept: Strings = []
+    """Findings of the built-in checks that are intended: a tool's or a folder's name, or a whole check's."""
     reports: Strings = []
     """Your own notebooks, each exported beside the usual report under its own name."""
 

@@ -93,7 +93,7 @@ def test_a_fault_of_the_new_build_fails_whatever_the_bars(replayed, arm, check, 
 def test_another_layout_passes_every_check(replayed):
     gate = judge(replayed, "layout")
     assert (gate.verdict, gate.caveats) == ("pass", [])
-    assert [check.verdict for check in gate.checks] == ["pass"] * 9
+    assert [check.verdict for check in gate.checks] == ["pass"] * 16
 
 
 def test_recall_on_history_does_not_hide_a_broken_build(tmp_path):

@@ -48,12 +48,13 @@ def test_queries_then_calls_in_order_on_a_fresh_connection_each(tmp_path, starts
         for task, trial in results.trials.select("task", "trial").iter_rows()
     }
     assert sent == {"both": ["math", "{tree}", "shop"], "call": ["shop", None], "text": ["Basket"]}
-    assert len(starts) == 3
+    # The tour starts one more.
+    assert len(starts) == 3 + 1
     assert (results.trials["status"].to_list(), results.calls["is_error"].sum()) == (["ok"] * 3, 1)
     assert results.trials["duration_s"].sum() == pytest.approx(results.calls["duration_s"].sum(), abs=1e-4)
 
 
-@pytest.mark.parametrize(("reuse", "servers"), [("true", 1), ("false", 2)])
+@pytest.mark.parametrize(("reuse", "servers"), [("true", 1), ("false", 2 + 1)])
 def test_questions_share_a_server_only_where_the_probe_allows(tmp_path, starts, reuse, servers):
     arm = with_probes(toy_arm(tmp_path), TOY_PROBES.replace("true", reuse))
     assert play(tmp_path, arm, QUESTIONS).trials["recall"].drop_nulls().to_list() == [1, 1]

@@ -14,6 +14,7 @@ from benchlib.running.pins import pin_target
 from benchlib.running.plan import make_plan
 from benchlib.running.progress import Progress
 from benchlib.running.start import set_up
+from benchlib.running.tour import take_due_tours
 from tests.support.toy_server import toy_arm
 
 EXPRESS = "npm:express@5.3.0"
@@ -40,6 +41,7 @@ def run_in_process(study, out, allowance_usd=None, **options):
                 with Bench(run, block.target, arm, repeat, allowance_usd, tasks) as bench:
                     for task in bench.pending():
                         bench.play(task)
+            take_due_tours(run, block.target)
     return run
 
 

@@ -1,14 +1,18 @@
 """What the checks look at: one judged arm beside its baseline."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import polars as pl
 
 from benchlib.frames.replays import stored_replays
 from benchlib.gating.evidence import Evidence
+from benchlib.gating.rules import Ruling
+from benchlib.servers.same_server import are_builds
 from benchlib.study.presets import Preset
-from benchlib.study.records import IndexRecord
+from benchlib.study.records import IndexRecord, TourCall, TourRecord
 from benchlib.study.run_folder import Run
 
 # The most that a response holds.
@@ -20,7 +24,32 @@ _HOLDS = (
     .then(PLACES)
     .otherwise(pl.when(pl.col("result_chars") > 0).then(TEXT).otherwise(BLANK))
 )
+# With less source than this, a response is a list of places, perhaps with their signatures.
+MIN_SOURCE_SHARE = 0.25
 _EXAMPLE_CHARS = 400
+_LINES_OF_A_SIGNATURE = 5
+_FINDINGS_SHOWN = 4
+
+
+class Finding(NamedTuple):
+    # What it is about, such as a tool or a folder. `--accept` takes this.
+    name: str
+    sentence: str
+    example: str | None = None
+
+
+@dataclass
+class Acceptance:
+    """The names of the checks and findings that the user has called intended."""
+
+    names: Sequence[str] = ()
+    used: set[str] = field(default_factory=set)
+
+    def covers(self, *names: str) -> bool:
+        spellings = {name.casefold().strip("/") for name in names}
+        matching = {given for given in self.names if given.casefold().strip("/ ") in spellings}
+        self.used |= matching
+        return bool(matching)
 
 
 @dataclass(frozen=True)
@@ -30,6 +59,7 @@ class ArmPair:
     arm: str
     # The arm itself, if the study has no other.
     baseline: str
+    acceptance: Acceptance = field(default_factory=Acceptance)
 
     def preset(self, arm: str) -> Preset | None:
         presets = self.run.manifest.presets
@@ -44,11 +74,7 @@ class ArmPair:
 
     @cached_property
     def are_builds(self) -> bool:
-        """Whether the arm is meant to replace the baseline's server. A probe also ranks unrelated servers."""
-        old, new = self.preset(self.baseline), self.preset(self.arm)
-        if old is None or new is None or self.arm == self.baseline:
-            return False
-        return old.name == new.name or self.run.study.kind != "probe"
+        return are_builds(self.run, self.arm, self.baseline)
 
     @cached_property
     def trials(self) -> pl.DataFrame:
@@ -83,6 +109,57 @@ class ArmPair:
             .filter(((pl.col("arm").n_unique() == 2) & (pl.col("error").count() == 0)).over("trial"))
             .with_columns(holds=_HOLDS)
         )
+
+    def indexes(self) -> list[tuple[IndexRecord, IndexRecord]]:
+        """The baseline's index and the arm's, for each target that two builds both indexed."""
+        both = ((self.index(each, self.baseline), self.index(each, self.arm)) for each in self.targets)
+        return [
+            (old, new)
+            for old, new in both
+            if self.are_builds and old and new and not (old.error or new.error)
+        ]
+
+    @cached_property
+    def tours(self) -> list[tuple[TourRecord, TourRecord]]:
+        """The baseline's tour and the arm's, for each target. Earlier releases took none."""
+        both = ([self.run.find(TourRecord, each.target, each.arm) for each in two] for two in self.indexes())
+        return [(old, new) for old, new in both if old and new]
+
+    @cached_property
+    def toured(self) -> list[tuple[TourCall, TourCall]]:
+        """The calls that both tours made."""
+        both = []
+        for old, new in self.tours:
+            made = {call.call_id: call for call in new.calls}
+            both += [(call, made[call.call_id]) for call in old.calls if call.call_id in made]
+        return both
+
+    @cached_property
+    def sends_source(self) -> list[str]:
+        """The baseline's tools that answer with source, and not with places and a signature for each."""
+        code = self.evidence.results.sections.group_by("trial", "call_id").agg(pl.sum("code_chars"))
+        calls = self.calls_of(self.baseline).join(code, on=["trial", "call_id"])
+        is_source = (pl.col("code_chars") >= MIN_SOURCE_SHARE * pl.col("result_chars")) | (
+            pl.col("delivered_lines") > _LINES_OF_A_SIGNATURE * pl.col("places")
+        )
+        tools = calls.group_by("tool").agg(is_source=is_source.fill_null(True).mean() > 1 / 2)
+        return tools.filter("is_source")["tool"].to_list()
+
+    def rule(self, findings: Iterable[Finding], if_none: str, notes: Sequence[str] = ()) -> Ruling:
+        """Fails on the findings that have not been accepted."""
+        standing, remarks = [], list(notes)
+        for finding in dict.fromkeys(findings):
+            if self.acceptance.covers(finding.name):
+                remarks.append(f"Accepted as intended ({finding.name}): {finding.sentence}")
+            else:
+                standing.append(finding)
+        caveat = " ".join(remarks) or None
+        if not standing:
+            return Ruling("pass", caveat if len(remarks) > len(notes) and caveat else if_none, caveat=caveat)
+        shown, rest = standing[:_FINDINGS_SHOWN], len(standing) - _FINDINGS_SHOWN
+        reason = " ".join(each.sentence for each in shown) + (f" And {rest} more." if rest > 0 else "")
+        names = list(dict.fromkeys(each.name for each in shown))
+        return Ruling("fail", reason, caveat=caveat, example=shown[0].example, accept=names)
 
     def calls_of(self, arm: str) -> pl.DataFrame:
         return self.calls.filter(pl.col("arm") == arm)

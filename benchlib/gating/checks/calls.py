@@ -21,7 +21,7 @@ from benchlib.matching.readings import Reading
 _ALPHA = 0.01
 # An excess that luck gives more often than this (two-sided) does not hold a build back.
 _ORDINARY_LUCK = 0.5
-# More wrong lines than this fail a build even if the baseline has as many.
+# This share of wrong lines fails a build, beyond twice the share that its baseline has.
 _MAX_WRONG_SHARE = 0.01
 # With agents and no replay, a rise this large in the share of faulty calls is too large to pass as noise.
 _SUSPICIOUS_RISE = 0.25
@@ -51,7 +51,7 @@ def source_is_real(pair: ArmPair) -> Ruling | None:
     if pair.are_builds and (shifted := _shifted(pair)):
         return shifted
     wrong = pair.evidence.results.wrong_source.join(own, on=["trial", "call_id"], how="semi")
-    lines, real = int(wrong["lines"].sum()), int(own["delivered_lines"].sum())
+    lines = int(wrong["lines"].sum())
     compared = _compare(pair, _WRONG) if pair.are_builds else None
     if wrong.is_empty():
         is_clean = compared is None or compared.verdict == "pass"
@@ -67,10 +67,12 @@ def source_is_real(pair: ArmPair) -> Ruling | None:
     )
     example = f"{place}\n  sent: {first['sent']}\n  real: {first['real'] or '(no such line)'}"
     trials = wrong["trial"].unique(maintain_order=True).to_list()
-    # A search may trim each line by design, so that is a fault only where the baseline does not.
-    trimmed = int(wrong.filter(kind="lost indentation")["lines"].sum())
-    if lines - trimmed > _MAX_WRONG_SHARE * real:
+    usual = _wrong_share(pair, pair.baseline) if pair.are_builds else 0
+    if _wrong_share(pair, pair.arm) > _MAX_WRONG_SHARE + min(2 * usual, (1 + usual) / 2):
         return Ruling("fail", reason, trials, example=example)
+    if usual > _MAX_WRONG_SHARE:
+        # It may mark its matches, say. Then each further response would count against a better build.
+        return Ruling("pass", f"{pair.baseline} sends as much wrong source.", caveat=reason)
     if compared and compared.verdict != "pass":
         return replace(compared, reason=f"{reason} {compared.reason}", trials=trials, example=example)
     return Ruling(
@@ -78,6 +80,16 @@ def source_is_real(pair: ArmPair) -> Ruling | None:
         f"Under {percent(_MAX_WRONG_SHARE, 0)} of the source is wrong, indentation aside.",
         caveat=reason,
     )
+
+
+def _wrong_share(pair: ArmPair, arm: str) -> float:
+    """A search may trim each line by design, so that is a fault only where the baseline does not."""
+    calls = pair.calls_of(arm)
+    wrong = pair.evidence.results.wrong_source.join(calls, on=["trial", "call_id"], how="semi")
+    lines = int(wrong.filter(pl.col("kind") != "lost indentation")["lines"].sum())
+    # A line with a wrong number or path is delivered too, and one with wrong text is not.
+    unmatched = int(wrong.filter(pl.col("kind").is_in(["wrong text", "empty"]))["lines"].sum())
+    return lines and min(1, lines / max(1, int(calls["delivered_lines"].sum()) + unmatched))
 
 
 def _shifted(pair: ArmPair) -> Ruling | None:
@@ -121,7 +133,8 @@ def no_more_are_empty(pair: ArmPair) -> Ruling | None:
 
 def no_more_are_partial(pair: ArmPair) -> Ruling | None:
     """Recall hides both faults: benchlib reads the places itself, and recognises source without its path."""
-    if pair.are_builds and pair.evidence.replayed and pair.calls_of(pair.arm)["is_partial"].any():
+    is_relevant = pair.are_builds and pair.evidence.replayed and pair.sends_source
+    if is_relevant and pair.calls_of(pair.arm)["is_partial"].any():
         return _compare(pair, _PARTIAL)
     return None
 
@@ -170,6 +183,7 @@ def _compare(pair: ArmPair, fault: _Fault) -> Ruling | None:
 def _with_faults(pair: ArmPair, calls: pl.DataFrame) -> pl.DataFrame:
     """A response is empty if it lacks what the baseline's tool can give: source, or else places, or text."""
     best = dict(pair.calls_of(pair.baseline).group_by("tool").agg(pl.max("holds")).iter_rows())
+    best = {tool: most if tool in pair.sends_source else min(most, PLACES) for tool, most in best.items()}
     of_another_tool = (
         PLACES if max(best.values(), default=BLANK) >= PLACES and pair.evidence.replayed else TEXT
     )

@@ -1,0 +1,83 @@
+"""How long a running server takes to notice that a file was edited, added or deleted."""
+
+import os
+import re
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from benchlib.servers.connection import ServerFailure
+from benchlib.trees.syntax import Definition
+
+Ask = Callable[[str], str]
+_FIRST_PAUSE_S = 0.25
+
+
+class _Change(NamedTuple):
+    name: str
+    path: str
+    # None deletes the file.
+    content: bytes | None
+    query: str
+
+
+def usual_wait_s() -> float:
+    return float(os.environ.get("BENCHLIB_CATCH_UP_S") or 6)
+
+
+def catch_up_times(
+    tree: Path, subjects: Sequence[Definition], ask: Ask, wait_s: float
+) -> dict[str, float | None]:
+    """Changes `tree`. For each change, the seconds until the server's answer showed it; None if none did.
+
+    `subjects` are definitions that the server finds by name.
+    """
+    times: dict[str, float | None] = {}
+    pending: dict[_Change, tuple[float, str]] = {}
+
+    def look(change: _Change) -> None:
+        made_at, before = pending[change]
+        if _shows(change, ask(change.query), before):
+            times[change.name] = time.monotonic() - made_at
+            del pending[change]
+
+    # A server that dies of a change has not followed it.
+    with suppress(ServerFailure):
+        for change in list(_changes(tree, subjects)):
+            before = ask(change.query) if change.name == "edited" else ""
+            if change.content:
+                (tree / change.path).write_bytes(change.content)
+            else:
+                (tree / change.path).unlink()
+            times[change.name], pending[change] = None, (time.monotonic(), before)
+            look(change)
+        deadline, pause_s = time.monotonic() + wait_s, _FIRST_PAUSE_S
+        while pending and (left_s := deadline - time.monotonic()) > 0:
+            time.sleep(min(pause_s, left_s))
+            pause_s *= 2
+            for change in list(pending):
+                look(change)
+    return times
+
+
+def _changes(tree: Path, subjects: Sequence[Definition]) -> Iterator[_Change]:
+    """Renaming a definition gives valid source in any language."""
+    first, path = subjects[0], PurePosixPath(subjects[0].path)
+    source, word = (tree / path).read_bytes(), re.compile(rb"\b%b\b" % first.name.encode())
+    for name, file, suffix in (("edited", path, "zq"), ("added", path.with_stem(f"zx{path.stem}"), "zx")):
+        # It shares no word with the old name, which a search by words would still find.
+        renamed = f"{first.name[0]}{suffix}vkwjy"
+        if (content := word.sub(renamed.encode(), source)) != source:
+            yield _Change(name, str(file), content, renamed)
+    for other in subjects[1:2]:
+        yield _Change("deleted", other.path, None, other.name)
+
+
+def _shows(change: _Change, response: str, before: str) -> bool:
+    """A server may repeat the query, and may name the file as its best guess, before it knows the name."""
+    if change.content is None:
+        return change.path not in response
+    is_news = change.path not in before or response.count(change.query) > before.count(change.query)
+    return change.path in response and is_news

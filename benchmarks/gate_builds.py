@@ -1,0 +1,34 @@
+"""Gates many builds in one run, as `benchlib ab` would gate each, but with no report.
+
+    python gate_builds.py STUDY.json OUT
+
+It prints a line of JSON for each arm but the first. It uses only what every release has, so that an older
+checkout of benchlib can run it with its own folder as PYTHONPATH.
+"""
+
+import json
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import benchlib
+from benchlib.study.bars import history_bars
+from benchlib.study.schema import Study
+from tests.support.studies import run_in_process
+
+
+def main() -> None:
+    study, out = json.loads(Path(sys.argv[1]).read_text()) | {"same_build": True}, Path(sys.argv[2])
+    # A build that cannot start ends the run, and is judged like any other.
+    with suppress(benchlib.BenchlibError):
+        run_in_process(study, out)
+    results = benchlib.load(out)
+    for arm in list(study["arms"])[1:]:
+        bars = [bar | {"arm": arm} for bar in history_bars()]
+        gate = benchlib.gate(results, Study.model_validate(study | {"bars": bars}))
+        why = {each.name: each.reason for each in gate.all if each.verdict == gate.verdict != "pass"}
+        print(json.dumps({"arm": arm, "verdict": gate.verdict, "why": why}), flush=True)
+
+
+if __name__ == "__main__":
+    main()
