@@ -130,8 +130,8 @@ def _questions(run: Run, target: str) -> Iterator[dict[str, object]]:
     repository = source if re.match(r"https?://[^@]*$", source) else parse_source(source).name
     language = run.study.targets[target].language or target
     pin = (tree and tree.commit) or run.study.targets[target].pin or run.study.targets[target].ref
-    about = {"target": target, "language": language, "repository": repository, "pin": pin}
-    about["tree_error"] = tree and tree.error
+    about: dict[str, object] = {"target": target, "language": language, "repository": repository, "pin": pin}
+    about["tree_error"] = tree.error if tree else None
     if run.study.targets[target].questions == HISTORY and (tree is None or tree.error):
         yield about
     for question in run.questions(target):
