@@ -149,7 +149,17 @@ class Decision:
             )
         cost = f", about {numbers.dollars(step.cost_usd)}" if step.cost_usd else ""
         more = say("**To decide:** {pairs}{cost}.", pairs=numbers.plural(step.pairs, "more pair"), cost=cost)
-        return stack(more, None if public else code_block(step.command, "sh"))
+        needed, tasks = self.evidence.pairs_reached + step.pairs, self.evidence.tasks
+        repeating = note(
+            "That repeats the same {tasks}, which removes only the noise between runs. "
+            "A new run with `--count {needed}` is surer to decide.",
+            tasks=numbers.plural(len(tasks), "task"),
+            needed=needed,
+        )
+        is_repeating = needed > len(tasks) and any(map(self.evidence.is_mined, tasks))
+        return stack(
+            more, None if public else code_block(step.command, "sh"), repeating if is_repeating else None
+        )
 
     def extremes(self, public: bool) -> Rich:
         """Of the tasks on which the server was used, those where it helped and hurt most."""
