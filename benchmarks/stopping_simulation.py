@@ -1,9 +1,9 @@
 """How often `until_decided` calls equal arms different, and how many pairs it needs to show a real change.
 
-    python -m benchmarks.stopping_simulation TRIALS.csv [--runs N] [--most-pairs N]
+    python -m benchmarks.stopping_simulation [--runs N] [--most-pairs N]
 
-The table has a model's trials with no server and with codegraph. Each simulated pair is one of its tasks,
-with the arms swapped at random, so the arms are equal and the spread is real. The table has no dollars or
+data/searches-model.csv has a model's trials with no server and with codegraph. Each simulated pair is one of
+its tasks, with the arms swapped at random, so the arms are equal and the spread is real. It has no dollars or
 seconds: characters read stand for cost, less the server's average excess, and rounds of calls for time.
 """
 
@@ -19,13 +19,15 @@ from benchlib.gating.estimator import Change
 from benchlib.gating.pairs import pair_up
 from benchlib.gating.sequential import COST, PAIRS_TO_DIFFER, TIME, Look, is_decided
 from benchlib.gating.statistics import ALPHA, PAIRS_PER_LOOK, sampled_change, until_decided_alpha, upper_bound
+from benchlib.system.resources import find
 
 QUALITY = "recall"
 
 
-def real_pairs(path: str) -> list[dict[str, tuple[float, float]]]:
-    trials = pl.read_csv(path)
-    both = trials.filter(arm="none").join(trials.filter(pl.col("arm").str.starts_with("codegraph")), "task")
+def real_pairs() -> list[dict[str, tuple[float, float]]]:
+    trials = pl.read_csv(find("data/searches-model.csv")).rename({"response_chars": "chars"})
+    served = trials.filter(arm="with codegraph-1.6.1")
+    both = trials.filter(arm="grep alone").join(served, "question", maintain_order="left")
     excess = math.exp(both.select((pl.col("chars_right") / pl.col("chars")).log().mean()).item())
     return [
         {
@@ -92,11 +94,10 @@ def by_share(sizes: list[float], share: float) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("trials")
     parser.add_argument("--runs", type=int, default=2000)
     parser.add_argument("--most-pairs", type=int, default=200)
     options = parser.parse_args()
-    real, chance = real_pairs(options.trials), random.Random(0)
+    real, chance = real_pairs(), random.Random(0)
     for name, pairs in drawn(real, 40, chance).items():
         check_look(name, pairs)
 
