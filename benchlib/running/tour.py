@@ -53,7 +53,7 @@ def tour_is_due(run: Run, target: str, arm: str) -> bool:
         return False
     if done := run.find(TourRecord, target, arm):
         # The baseline came later, and was so slow that this arm deserves a longer wait.
-        return None in done.caught_up_s.values() and done.waited_s < _wait_s(run, target, arm)
+        return None in done.caught_up_s.values() and done.waited_s + 1 < _wait_s(run, target, arm)
     is_ranked = run.study.kind == "probe" and preset.name not in BASELINES and _is_first(run, target)
     return is_ranked or _has_other_build(run, arm)
 
