@@ -17,6 +17,7 @@ from benchlib.logs.timeline import trial_timeline
 from benchlib.running.bench import Bench, pending_tasks
 from benchlib.running.journal import Journal
 from benchlib.running.order import Block
+from benchlib.running.tour import tour_is_due
 from benchlib.servers import workspace
 from benchlib.servers.builds import outside_inputs, own_code
 from benchlib.study.questions import Task
@@ -84,7 +85,7 @@ class Kept:
         return (self.folder / _MAKER).is_file()
 
     def restore(self) -> bool:
-        """Copies the kept trials into the run, if they still hold. True if no task is left to play."""
+        """Copies the kept trials into the run, if they still hold. True if nothing is left to play."""
         with cache.lock("kept", self.folder.name):
             pending = pending_tasks(self.run, self.target, self.arm, 1)
             trials = {task.id: trial for task in pending if self.exists and (trial := self._trial(task))}
@@ -97,7 +98,9 @@ class Kept:
                 return False
             if not self.run.has(IndexRecord, self.target, self.arm):
                 self.run.save(index.model_copy(update={"index_ms": None, "kept": True}))
-            self._restore_tour()
+            if tour := self._tour():
+                calls = [call.model_copy(update={"seconds": None}) for call in tour.calls]
+                self.run.save(tour.model_copy(update={"calls": calls, "server_s": 0}))
             for task in tasks:
                 record = trials[task.id].model_copy(update={"duration_s": None, "kept": True})
                 folder = self.run.trial_folder(record.trial)
@@ -106,7 +109,8 @@ class Kept:
                 self.run.finish_trial(record)
                 Journal(self.run).add(record.trial)
             (self.folder / _MAKER).touch()
-        return tasks == pending
+        has_tours = not any(tour_is_due(self.run, self.target, arm) for arm in self.run.study.arms)
+        return tasks == pending and has_tours
 
     @contextmanager
     def keeping(self) -> Iterator[None]:
@@ -138,20 +142,9 @@ class Kept:
         study = self.run.study
         return self.folder / cache.fingerprint("tour", study.seed, self.target == next(iter(study.targets)))
 
-    def _restore_tour(self) -> None:
-        """Without its times. If a judged arm looks slower in any tool, the tour is left to be taken again."""
-        if not self._tour_path.is_file():
-            return
-        tour = TourRecord.model_validate_json(self._tour_path.read_bytes())
-        kept_s = {call.call_id: call.seconds or 0 for call in tour.calls}
-        others = filter(None, (self.run.find(TourRecord, self.target, arm) for arm in self.run.study.arms))
-        for call in (call for other in others for call in other.calls if call.call_id in kept_s):
-            times, more_s = SLOWER_IN_A_TOUR
-            if (call.seconds or 0) > max(times * kept_s[call.call_id], kept_s[call.call_id] + more_s):
-                return
-        for call in tour.calls:
-            call.seconds = None
-        self.run.save(tour.model_copy(update={"server_s": 0}))
+    def _tour(self) -> TourRecord | None:
+        path = self._tour_path
+        return TourRecord.model_validate_json(path.read_bytes()) if path.is_file() else None
 
     def _holds(self, tasks: list[Task], trials: dict[str, TrialRecord], index: IndexRecord) -> bool:
         """Asks a few tasks again, other ones in each run, of the index that gave the kept responses."""
@@ -192,8 +185,12 @@ class Kept:
         new = [each for each in self.run.trials(self.target, arm) if each.task in trials]
         old = [trials[each.task] for each in new]
         new_index = self.run.find(IndexRecord, self.target, arm) or index
+        new_calls = _call_seconds(self.run.find(TourRecord, self.target, arm))
+        kept_calls = _call_seconds(self._tour())
+        toured = [(new_calls[call], kept_calls[call]) for call in new_calls if call in kept_calls]
         return (
             exceeds((new_index.index_ms or 0) / 1000, (index.index_ms or 0) / 1000, SLOWER_INDEX)
+            or any(exceeds(new_s, kept_s, SLOWER_IN_A_TOUR) for new_s, kept_s in toured)
             or exceeds(_seconds(new), _seconds(old), SLOWER_ON_AVERAGE)
             or any(exceeds(_seconds([a]), _seconds([b]), SLOWER_ONCE) for a, b in zip(new, old, strict=True))
         )
@@ -211,6 +208,10 @@ class Kept:
 def _seconds(trials: list[TrialRecord]) -> float:
     """The mean."""
     return sum(trial.duration_s or 0 for trial in trials) / max(len(trials), 1)
+
+
+def _call_seconds(tour: TourRecord | None) -> dict[str, float]:
+    return {call.call_id: call.seconds or 0 for call in tour.calls} if tour else {}
 
 
 def _found(run: Run, record: TrialRecord) -> list[object]:

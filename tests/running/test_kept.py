@@ -8,7 +8,7 @@ import pytest
 
 import benchlib
 from benchlib.running.kept import ASKED_AGAIN
-from benchlib.study.records import IndexRecord
+from benchlib.study.records import IndexRecord, TourRecord
 from tests.support import toy_server
 from tests.support.studies import commit_all, run_in_process, toy_study, write_files
 
@@ -74,7 +74,7 @@ def test_a_second_gate_has_the_same_figures_and_no_times_from_a_few_calls(gates)
     first = benchlib.load(gates.run().folder)
     gates.edit("server/server.py", "MAX_FILES = 10", "MAX_FILES = 9")
     run = gates.run()
-    assert (gates.logged("old index"), gates.logged("new index")) == (0, 1)
+    assert gates.logged("old index") == 0 < gates.logged("new index")
     assert gates.logged("old call") <= ASKED_AGAIN + 1 < len(QUERIES) <= gates.logged("new call")
 
     second = benchlib.load(run.folder)
@@ -166,4 +166,14 @@ def test_a_baseline_with_no_preset_is_not_indexed_again_to_choose_its_query(gate
     arms = {name: arm | typed for name, arm in gates.study["arms"].items()}
     gates.run(arms=arms)
     assert len(gates.kept(arms=arms)) == len(QUERIES)
-    assert (gates.logged("old index"), gates.logged("new index")) == (0, 1)
+    assert gates.logged("old index") == 0 < gates.logged("new index")
+
+
+def test_a_build_that_is_slower_only_in_its_tour_is_timed_beside_its_baseline(gates):
+    for question in gates.study["targets"]["app"]["questions"]:
+        question["queries"] = ["def return"]
+    gates.run()
+    write_files(gates.folder, {"pause-new-greet": "0.8"})
+    tour = gates.run().find(TourRecord, "app", "baseline")
+    assert gates.logged("new greet")
+    assert {call.seconds is None for call in tour.calls} == {False}
