@@ -146,6 +146,7 @@ def ab_command(
     if lost and (gate or with_agents):
         raise BenchlibError("--lost is a look by replay and gives no verdict, so it takes no --gate or agent")
     asked: dict[str, Any]
+    mining: dict[str, Any]
     if text is None:
         mining = {"count": count or DEFAULT_COUNT, "selection": "wide" if with_agents else "varied"}
         asked = {"questions": "history", "mining": mining | {"exclude": exclude or []}}

@@ -13,11 +13,11 @@ if TYPE_CHECKING:
 
 
 class NextStep(NamedTuple):
-    # Beyond those that the run has.
+    # Beyond those that the run has; with no `command`, those of a new run that draws more tasks.
     pairs: int
     cost_usd: float
     # It resumes the run, so its --max-cost includes what is already spent.
-    command: str
+    command: str | None
 
 
 def outlook(results: "Results", left_usd: float) -> str | None:
@@ -31,7 +31,7 @@ def outlook(results: "Results", left_usd: float) -> str | None:
     amount = f"about {bought}" if bought < evidence.most_pairs else f"all {bought}"
     said = f"So far a pair costs about {dollars(pair_usd)}, so the budget buys {amount}."
     seen = looks(evidence, evidence.compared_arms[-1]).values()
-    if shown := ", ".join(filter(None, (_least_shown(look, bought / played) for look in seen))):
+    if shown := ", ".join(filter(None, (_least_shown(look, bought, len(evidence.tasks)) for look in seen))):
         said += f" They can show a change of roughly {shown}."
     return said
 
@@ -41,15 +41,21 @@ def to_decide(results: "Results") -> NextStep | None:
     evidence, run = Evidence(results), results.run
     if not (run and run.manifest.command and evidence.tasks and evidence.compared_arms) or evidence.replayed:
         return None
-    more = max(more_pairs(looks(evidence, arm)) for arm in evidence.compared_arms)
-    rounds = (evidence.pairs_reached + more) / len(evidence.tasks)
-    if not (more and evidence.trial_cost) or rounds > max(run.study.max_repeats, run.manifest.rounds):
+    seen = [looks(evidence, arm) for arm in evidence.compared_arms]
+    more, pair_usd = max(map(more_pairs, seen)), (evidence.trial_cost or 0) * len(evidence.arms)
+    if not (0 < more < math.inf and pair_usd):
         return None
-    cost = more * evidence.trial_cost * len(evidence.arms)
+    sampled = [look.pairs for its in seen for look in its.values() if look.is_of_tasks]
+    needed = int(max(sampled, default=evidence.pairs_reached) + more)
+    if sampled and needed > len(evidence.tasks):
+        return NextStep(needed, needed * pair_usd, None)
+    rounds, cost = needed / len(evidence.tasks), more * pair_usd
+    if rounds > max(run.study.max_repeats, run.manifest.rounds):
+        return None
     words = shlex.split(run.manifest.command)
     if words[2] == "study.toml":
         words[2] = str(run.folder / words[2])
-    options = {"--out": run.folder, "--max-cost": math.ceil(results.trials["cost_usd"].sum() + cost)}
+    options = {"--out": run.folder, "--max-cost": math.ceil(float(results.trials["cost_usd"].sum()) + cost)}
     if rounds > run.manifest.rounds:
         options["--repeats"] = math.ceil(rounds)
     for option, value in options.items():
@@ -58,9 +64,10 @@ def to_decide(results: "Results") -> NextStep | None:
     return NextStep(int(more), cost, shlex.join(words))
 
 
-def _least_shown(look: Look, growth: float) -> str | None:
+def _least_shown(look: Look, pairs: int, tasks: int) -> str | None:
     if look.change.estimate is None or look.change.scale != look.metric.scale:
         return None
+    growth = (min(pairs, tasks) if look.is_of_tasks else pairs) / look.pairs
     least = look.change.estimate.grown(growth).resolution(look.alpha)
     if look.change.scale == "ratio":
         return f"{math.expm1(min(least, 10)):,.0%} in {look.metric.in_sentence}"

@@ -57,8 +57,14 @@ class Look:
     @classmethod
     def at(cls, pairs: pl.DataFrame, metric: Metric, alpha: float) -> Self:
         """`pairs` must all be complete."""
-        sizes = pl.min_horizontal(pl.col("baseline_values", "values").list.len())
-        return cls(metric, estimate(pairs), pairs.select(sizes.sum()).item(), alpha)
+        change, sizes = estimate(pairs), pl.min_horizontal(pl.col("baseline_values", "values").list.len())
+        count = pairs.height if change.method == "sampled questions" else pairs.select(sizes.sum()).item()
+        return cls(metric, change, count, alpha)
+
+    @property
+    def is_of_tasks(self) -> bool:
+        """Drawn tasks are the sample, so that only more of them narrow the interval, and repeats do not."""
+        return self.change.method == "sampled questions"
 
     @property
     def margin(self) -> float:

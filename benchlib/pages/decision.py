@@ -1,5 +1,6 @@
 """The first screen of a run with agents: is the arm better, cheaper and faster, and what to do about it."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property, partial
 from textwrap import shorten
@@ -20,6 +21,7 @@ from benchlib.pages.text import (
     Tone,
     badge,
     bullets,
+    code,
     code_block,
     join,
     note,
@@ -148,18 +150,16 @@ class Decision:
                 "More rounds of these tasks are unlikely to decide it. Draw more tasks with `--count`."
             )
         cost = f", about {numbers.dollars(step.cost_usd)}" if step.cost_usd else ""
+        if step.command is None:
+            return say(
+                "**To decide:** a new run of {tasks}{cost}, since repeating these would not do. "
+                "Give `benchlib ab` the options {options}, and another `--out`.",
+                tasks=numbers.plural(step.pairs, "task"),
+                cost=cost,
+                options=code(f"--count {step.pairs} --max-cost {math.ceil(step.cost_usd)}"),
+            )
         more = say("**To decide:** {pairs}{cost}.", pairs=numbers.plural(step.pairs, "more pair"), cost=cost)
-        needed, tasks = self.evidence.pairs_reached + step.pairs, self.evidence.tasks
-        repeating = note(
-            "That repeats the same {tasks}, which removes only the noise between runs. "
-            "A new run with `--count {needed}` is surer to decide.",
-            tasks=numbers.plural(len(tasks), "task"),
-            needed=needed,
-        )
-        is_repeating = needed > len(tasks) and any(map(self.evidence.is_mined, tasks))
-        return stack(
-            more, None if public else code_block(step.command, "sh"), repeating if is_repeating else None
-        )
+        return stack(more, None if public else code_block(step.command, "sh"))
 
     def extremes(self, public: bool) -> Rich:
         """Of the tasks on which the server was used, those where it helped and hurt most."""

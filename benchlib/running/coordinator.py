@@ -107,7 +107,7 @@ class Coordinator:
 
         self._grade_known_answers()
         results = load(self.run.folder)
-        left_usd = (self.budget.limit_usd or 0) - results.trials["cost_usd"].sum()
+        left_usd = (self.budget.limit_usd or 0) - float(results.trials["cost_usd"].sum())
         if self._owes_outlook and (said := outlook(results, left_usd)):
             self._owes_outlook = False
             self.progress.say(said)

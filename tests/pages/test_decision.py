@@ -96,3 +96,10 @@ def test_resolved_leads_beside_the_cost_of_each_resolved_task(screen):
     text = screen({"resolved": lambda n: int(n % 4 == 0), "cost_usd": 0.2}, {"resolved": 1, "cost_usd": 0.3})
     assert "Better? Yes. Resolved 100" in text
     assert "Each resolved task cost $0.30 against $0.80." in text
+
+
+def test_drawn_tasks_that_run_out_need_more_tasks_and_not_more_rounds(screen, monkeypatch):
+    monkeypatch.setattr("benchlib.gating.evidence.Evidence.is_mined", lambda *_: True)
+    text = screen({"f1": 0.5}, {"f1": lambda n: (0.1, 0.9)[n % 2]})
+    assert "To decide: a new run of" in text
+    assert "--count" in text and "--repeats" not in text
