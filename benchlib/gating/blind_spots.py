@@ -70,8 +70,8 @@ def _omissions(results: Results, wanted: pl.Expr) -> Iterator[str]:
         if words := left_out(index.output if index else ""):
             said[arm][target] = words
     for arm, by_target in said.items():
-        words = _FOLDERS.sub("…/", " · ".join(next(iter(by_target.values()))))
-        yield f"The indexer of {arm} said that it left out files of {listing(list(by_target))}: {words}"
+        quoted = _FOLDERS.sub("…/", " · ".join(next(iter(by_target.values()))))
+        yield f"The indexer of {arm} said that it left out files of {listing(list(by_target))}: {quoted}"
 
 
 def left_out(output: str) -> list[str]:

@@ -20,6 +20,7 @@ from benchlib.gating.checks.gaps import notes
 from benchlib.gating.deliveries import by_answer_file, with_lines_compared
 from benchlib.gating.estimator import estimate
 from benchlib.gating.evidence import Evidence, metric_columns
+from benchlib.gating.held_back import held_back_gain
 from benchlib.gating.pairs import flat, pairs_of
 from benchlib.gating.rules import Case, Ruling, Verdict, judge, listing
 from benchlib.study.bars import Bar
@@ -272,6 +273,9 @@ def _result(evidence: Evidence, study: Study, bar: Bar) -> BarResult:
     ruling = judge(case)
 
     reason, more_runs, more_cost = ruling.reason, None, None
+    gain = held_back_gain(evidence, case.arm) if case.metric.name == "recall" else None
+    if ruling.verdict == "pass" and gain and gain.is_only_on_shown:
+        reason += " But the held-back questions show no clear gain."
     if ruling.verdict == "inconclusive":
         more_runs, advice = _more_runs(ruling, case, len(evidence.arms))
         trial_cost = evidence.trial_cost

@@ -134,6 +134,7 @@ def test_a_build_is_better_only_if_its_gain_is_not_confined_to_shown_questions(t
     summary = terminal_summary(results, benchlib.gate(results))
     assert "may replace" in summary and ("better on recall" in summary) == generalises
     assert ("only on the questions that were shown" in summary) != generalises
+    assert ("show no clear gain" in benchlib.gate(results).bars[0].reason) != generalises
     assert ("holds on questions that were never shown" in summary) == generalises
 
 
