@@ -256,7 +256,7 @@ def initialise(store: Path, object_format: str = "sha1") -> None:
 def start_repository(tree: Path, ignored: Iterable[str] = ()) -> None:
     """One commit and no history, for an agent's `git diff` and for builds that ask git for a version."""
     write_atomically(tree / ".git/info/exclude", "".join(f"/{name}\n" for name in ignored), durable=False)
-    settings = "-c user.name=benchlib -c user.email=benchlib@localhost -c core.compression=0 -c gc.auto=0"
+    settings = "-c user.name=benchlib -c user.email=benchlib@localhost -c core.compression=1 -c gc.auto=0"
     steps = ("init -q --template=", "add --all --ignore-errors", "commit -q --allow-empty -m Start")
     script = "; ".join(f"git {settings} -c maintenance.auto=false {step}" for step in steps)
     env = child_environment(tree.parent) | {"GIT_CONFIG_NOSYSTEM": "1"}

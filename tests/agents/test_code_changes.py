@@ -165,6 +165,7 @@ def test_an_agent_resolves_one_task_and_fails_another_without_leaving_its_tree(
         "read": agent.read("sums.py"),
         "edit": agent.edit("sums.py", "    return a - b", "    return b + a"),
         "lookup": agent.lookup,
+        "search": agent.shell("grep -rls 'def double' ."),
         "diff": agent.shell(
             "git diff; git log --oneline | wc -l; python3 -c 'import sums; print(sums.add(40, 2))'"
         ),
@@ -211,6 +212,8 @@ def test_an_agent_resolves_one_task_and_fails_another_without_leaving_its_tree(
     # The server had the task's own commit, and then the agent's edit, which is no fault of the server's.
     assert all(line in seen[ADD]["lookup"] for line in ("return b + a", "return a * 3"))
     assert "test_add" not in seen[ADD]["lookup"]
+    # Git's own copies must not pad the searches of an agent that has no server.
+    assert ("sums.py" in seen[ADD]["search"], ".git" in seen[ADD]["search"]) == (True, False)
     assert results.wrong_source.is_empty()
     assert all(text in seen[ADD]["diff"] for text in ("+    return b + a", "\n1\n", "42"))
 
