@@ -106,13 +106,13 @@ class TaskKind(Protocol):
 
     def furnish(self, target: Target, question: Question, tree: Path, scratch: Path) -> Sandbox:
         """Lends the trial's tree what its commands need, and gives the sandbox for them."""
-        raise NotImplementedError
+        return Sandbox(tree, scratch)
 
     def finish(
         self, target: Target, question: Question, tree: Path, folder: Path, ignored: Sequence[str]
     ) -> None:
         """Stores evidence in the trial's `folder` while its tree exists. The agent did not make `ignored`."""
-        raise NotImplementedError
+        return
 
     def mark(self, question: Question, attempt: Attempt) -> Marked:
         """Compares the attempt with the known answer, from stored files alone."""
