@@ -2,8 +2,8 @@
 
     python gate_builds.py STUDY.json OUT
 
-It prints a line of JSON for each arm but the first. It uses only what every release has, so that an older
-checkout of benchlib can run it with its own folder as PYTHONPATH.
+If OUT exists, it is only judged again. It prints a line of JSON for each arm but the first.
+It uses only what every release has, so that an older checkout can run it with its folder as PYTHONPATH.
 """
 
 import json
@@ -20,8 +20,9 @@ from tests.support.studies import run_in_process
 def main() -> None:
     study, out = json.loads(Path(sys.argv[1]).read_text()) | {"same_build": True}, Path(sys.argv[2])
     # A build that cannot start ends the run, and is judged like any other.
-    with suppress(benchlib.BenchlibError):
-        run_in_process(study, out)
+    if not out.exists():
+        with suppress(benchlib.BenchlibError):
+            run_in_process(study, out)
     results = benchlib.load(out)
     for arm in list(study["arms"])[1:]:
         bars = [bar | {"arm": arm} for bar in history_bars()]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from benchlib.servers.tool_choice import has_type, is_root, properties, required, with_root
+from benchlib.servers.tool_choice import has_type, is_root, options_of, properties, required, with_root
 from benchlib.servers.tool_safety import Tool, is_writing_word, name_words
 from benchlib.study.questions import ToolCall
 
@@ -35,11 +35,13 @@ def calls_of(tool: Tool, kept: list[str]) -> Iterator[ToolCall]:
 
 def _value(name: str, schema: dict[str, Any], tool: Tool) -> object:
     words = name_words(name)
-    if "enum" in schema:
+    if any("enum" in option for option in options_of(schema)):
         return next(iter(_choices(schema)), None)
     if has_type(schema, "boolean"):
         return words[:1] == ["include"] or None
     if has_type(schema, "integer") or has_type(schema, "number"):
+        if words[-1:] == ["id"]:
+            return 1
         return "{line}" if words in (["line"], ["line", "number"]) else None
     if is_root(name, schema) or {"exclude", "output", "out"} & set(words):
         return None
@@ -55,6 +57,6 @@ def _value(name: str, schema: dict[str, Any], tool: Tool) -> object:
 
 
 def _choices(schema: dict[str, Any]) -> list[object]:
-    listed = schema.get("enum")
-    choices = listed if isinstance(listed, list) else []
+    lists = (option.get("enum") for option in options_of(schema))
+    choices = [each for listed in lists if isinstance(listed, list) for each in listed]
     return [each for each in choices if not any(map(is_writing_word, name_words(str(each))))][:_MAX_CHOICES]

@@ -162,4 +162,10 @@ def properties(tool: Tool) -> dict[str, dict[str, Any]]:
 
 
 def has_type(schema: dict[str, Any], wanted: str) -> bool:
-    return wanted in str(schema.get("type", ""))
+    return any(wanted in str(option.get("type", "")) for option in options_of(schema))
+
+
+def options_of(schema: dict[str, Any]) -> list[dict[str, Any]]:
+    """An optional argument's schema is often a choice between its type and null."""
+    options = schema.get("anyOf") or schema.get("oneOf")
+    return [each for each in options if isinstance(each, dict)] if isinstance(options, list) else [schema]

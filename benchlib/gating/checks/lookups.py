@@ -1,49 +1,53 @@
 """The same calls of every safe tool on both builds: what fails, and what the answers no longer hold.
 
-The query tool's answers are for the bars to weigh, so here it is only held to its errors and its lines.
+The bars weigh how much the query tool gives, so here it is held only to its errors, lines and known answers.
 """
 
-import json
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from contextlib import suppress
-
-import msgspec
 
 from benchlib.frames.numbers import percent, plural
-from benchlib.gating.checks.arms import MIN_SOURCE_SHARE, ArmPair, Finding
+from benchlib.gating.checks.arms import ArmPair, Finding
+from benchlib.gating.checks.contents import Contents
 from benchlib.gating.rules import Ruling, listing
-from benchlib.matching.readings import Reading
 from benchlib.study.records import TourCall
 
-Answers = list[tuple[TourCall, TourCall]]
-Fact = tuple[str, int | None]
+# The baseline's response to one call, and the build's.
+Answer = tuple[Contents, Contents]
+# What is wrong with a tool, and the call that shows it best.
+Problem = tuple[str, Answer] | None
 
 # Of what a tool's answers held: this much may go with nothing in its place, and this much may be replaced.
 _MAX_LOST, _MAX_REPLACED = 0.1, 0.5
 _MIN_LOST = 2
 _MAX_MOVED, _NEARBY_LINES = 0.25, 5
+# A shorter response may be a message, which is free to change.
+_MESSAGE_CHARS, _SHRUNK_BELOW = 300, 1 / 3
 _EXAMPLE_CHARS = 300
 
 
 def tools_answer_as_well(pair: ArmPair) -> Ruling | None:
-    by_tool: dict[str, Answers] = defaultdict(list)
+    by_tool: dict[str, list[Answer]] = defaultdict(list)
     for old, new in pair.toured:
         if not old.is_error:
-            by_tool[old.tool].append((old, new))
+            by_tool[old.tool].append((Contents(old), Contents(new)))
     preset = pair.preset(pair.baseline)
     query_tool = preset.query.tool if preset and preset.query else None
-    findings = []
+    findings, changed = [], []
     for tool, answers in by_tool.items():
-        faults = [_errors, _moved_lines, *([_lost_facts, _emptied_fields] if tool != query_tool else [])]
-        if found := next(filter(None, (fault(answers) for fault in faults)), None):
+        tests = [_lost_definitions] if tool == query_tool else [_lost_contents, _emptied_field, _shrunk]
+        if found := next(filter(None, (test(answers) for test in (_errors, _moved_lines, *tests))), None):
             problem, (old, new) = found
-            example = "\n".join([old.call_id, _shown(pair.baseline, old), _shown(pair.arm, new)])
+            example = "\n".join(
+                [old.call.call_id, _shown(pair.baseline, old.call), _shown(pair.arm, new.call)]
+            )
             findings.append(Finding(tool, f"On {pair.arm}, {tool} {problem}.", example))
+        elif tool != query_tool and any(old.lacking_in(new) for old, new in answers):
+            changed.append(tool)
     if not by_tool:
         return None
-    calls = plural(sum(map(len, by_tool.values())), "call")
-    return pair.rule(findings, f"{pair.arm} answers {calls} of {plural(len(by_tool), 'tool')} as well.")
+    calls = f"{plural(sum(map(len, by_tool.values())), 'call')} of {plural(len(by_tool), 'tool')}"
+    notes = [f"On {pair.arm}, a few results of {listing(changed)} have changed."] if changed else []
+    return pair.rule(findings, f"{pair.arm} answers {calls} as well.", notes)
 
 
 def probes_hold(pair: ArmPair) -> Ruling | None:
@@ -52,112 +56,97 @@ def probes_hold(pair: ArmPair) -> Ruling | None:
     for old, new in pair.tours:
         for question in sorted(old.marks.keys() & new.marks.keys()):
             marks[question.rpartition("-")[0]].append((old.marks[question], new.marks[question]))
-    # A preset's rules may fail to read a new layout of the same answers.
-    is_changed = any(_facts(old) != _facts(new) for old, new in pair.toured)
     findings = []
-    for kind, pairs in marks.items() if is_changed else ():
-        worse = [after < before / 2 for before, after in pairs]
-        if sum(worse) >= _MIN_LOST and not any(before < after / 2 for before, after in pairs):
+    for kind, pairs in marks.items():
+        worse = sum(after < before / 2 for before, after in pairs)
+        if worse >= _MIN_LOST and not any(before < after / 2 for before, after in pairs):
             before, after = (percent(sum(side) / len(side), 0) for side in zip(*pairs, strict=True))
-            sentence = f"{pair.arm} answers {sum(worse)} of {len(pairs)} questions of the kind {kind} worse"
+            sentence = f"{pair.arm} answers {worse} of {len(pairs)} questions of the kind {kind} worse"
             findings.append(Finding(kind, f"{sentence}: its F1 is {after}, against {before}."))
+    # A preset's rules may fail to read a new layout of the same answers.
+    if findings and all(Contents(old).facts == Contents(new).facts for old, new in pair.toured):
+        return None
     return pair.rule(findings, f"{pair.arm} does as well on {listing(list(marks))}.") if marks else None
 
 
-def _errors(answers: Answers) -> tuple[str, tuple[TourCall, TourCall]] | None:
-    if crashed := [each for each in answers if each[1].crashed]:
-        when = " when it is called a second time" if crashed[0][1].call_id.endswith(" again") else ""
+def _errors(answers: list[Answer]) -> Problem:
+    if crashed := [(old, new) for old, new in answers if new.call.crashed]:
+        when = " when it is called a second time" if crashed[0][1].call.call_id.endswith(" again") else ""
         return f"crashes or hangs{when}", crashed[0]
     # Some servers use an error to say that they found nothing.
-    if failed := [(old, new) for old, new in answers if new.is_error and (_facts(old) or not old.arguments)]:
-        return f"fails in {len(failed)} of {plural(len(answers), 'call')} that the baseline answers", failed[
-            0
-        ]
-    if all(old.text.strip() and (new.is_error or not new.text.strip()) for old, new in answers):
+    if failed := [
+        (old, new) for old, new in answers if new.call.is_error and (old.facts or not old.call.arguments)
+    ]:
+        share = f"{len(failed)} of {plural(len(answers), 'call')}"
+        return f"fails in {share} that the baseline answers", failed[0]
+    if all(
+        old.call.text.strip() and (new.call.is_error or not new.call.text.strip()) for old, new in answers
+    ):
         return "answers nothing", answers[0]
     return None
 
 
-def _moved_lines(answers: Answers) -> tuple[str, tuple[TourCall, TourCall]] | None:
+def _moved_lines(answers: list[Answer]) -> Problem:
     """Lines that the tree confirms have given way to lines beside them, which it does not."""
     moved = []
     for old, new in answers:
-        strays = _lines_named(new) - _lines_named(old) - set(new.landmarks)
-        for path, line in set(old.landmarks) - _facts(new):
-            if shifts := [
-                at - line for file, at in strays if file == path and abs(at - line) <= _NEARBY_LINES
-            ]:
-                moved.append((min(shifts, key=abs), (old, new)))
-    before, after = (sum(len(call.landmarks) for call in side) for side in zip(*answers, strict=True))
+        strays = new.lines_named - old.lines_named - set(new.call.landmarks)
+        for path, line in set(old.call.landmarks) - set(new.call.landmarks) - new.lines_sent:
+            shifts = [at - line for file, at in strays if file == path and abs(at - line) <= _NEARBY_LINES]
+            moved += [(min(shifts, key=abs), (old, new))] if shifts else []
+    before, after = (sum(len(each.call.landmarks) for each in side) for side in _sides(answers))
     if len(moved) < max(_MIN_LOST, _MAX_MOVED * before) or after >= before:
         return None
     shift = Counter(shift for shift, _ in moved).most_common(1)[0][0]
     return f"gives wrong lines: {len(moved):,} of {before:,} have moved, most by {shift:+}", moved[0][1]
 
 
-def _lost_facts(answers: Answers) -> tuple[str, tuple[TourCall, TourCall]] | None:
-    facts = [(_facts(old, is_baseline=True), _facts(new)) for old, new in answers]
-    before = sum(len(old) for old, _ in facts)
-    lost = [len(old - new) for old, new in facts]
-    gained = sum(len(new - old) for old, new in facts)
-    is_emptied = any(old and not new for old, new in facts) and not gained
+def _lost_definitions(answers: list[Answer]) -> Problem:
+    asked = [(old, new) for old, new in answers if old.call.subject]
+    had, has = ([(each.call.subject, None) in each.facts for each in side] for side in _sides(asked))
+    lost = [answer for answer, before, after in zip(asked, had, has, strict=True) if before and not after]
+    if sum(had) - sum(has) < max(_MIN_LOST, _MAX_MOVED * sum(had)):
+        return None
+    return f"finds a definition by its name in {sum(has)} calls, against {sum(had)}", lost[0]
+
+
+def _lost_contents(answers: list[Answer]) -> Problem:
+    before = sum(len(old.facts) for old, _ in answers)
+    lost = [len(old.lacking_in(new)) for old, new in answers]
+    gained = sum(len(new.lacking_in(old)) for old, new in answers)
+    is_emptied = not gained and any(old.lacking_in(new) and not new.facts for old, new in answers)
     is_less = sum(lost) - gained > _MAX_LOST * before or sum(lost) > _MAX_REPLACED * before
     if not (is_emptied or (is_less and sum(lost) >= _MIN_LOST)):
         return None
-    problem = f"no longer gives {sum(lost):,} of {before:,} files and lines, and gives {gained:,} others"
+    problem = (
+        f"no longer gives {sum(lost):,} of {before:,} files, lines and names, and gives {gained:,} others"
+    )
     return problem, answers[lost.index(max(lost))]
 
 
-def _emptied_fields(answers: Answers) -> tuple[str, tuple[TourCall, TourCall]] | None:
-    """In JSON. A field that has gone altogether is a new layout, and `_lost_facts` sees what went with it."""
-    counts = [(_fields(old.text), _fields(new.text)) for old, new in answers]
+def _emptied_field(answers: list[Answer]) -> Problem:
+    """A field that has gone altogether is a new layout, and `_lost_contents` sees what went with it."""
+    counts = [(old.filled, new.filled) for old, new in answers]
     for field in dict.fromkeys(field for old, new in counts for field in old if field in new):
         lost = [old[field] - new[field] for old, new in counts]
         before = sum(old[field] for old, _ in counts)
         if sum(lost) >= min(_MIN_LOST, before) and sum(lost) > _MAX_LOST * before:
-            problem = f"gives {plural(before - sum(lost), 'item')} in its list {field}, against {before:,}"
+            problem = f"gives {plural(before - sum(lost), 'value')} for {field or 'all'}, against {before:,}"
             return problem, answers[lost.index(max(lost))]
     return None
 
 
-def _reading(call: TourCall) -> Reading:
-    return msgspec.convert(call.reading, Reading)
+def _shrunk(answers: list[Answer]) -> Problem:
+    """For answers that the tree cannot confirm, such as an overview."""
+    for old, new in answers:
+        before, after = len(old.call.text), len(new.call.text)
+        if before > _MESSAGE_CHARS and after < _SHRUNK_BELOW * before and not (old.facts or new.facts):
+            return f"answers in {plural(after, 'character')}, against {before:,}", (old, new)
+    return None
 
 
-def _lines_named(call: TourCall) -> set[tuple[str, int]]:
-    places = _reading(call).places
-    return {
-        (place.path, line) for place in places for line in (place.line, place.end_line) if line is not None
-    }
-
-
-def _facts(call: TourCall, is_baseline: bool = False) -> set[Fact]:
-    """What the tree confirms of a response, in any layout. A signature beside a place may be dropped."""
-    reading = _reading(call)
-    facts: set[Fact] = {(each.path, None) for each in (*reading.places, *reading.spans)} | {*call.landmarks}
-    source_chars = sum(section.code_chars for section in reading.sections)
-    if source_chars >= MIN_SOURCE_SHARE * reading.chars or not is_baseline:
-        facts |= {(span.path, line) for span in reading.spans for line in span.lines}
-    return facts
-
-
-def _fields(text: str) -> Counter[str]:
-    """How many items each list of a JSON response has, by its path."""
-    counts = Counter[str]()
-    with suppress(ValueError, RecursionError):
-        for field, size in _lists(json.loads(text), ""):
-            counts[field] += size
-    return counts
-
-
-def _lists(value: object, path: str) -> Iterator[tuple[str, int]]:
-    if isinstance(value, list):
-        yield path or "of results", len(value)
-        for item in value:
-            yield from _lists(item, path) if isinstance(item, dict) else ()
-    elif isinstance(value, dict):
-        for key, inner in value.items():
-            yield from _lists(inner, f"{path}.{key}".lstrip("."))
+def _sides(answers: list[Answer]) -> list[list[Contents]]:
+    return [[old for old, _ in answers], [new for _, new in answers]]
 
 
 def _shown(arm: str, call: TourCall) -> str:

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-import msgspec
-
 from benchlib.frames.numbers import plural
 from benchlib.gating.checks.arms import ArmPair
+from benchlib.gating.checks.contents import reading_of
 from benchlib.gating.rules import Ruling
 from benchlib.matching.readings import Reading, load_readings
 from benchlib.study.answer_keys import is_answer
@@ -38,7 +37,7 @@ def _responses(pair: ArmPair) -> Iterator[tuple[Reading, Reading, Sequence[str]]
     preset = pair.preset(pair.baseline)
     for old, new in pair.toured:
         if old.subject and preset and preset.query and old.tool == preset.query.tool:
-            yield msgspec.convert(old.reading, Reading), msgspec.convert(new.reading, Reading), [old.subject]
+            yield reading_of(old), reading_of(new), [old.subject]
     if not (pair.are_builds and pair.evidence.replayed):
         return
     calls = pair.calls.unique(["target", "task", "arm"], keep="first", maintain_order=True)

@@ -5,7 +5,7 @@ from typing import Any
 
 from benchlib.gating.checks.arms import ArmPair, Finding
 from benchlib.gating.rules import Ruling
-from benchlib.servers.tool_choice import properties, required
+from benchlib.servers.tool_choice import options_of, properties, required
 from benchlib.servers.tool_safety import Tool
 
 
@@ -60,8 +60,5 @@ def _no_longer_taken(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
 
 
 def _listed(schema: dict[str, Any], keyword: str) -> set[str]:
-    options = [
-        each for each in schema.get("anyOf") or schema.get("oneOf") or [schema] if isinstance(each, dict)
-    ]
-    values = [option[keyword] for option in options if keyword in option]
+    values = [option[keyword] for option in options_of(schema) if keyword in option]
     return {str(each) for value in values for each in (value if isinstance(value, list) else [value])}
