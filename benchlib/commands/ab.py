@@ -151,7 +151,7 @@ def ab_command(
         mining = {"count": count or DEFAULT_COUNT, "selection": "wide" if with_agents else "varied"}
         asked = {"questions": "history", "mining": mining | {"exclude": exclude or []}}
         # A pull request may leave the build as it was.
-        study |= {"same_build": bool(arms["baseline"]), "bars": history_bars(), "repeats": 1}
+        study |= {"same_build": bool(arms["baseline"]), "bars": history_bars(with_agents), "repeats": 1}
     else:
         asked = {"questions": [{"id": "question", "text": text, "answer": answer or []}]}
         study["bars"] = answer_bars(answer or [], with_agents)

@@ -46,7 +46,7 @@ def agent_command(results: Results, public: bool) -> Rich:
 
 
 def _command(target: Target, arm: Arm, public: bool) -> str:
-    source = re.sub(r"(?<=://)[^/]*@|(?<=\w)\?.*", "", target.source or ".")
+    source = re.sub(r"(?<=://)(?!git@)[^/]*@|(?<=\w)\?.*", "", target.source or ".")
     server = arm.url or arm.server or shlex.join(arm.command or ["SERVER"])
     given = [
         ("--server", f"{server}@{arm.version}" if arm.version else server),

@@ -95,7 +95,7 @@ class Decision:
         if self._has_no_room() and not gains:
             ending = f", and {name} is {lost}" * bool(losses)
             return f"There was no room to gain: {other} solves nearly every task cheaply{ending}.", "plain"
-        if quality == "alike" and losses:
+        if quality == "alike" and losses and cost != "open":
             return (
                 f"Do not use {name}: its results are no better than those of {other}, and it is {lost}.",
                 "bad",
@@ -146,17 +146,15 @@ class Decision:
         if not self.is_tested or self._has_no_room() or not more_pairs(self.looks):
             return None
         if (step := to_decide(self.evidence.results)) is None:
-            return say(
-                "More rounds of these tasks are unlikely to decide it. Draw more tasks with `--count`."
-            )
+            return say("More runs of these tasks are unlikely to decide it. Add a repository or questions.")
         cost = f", about {numbers.dollars(step.cost_usd)}" if step.cost_usd else ""
         if step.command is None:
             return say(
                 "**To decide:** a new run of {tasks}{cost}, since repeating these would not do. "
-                "Give `benchlib ab` the options {options}, and another `--out`.",
+                "If the history has that many, give `benchlib ab` {options}, and another `--out`.",
                 tasks=numbers.plural(step.pairs, "task"),
                 cost=cost,
-                options=code(f"--count {step.pairs} --max-cost {math.ceil(step.cost_usd)}"),
+                options=code(f"--count {step.count} --max-cost {math.ceil(step.cost_usd) or 1}"),
             )
         more = say("**To decide:** {pairs}{cost}.", pairs=numbers.plural(step.pairs, "more pair"), cost=cost)
         return stack(more, None if public else code_block(step.command, "sh"))

@@ -47,10 +47,11 @@ class Bar(Settings):
         return self
 
 
-def history_bars() -> list[dict[str, Any]]:
-    """The default bars for questions from history."""
+def history_bars(with_agents: bool = False) -> list[dict[str, Any]]:
+    """The default bars for questions from history. An agent that names everything would win on recall."""
+    name, metric = ("F1 holds", "f1") if with_agents else ("Recall holds", "recall")
     return [
-        {"name": "Recall holds", "metric": "recall", "margin": 0.05, "hard": True},
+        {"name": name, "metric": metric, "margin": 0.05, "hard": True},
         {"name": "Responses do not swell", "metric": "response_chars", "margin": 0.25},
     ]
 
