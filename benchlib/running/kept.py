@@ -17,7 +17,7 @@ from benchlib.logs.timeline import trial_timeline
 from benchlib.running.bench import Bench, pending_tasks
 from benchlib.running.journal import Journal
 from benchlib.running.order import Block
-from benchlib.running.tour import tour_is_due
+from benchlib.running.tour import foreseen, tour_is_due
 from benchlib.servers import workspace
 from benchlib.servers.builds import outside_inputs, own_code
 from benchlib.study.questions import Task
@@ -44,6 +44,7 @@ def stages(run: Run, block: Block) -> Iterator[Block]:
     """The parts of a block that must be played. Kept arms come last, as the others' times decide on them."""
     kept = {arm: each for arm in block.arms if (each := Kept.of(run, block.target, arm))}
     last = [arm for arm in kept if kept[arm].exists]
+    foreseen(run).save_changed(filter(None, (kept[arm].tour() for arm in last)))
     for arms in ([arm for arm in block.arms if arm not in last], last):
         to_play = [arm for arm in arms if not (arm in last and kept[arm].restore())]
         with ExitStack() as stack:
@@ -98,7 +99,7 @@ class Kept:
                 return False
             if not self.run.has(IndexRecord, self.target, self.arm):
                 self.run.save(index.model_copy(update={"index_ms": None, "kept": True}))
-            if tour := self._tour():
+            if tour := self.tour():
                 calls = [call.model_copy(update={"seconds": None}) for call in tour.calls]
                 self.run.save(tour.model_copy(update={"calls": calls, "server_s": 0}))
             for task in tasks:
@@ -142,7 +143,7 @@ class Kept:
         study = self.run.study
         return self.folder / cache.fingerprint("tour", study.seed, self.target == next(iter(study.targets)))
 
-    def _tour(self) -> TourRecord | None:
+    def tour(self) -> TourRecord | None:
         path = self._tour_path
         return TourRecord.model_validate_json(path.read_bytes()) if path.is_file() else None
 
@@ -186,7 +187,7 @@ class Kept:
         old = [trials[each.task] for each in new]
         new_index = self.run.find(IndexRecord, self.target, arm) or index
         new_calls = _call_seconds(self.run.find(TourRecord, self.target, arm))
-        kept_calls = _call_seconds(self._tour())
+        kept_calls = _call_seconds(self.tour())
         toured = [(new_calls[call], kept_calls[call]) for call in new_calls if call in kept_calls]
         return (
             exceeds((new_index.index_ms or 0) / 1000, (index.index_ms or 0) / 1000, SLOWER_INDEX)

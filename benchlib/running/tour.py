@@ -93,6 +93,11 @@ def take_tour(run: Run, workspace: Workspace, shared: SharedConnection) -> None:
     run.save(tour.record)
 
 
+def foreseen(run: Run) -> Run:
+    """Holds a kept baseline's tour until it is trusted. If it was wrong, `tour_is_due` makes up for that."""
+    return Run(run.scratch / "foreseen", run.manifest)
+
+
 def _has_other_build(run: Run, arm: str) -> bool:
     return any(are_builds(run, arm, other) for other in run.study.arms if run.has(BuildRecord, other))
 
@@ -104,8 +109,8 @@ def _is_first(run: Run, target: str) -> bool:
 def _wait_s(run: Run, target: str, arm: str) -> float:
     """A build gets three times as long as its baseline needed, so that a slow moment does not fail it."""
     baseline = run.study.baseline_of(arm)
-    known = run.find(TourRecord, target, baseline) if are_builds(run, arm, baseline) else None
-    if known is None:
+    known = run.find(TourRecord, target, baseline) or foreseen(run).find(TourRecord, target, baseline)
+    if known is None or not are_builds(run, arm, baseline):
         return usual_wait_s() * (3 if run.study.kind == "probe" else 1)
     followed = [seconds for seconds in known.caught_up_s.values() if seconds is not None]
     return max(usual_wait_s(), 3 * max(followed)) if followed else 0

@@ -177,3 +177,12 @@ def test_a_build_that_is_slower_only_in_its_tour_is_timed_beside_its_baseline(ga
     tour = gates.run().find(TourRecord, "app", "baseline")
     assert gates.logged("new greet")
     assert {call.seconds is None for call in tour.calls} == {False}
+
+
+def test_a_new_build_does_not_wait_for_changes_that_its_kept_baseline_never_noticed(gates, monkeypatch):
+    monkeypatch.setenv("BENCHLIB_CATCH_UP_S", "0.1")
+    monkeypatch.setattr("benchlib.running.tour.catch_up_times", lambda *_: {"edited": None})
+    gates.run()
+    run = gates.run()
+    assert any(trial.kept for trial in run.trials())
+    assert [run.find(TourRecord, "app", arm).waited_s for arm in ("baseline", "new")] == [0.1, 0]
