@@ -100,7 +100,10 @@ def _rows(evidence: Evidence, metric: Metric) -> list[dict[str, Any]]:
             if change.method == "exact":
                 row |= dict.fromkeys(("confidence", "p", "p_holm"))
             is_small = abs(row["average"] - row["baseline_average"]) < _REPLAY_JITTER_S
-            if evidence.replayed and metric.name == "duration_s" and is_small:
+            if evidence.run and evidence.run.study.only_questions:
+                # The questions were chosen for losing, so they say nothing of others.
+                row |= dict.fromkeys(("low", "high", "confidence", "p", "p_holm")) | {"finding": "undecided"}
+            elif evidence.replayed and metric.name == "duration_s" and is_small:
                 row["finding"] = "undecided"
             elif row["finding"] == "undecided":
                 row |= _more_runs(evidence, change, evidence.alpha / len(family))

@@ -6,6 +6,7 @@ import pytest
 
 import benchlib
 from benchlib.commands import ab, consent
+from benchlib.gating.comparison import changes
 from benchlib.pages.findings import terminal_summary
 from tests.support import toy_server
 from tests.support.studies import benchlib_command, commit_all, run_in_process, write_files
@@ -62,6 +63,8 @@ def test_bm25_is_shown_beside_a_gate_and_a_look_asks_only_what_was_lost_and_show
     look = benchlib.load("look")
     assert set(look.trials["task"]) == shown
     assert benchlib.gate(look).verdict == "inconclusive"
+    recall = changes(look, "recall")
+    assert (set(recall["finding"]), recall["low"].count()) == ({"undecided"}, 0)
     assert {trial.arm for trial in look.run.trials() if trial.kept} == {"baseline"}
 
     with pytest.raises(benchlib.BenchlibError, match="lost no question"):
