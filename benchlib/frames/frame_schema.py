@@ -241,7 +241,7 @@ EXPECTED = {
     "line": _count("Its line, from 1."),
     "symbol": _text("Its name."),
     "node_type": _text("The construct's tree-sitter node type."),
-    "found": _flag("Whether the trial found it; for a question from history, within 16,000 characters."),
+    "found": _flag("Whether an agent's final answer names it, or a replay got it within the budget."),
     "arrived_chars": _count(
         "For a line of an `answer`, the characters of all responses up to its end; null if it never came."
     ),
