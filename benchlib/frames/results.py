@@ -2,6 +2,7 @@
 
 import html
 import io
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -76,6 +77,14 @@ class Results:
         """Rows with a `trial`, without those of the held-back questions."""
         hidden = self.trials.join(self.held_back, on=["target", "task"], how="semi")
         return rows.join(hidden, on="trial", how="anti", maintain_order="left")
+
+    def concealed(self, text: str) -> str:
+        """A message without the ids of held-back questions, and without their subjects in an error."""
+        hidden = self.questions.filter("held_back")
+        ids = set(hidden["question"])
+        for question in hidden["text"].drop_nulls():
+            text = text.replace(question.partition("\n")[0], "(held back)")
+        return re.sub(r"(?<=/)\w+", lambda word: "held-back" if word[0] in ids else word[0], text)
 
     def with_trials(self, trials: pl.DataFrame) -> Self:
         """These results with your version of `trials`, in which you added columns or filtered rows.

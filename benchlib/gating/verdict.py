@@ -37,8 +37,8 @@ GateVerdict = Literal["pass", "fail", "inconclusive"]
 EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
 # Someone may allow twice or three times as slow, but 5 is likely meant as 5%.
 _DOUBTFUL_MARGIN = 5
-# The `rule` of a built-in check's result.
 LOOK = "This is a look at some of the questions, and not a verdict. For one, run again without --lost."
+# The `rule` of a built-in check's result.
 BUILT_IN = "built-in"
 
 
@@ -151,6 +151,7 @@ def gate(results: "Results", study: Study | str | Path | None = None, accept: Se
     arms = list(dict.fromkeys(bar.arm for bar in bars)) or evidence.compared_arms or evidence.arms
     acceptance = Acceptance([*evidence.study.accept, *([accept] if isinstance(accept, str) else accept)])
     checks = [_check_result(*each) for each in run_checks(evidence, arms, acceptance)]
+    bars, checks = ([_concealed(results, each) for each in group] for group in (bars, checks))
     # A check can stop the gate, but only a bar can pass it.
     stopping = [check for check in checks if check.verdict in ("fail", "inconclusive")]
     verdict = verdict_of([(each.verdict, each.hard) for each in (*stopping, *bars)])
@@ -299,6 +300,20 @@ def _result(evidence: Evidence, study: Study, bar: Bar) -> BarResult:
         more_cost_usd=more_cost,
         miss_rate_at_most=ruling.miss_rate_at_most,
         caveats=_caveats(ruling, case) + (_strangers(evidence, study) if case.missing else []),
+    )
+
+
+def _concealed(results: "Results", result: BarResult) -> BarResult:
+    """A fault on a held-back question is reported, but not which question it was."""
+    if results.held_back.is_empty():
+        return result
+    hidden = {f"{target}/{task}" for target, task in results.held_back.iter_rows()}
+    return replace(
+        result,
+        reason=results.concealed(result.reason),
+        caveats=list(map(results.concealed, result.caveats)),
+        example=result.example and results.concealed(result.example),
+        trials=[trial for trial in result.trials if trial.rsplit("/", 2)[0] not in hidden],
     )
 
 

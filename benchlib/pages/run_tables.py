@@ -119,11 +119,13 @@ def problems_tables(results: Results) -> Rich:
     root = f"{results.path if results.path.is_dir() else results.path.parent}/"
     problems = results.problems.with_columns(pl.col("file").str.strip_prefix(root))
     headers = LABELS | {name: name.title() for name in ("status", "reason", "file", "line", "message")}
-    formats = {"trial": trial_link, "status": badge, "reason": lambda reason: reason[:400]}
+    formats: dict[str, Any] = dict.fromkeys(("file", "message"), results.concealed) | {"status": badge}
+    formats["trial"] = lambda trial: trial_link(results.concealed(trial))
+    formats["reason"] = lambda reason: results.concealed(reason)[:400]
     return stack(
         table(troubled, formats, headers, limit=100),
         say("Skipped or doubted while reading:") if problems.height else None,
-        table(problems, headers=headers, limit=100),
+        table(problems, formats, headers, limit=100),
     )
 
 

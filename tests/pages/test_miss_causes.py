@@ -16,6 +16,7 @@ from benchlib.pages.cells import include
 from benchlib.pages.export import write_reports
 from benchlib.pages.findings import terminal_summary
 from benchlib.pages.gate_files import junit_xml, markdown_summary
+from benchlib.pages.run_tables import problems_tables
 from benchlib.pages.text import commit_link
 from benchlib.study.questions import holds_back
 from tests.support import toy_server
@@ -109,12 +110,35 @@ def test_a_held_back_question_counts_and_is_shown_nowhere(results):
     page = write_reports(results)
     texts = [file.read_text() for file in page.parent.rglob("*.*") if file.suffix != ".parquet"]
     texts += [terminal_summary(results, judged), markdown_summary(judged, "", results), junit_xml(judged, "")]
-    assert not [word for word in ("Zebracorp", "db.py:77", "app_200") for text in texts if word in text]
+    secrets = ("Zebracorp", "db.py:77", "app_200", f"app/{hidden}/")
+    assert not [word for word in secrets for text in texts if word in text]
     report = page.with_suffix(".md").read_text()
     assert "1 of the 9 questions are held back" in report and "Which cause moved" in report
     assert "app.py:90  app_90 = " in report and "Sent instead: `app.py:1-40`" in report
     with pytest.raises(benchlib.BenchlibError, match="held back"):
         stored_responses(results.run, f"app/{hidden}/new/1.1")
+
+
+@pytest.mark.slow
+def test_a_fault_on_a_held_back_question_fails_the_gate_and_does_not_name_it(tmp_path):
+    shown, hidden = next(commits(False)), next(commits(True))
+    questions = {shown: ("q", "app.py:1"), hidden: ("Zebracorp", "app.py:1")}
+    # The new build has no response for it, and dies with the query in its last words.
+    results = replayed(tmp_path, questions, baseline=dict(questions.values()), new={"q": "app.py:1"})
+    judged = benchlib.gate(results)
+    said = terminal_summary(results, judged) + junit_xml(judged, "") + problems_tables(results).html
+    assert judged.verdict == "fail" and "app/held-back/new" in said
+    assert f"/{hidden}/" not in said and "Zebracorp" not in said
+
+
+@pytest.mark.slow
+def test_the_ranking_speaks_of_no_budget_where_final_answers_were_marked(tmp_path, results):
+    unbudgeted = pl.when(False).then(pl.col("curve", "uncut_recall")).name.keep()
+    history_scores(results).with_columns(unbudgeted).write_parquet(tmp_path / "questions.parquet")
+    folder = write_reports(tmp_path / "questions.parquet", out=tmp_path / "out").parent
+    ranking, server = ((folder / name).read_text() for name in ("report.md", "servers/new.md"))
+    assert "final answer names" in ranking and "an agent with it names" in server
+    assert "within 16,000" not in ranking.partition("## Method")[0] + server
 
 
 @pytest.mark.slow

@@ -57,7 +57,8 @@ def source_is_real(pair: ArmPair) -> Ruling | None:
         is_clean = compared is None or compared.verdict == "pass"
         return Ruling("pass", f"{pair.arm} sent no wrong source.") if is_clean else compared
 
-    first = wrong.sort("lines", descending=True, maintain_order=True).row(0, named=True)
+    shown = pair.evidence.results.shown(wrong)
+    first = (shown if shown.height else wrong).sort(-pl.col("lines"), maintain_order=True).row(0, named=True)
     place = first["path"] + (f":{first['line']}" if first["line"] else "")
     kinds = wrong["kind"].replace({"empty": "empty code fences"}).unique(maintain_order=True).to_list()
     reason = (
