@@ -2,7 +2,6 @@
 
 import html
 import io
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -14,6 +13,7 @@ import polars as pl
 from benchlib.frames import frame_schema
 from benchlib.frames.metrics import with_formulas
 from benchlib.logs.timeline import Timeline, read_timeline, trial_timeline
+from benchlib.study.concealing import concealed
 from benchlib.system.errors import BenchlibError
 from benchlib.system.files import user_path, write_atomically
 
@@ -80,11 +80,7 @@ class Results:
 
     def concealed(self, text: str) -> str:
         """A message without the ids of held-back questions, and without their subjects in an error."""
-        hidden = self.questions.filter("held_back")
-        ids = set(hidden["question"])
-        for question in hidden["text"].drop_nulls():
-            text = text.replace(question.partition("\n")[0], "(held back)")
-        return re.sub(r"(?<=/)\w+", lambda word: "held-back" if word[0] in ids else word[0], text)
+        return concealed(text, dict(self.questions.filter("held_back")["question", "text"].rows()))
 
     def with_trials(self, trials: pl.DataFrame) -> Self:
         """These results with your version of `trials`, in which you added columns or filtered rows.

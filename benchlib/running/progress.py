@@ -9,6 +9,7 @@ from rich.console import Console
 from benchlib.runners.throttle import Throttle
 from benchlib.running.journal import Journal
 from benchlib.running.order import Block
+from benchlib.study.concealing import concealed
 from benchlib.study.probe_rules import NOT_OFFERED
 from benchlib.study.records import COUNTED_STATUSES, IndexRecord
 from benchlib.study.run_folder import Run
@@ -62,7 +63,9 @@ class Progress:
             ] += 1
             if record.status not in COUNTED_STATUSES and record.reason not in self._reasons:
                 self._reasons.add(record.reason)
-                self.say(f"{record.trial}: {record.status}: {record.reason}")
+                asked = self._run.questions(record.target) if record.is_replay else []
+                held_back = {each.id: each.text for each in asked if each.is_held_back}
+                self.say(concealed(f"{record.trial}: {record.status}: {record.reason}", held_back))
         self._bar.update(self._task, completed=self._done)
         pause_s = Throttle(self._run.scratch).remaining()
         if pause_s > _LONG_PAUSE_S and not self._paused:

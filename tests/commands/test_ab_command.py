@@ -151,7 +151,9 @@ def test_a_dry_run_refuses_a_base_that_does_not_exist(tmp_path, monkeypatch, opt
 )
 def test_the_arms_of_an_agent(tmp_path, monkeypatch, options, runner, baseline, is_named):
     commit_all(write_files(tmp_path / "app", {"a.py": "1\n"}))
-    arms = planned(monkeypatch, tmp_path / "app", "--server", "codegraph@1.6.1", *options).arms
+    study = planned(monkeypatch, tmp_path / "app", "--server", "codegraph@1.6.1", *options)
+    arms = study.arms
+    assert [bar.metric for bar in study.bars if bar.hard] == (["f1"] if baseline else [])
     assert {name: arm.server for name, arm in arms.items()} == {"baseline": baseline, "new": "codegraph"}
     assert {(arm.runner, arm.name_server) for arm in arms.values()} == {(runner, is_named)}
     assert arms["baseline"].tools == arms["new"].tools

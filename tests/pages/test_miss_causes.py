@@ -18,6 +18,8 @@ from benchlib.pages.findings import terminal_summary
 from benchlib.pages.gate_files import junit_xml, markdown_summary
 from benchlib.pages.run_tables import problems_tables
 from benchlib.pages.text import commit_link
+from benchlib.running.journal import Journal
+from benchlib.running.progress import Progress
 from benchlib.study.questions import holds_back
 from tests.support import toy_server
 from tests.support.studies import run_in_process, write_files
@@ -120,7 +122,7 @@ def test_a_held_back_question_counts_and_is_shown_nowhere(results):
 
 
 @pytest.mark.slow
-def test_a_fault_on_a_held_back_question_fails_the_gate_and_does_not_name_it(tmp_path):
+def test_a_fault_on_a_held_back_question_fails_the_gate_and_does_not_name_it(tmp_path, capsys):
     shown, hidden = next(commits(False)), next(commits(True))
     questions = {shown: ("q", "app.py:1"), hidden: ("Zebracorp", "app.py:1")}
     # The new build has no response for it, and dies with the query in its last words.
@@ -128,6 +130,11 @@ def test_a_fault_on_a_held_back_question_fails_the_gate_and_does_not_name_it(tmp
     judged = benchlib.gate(results)
     said = terminal_summary(results, judged) + junit_xml(judged, "") + problems_tables(results).html
     assert judged.verdict == "fail" and "app/held-back/new" in said
+    progress = Progress(results.run)
+    Journal(results.run).add(f"app/{hidden}/new/1.1")
+    progress.update()
+    said += (shown_meanwhile := capsys.readouterr().err)
+    assert "app/held-back/new" in shown_meanwhile
     assert f"/{hidden}/" not in said and "Zebracorp" not in said
 
 
