@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from benchlib.frames.results import Results
 
 # Replayed arms run one after another, and other work on the machine moves their times by this much.
-_REPLAY_JITTER_S = 0.01
+_REPLAY_JITTER_S, _REPLAY_DRIFT = 0.01, 0.1
 _SPREAD = {"runs": pl.Int64, "capped": pl.Int64, "median": pl.Float64, "min": pl.Float64, "max": pl.Float64}
 COLUMNS = {
     **dict.fromkeys(("metric", "arm", "target"), pl.String),
@@ -99,7 +99,8 @@ def _rows(evidence: Evidence, metric: Metric) -> list[dict[str, Any]]:
             row["finding"] = _finding(metric, change, p_holm, evidence.alpha)
             if change.method == "exact":
                 row |= dict.fromkeys(("confidence", "p", "p_holm"))
-            is_small = abs(row["average"] - row["baseline_average"]) < _REPLAY_JITTER_S
+            jitter_s = max(_REPLAY_JITTER_S, _REPLAY_DRIFT * row["baseline_average"])
+            is_small = abs(row["average"] - row["baseline_average"]) < jitter_s
             if evidence.run and evidence.run.study.only_questions:
                 # The questions were chosen for losing, so they say nothing of others.
                 row |= dict.fromkeys(("low", "high", "confidence", "p", "p_holm")) | {"finding": "undecided"}

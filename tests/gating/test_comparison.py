@@ -204,3 +204,9 @@ def test_a_bar_says_when_it_ties_the_same_lines_in_another_layout():
     (bar,) = benchlib.gate(results, study_of({"metric": "recall"})).bars
     assert "50.0% against 50.0%" in bar.reason and "counts 1 question as equal" in bar.caveats[0]
     assert changes(results, "recall")["average"][0] == 1
+
+
+@pytest.mark.parametrize(("ratio", "finding"), [(0.94, "undecided"), (0.8, "better")])
+def test_a_replay_takes_no_drift_of_the_machine_for_a_gain(ratio, finding):
+    values = {f"a/q{n}": arms([n], [n * (ratio + n / 10_000)]) for n in range(1, 30)}
+    assert rows("duration_s", values, runner="replay")[None]["finding"] == finding
