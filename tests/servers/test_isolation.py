@@ -92,6 +92,8 @@ def test_what_cannot_be_kept_apart_does_not_pass(project, tmp_path, server, inde
         project, *(each.replace("DB", str(tmp_path / "shared.json")) for each in (server, index))
     )
     assert ruling.verdict == "inconclusive" and reason in ruling.reason
+    accepted = benchlib.gate(benchlib.load(project.parent / "run"), accept=["isolation"])
+    assert (accepted.checks[0].verdict, reason in accepted.checks[0].caveats[0]) == ("pass", True)
 
 
 def test_two_commands_with_one_indexer_do_not_pass(project, tmp_path):
