@@ -33,6 +33,10 @@ def calls_of(tool: Tool, kept: list[str]) -> Iterator[ToolCall]:
         yield ToolCall(tool=tool["name"], arguments=arguments)
 
 
+def is_id(argument: str) -> bool:
+    return name_words(argument)[-1:] == ["id"]
+
+
 def _value(name: str, schema: dict[str, Any], tool: Tool) -> object:
     words = name_words(name)
     if any("enum" in option for option in options_of(schema)):
@@ -40,7 +44,7 @@ def _value(name: str, schema: dict[str, Any], tool: Tool) -> object:
     if has_type(schema, "boolean"):
         return words[:1] == ["include"] or None
     if has_type(schema, "integer") or has_type(schema, "number"):
-        if words[-1:] == ["id"]:
+        if is_id(name):
             return 1
         return "{line}" if words in (["line"], ["line", "number"]) else None
     if is_root(name, schema) or {"exclude", "output", "out"} & set(words):

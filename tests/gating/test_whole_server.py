@@ -11,7 +11,7 @@ from benchlib.study.records import IndexRecord, TourRecord
 from benchlib.study.schema import Study
 from benchlib.system.errors import ArmFailure
 from tests.support import toy_server
-from tests.support.studies import run_in_process, toy_study, write_files
+from tests.support.studies import commit_all, run_in_process, toy_study, write_files
 
 pytestmark = pytest.mark.slow
 
@@ -172,3 +172,14 @@ def test_arguments_come_from_the_schema_and_no_choice_that_writes_is_taken():
     assert [call.arguments for call in calls_of(tool, [])] == expected
     tool["inputSchema"]["required"].append("force")
     assert not list(calls_of(tool, []))
+
+
+def test_a_server_that_finds_names_and_no_commit_message_is_judged_on_its_tour(tmp_path):
+    study = study_of(tmp_path, ["baseline", "same"])
+    commit_all(tmp_path / "app")
+    for name in ("alpha", "bravo", "charlie", "delta"):
+        changed = {f"core/{name}.py": f"def {name}():\n    return 2\n"}
+        commit_all(write_files(tmp_path / "app", changed), f"Make the result of {name} twice as large")
+    study["targets"]["app"]["questions"] = "history"
+    gate = benchlib.gate(benchlib.load(run_in_process(study, tmp_path / "run").folder))
+    assert (gate.verdict, "recall shows nothing" in repr(gate)) == ("pass", True)

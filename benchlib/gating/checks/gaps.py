@@ -26,8 +26,12 @@ def something_was_found(pair: ArmPair) -> Ruling | None:
     counted = pair.trials.filter("counted", pl.col("server_calls").is_not_null())
     if pair.are_builds and counted.height and not counted["server_calls"].sum():
         return Ruling("inconclusive", "No trial called either build, so the builds were not compared.")
+    only_toured = []
     for (target,), trials in counted.group_by("target", maintain_order=True):
         calls, own = pair.calls_of(arm).filter(target=target), trials.filter(arm=arm)
+        if _only_the_tour_found(pair, str(target), trials):
+            only_toured.append(str(target))
+            continue
         # Naming places is enough, unless the study says which files' source should come.
         enough = SOURCE if own["answers_missed"].count() and pair.evidence.replayed else PLACES
         found_answers = pair.evidence.replayed and bool(own["recall"].sum())
@@ -38,7 +42,19 @@ def something_was_found(pair: ArmPair) -> Ruling | None:
         if pair.are_builds and calls.height and _found_no_answer(pair, trials):
             reason = f"Neither {arm} nor {pair.arm} delivered any part of any answer in {target}."
             return Ruling("inconclusive", reason, own["trial"].to_list(), example=pair.example(calls))
-    return Ruling("pass", f"{arm} found something in every target.") if pair.calls_of(arm).height else None
+    caveat = (
+        f"Neither build delivered any part of any answer in {listing(only_toured)}, so recall shows nothing "
+        "there. The builds were compared on names from the tree."
+    )
+    found = Ruling("pass", f"{arm} found something in every target.", caveat=caveat if only_toured else None)
+    return found if pair.calls_of(arm).height else None
+
+
+def _only_the_tour_found(pair: ArmPair, target: str, trials: pl.DataFrame) -> bool:
+    """A search by name finds nothing for a commit's message. A written question should be answerable."""
+    is_drawn = all(pair.evidence.is_mined((target, task)) for task in trials["task"])
+    is_toured = any(old.found and old.target.lower() == target.lower() for old, _ in pair.tours)
+    return is_drawn and is_toured and _found_no_answer(pair, trials)
 
 
 def answers_exist(evidence: Evidence) -> Ruling | None:

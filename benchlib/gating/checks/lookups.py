@@ -4,11 +4,13 @@ The bars weigh how much the query tool gives, so here it is held only to its err
 """
 
 from collections import Counter, defaultdict
+from itertools import compress
 
 from benchlib.frames.numbers import percent, plural
 from benchlib.gating.checks.arms import ArmPair, Finding
 from benchlib.gating.checks.contents import Contents
 from benchlib.gating.rules import Ruling, listing
+from benchlib.servers.tool_arguments import is_id
 from benchlib.study.records import TourCall
 
 # The baseline's response to one call, and the build's.
@@ -35,13 +37,16 @@ def tools_answer_as_well(pair: ArmPair) -> Ruling | None:
     findings, changed = [], []
     for tool, answers in by_tool.items():
         tests = [_lost_definitions] if tool == query_tool else [_lost_contents, _emptied_field, _shrunk]
-        if found := next(filter(None, (test(answers) for test in (_errors, _moved_lines, *tests))), None):
+        # An id may stand for another thing in each index.
+        alike = [each for each in answers if not _asks_by_id(each[0].call)]
+        problems = (test(alike) for test in (_moved_lines, *tests))
+        if found := _errors(answers) or next(filter(None, problems), None):
             problem, (old, new) = found
             example = "\n".join(
                 [old.call.call_id, _shown(pair.baseline, old.call), _shown(pair.arm, new.call)]
             )
             findings.append(Finding(tool, f"On {pair.arm}, {tool} {problem}.", example))
-        elif tool != query_tool and any(old.lacking_in(new) for old, new in answers):
+        elif tool != query_tool and any(old.lacking_in(new) for old, new in alike):
             changed.append(tool)
     if not by_tool:
         return None
@@ -74,9 +79,10 @@ def _errors(answers: list[Answer]) -> Problem:
         when = " when it is called a second time" if crashed[0][1].call.call_id.endswith(" again") else ""
         return f"crashes or hangs{when}", crashed[0]
     # Some servers use an error to say that they found nothing.
-    if failed := [
-        (old, new) for old, new in answers if new.call.is_error and (old.facts or not old.call.arguments)
-    ]:
+    is_answer = [
+        old.facts or not old.call.arguments or len(old.call.text) > _MESSAGE_CHARS for old, _ in answers
+    ]
+    if failed := [(old, new) for old, new in compress(answers, is_answer) if new.call.is_error]:
         share = f"{len(failed)} of {plural(len(answers), 'call')}"
         return f"fails in {share} that the baseline answers", failed[0]
     if all(
@@ -127,11 +133,11 @@ def _lost_contents(answers: list[Answer]) -> Problem:
 def _emptied_field(answers: list[Answer]) -> Problem:
     """A field that has gone altogether is a new layout, and `_lost_contents` sees what went with it."""
     counts = [(old.filled, new.filled) for old, new in answers]
-    for field in dict.fromkeys(field for old, new in counts for field in old if field in new):
+    for field in dict.fromkeys(field for old, new in counts for field in old if field and field in new):
         lost = [old[field] - new[field] for old, new in counts]
         before = sum(old[field] for old, _ in counts)
         if sum(lost) >= min(_MIN_LOST, before) and sum(lost) > _MAX_LOST * before:
-            problem = f"gives {plural(before - sum(lost), 'value')} for {field or 'all'}, against {before:,}"
+            problem = f"gives {plural(before - sum(lost), 'value')} for {field}, against {before:,}"
             return problem, answers[lost.index(max(lost))]
     return None
 
@@ -143,6 +149,10 @@ def _shrunk(answers: list[Answer]) -> Problem:
         if before > _MESSAGE_CHARS and after < _SHRUNK_BELOW * before and not (old.facts or new.facts):
             return f"answers in {plural(after, 'character')}, against {before:,}", (old, new)
     return None
+
+
+def _asks_by_id(call: TourCall) -> bool:
+    return any(is_id(name) and isinstance(value, int) for name, value in call.arguments.items())
 
 
 def _sides(answers: list[Answer]) -> list[list[Contents]]:
