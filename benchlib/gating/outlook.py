@@ -14,13 +14,13 @@ if TYPE_CHECKING:
 
 
 class NextStep(NamedTuple):
-    # Beyond those that the run has; with a `count`, those of a new run.
+    # Beyond those that the run has; with a `draw`, those of a new run.
     pairs: int
     cost_usd: float
     # It resumes the run, so its --max-cost includes what is already spent.
     command: str | None = None
     # Drawn tasks have run out, and repeats would not narrow the interval: a new run must draw this many.
-    count: int | None = None
+    draw: int | None = None
 
 
 def outlook(results: "Results", left_usd: float) -> str | None:
@@ -52,7 +52,7 @@ def to_decide(results: "Results") -> NextStep | None:
     needed = int(max(sampled, default=evidence.pairs_reached) + more)
     if sampled and needed > len(evidence.tasks):
         count = _count_for(run, needed - len(evidence.tasks))
-        return NextStep(needed, needed * pair_usd, count=count) if count else None
+        return NextStep(needed, needed * pair_usd, draw=count) if count else None
     rounds, cost = needed / len(evidence.tasks), more * pair_usd
     if rounds > max(run.study.max_repeats, run.manifest.rounds):
         return None

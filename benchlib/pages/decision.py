@@ -154,7 +154,7 @@ class Decision:
                 "If the history has that many, give `benchlib ab` {options}, and another `--out`.",
                 tasks=numbers.plural(step.pairs, "task"),
                 cost=cost,
-                options=code(f"--count {step.count} --max-cost {math.ceil(step.cost_usd) or 1}"),
+                options=code(f"--count {step.draw} --max-cost {math.ceil(step.cost_usd) or 1}"),
             )
         more = say("**To decide:** {pairs}{cost}.", pairs=numbers.plural(step.pairs, "more pair"), cost=cost)
         return stack(more, None if public else code_block(step.command, "sh"))
