@@ -5,9 +5,9 @@ from contextlib import closing
 from pathlib import Path
 
 from benchlib.changes.candidates import from_file, from_history
-from benchlib.changes.dependencies import install, tree_at
 from benchlib.changes.patches import take_patch
 from benchlib.changes.proving import Prover
+from benchlib.changes.set_up import install, tree_at
 from benchlib.changes.suite_runs import judge_patch
 from benchlib.study.judgement import JUDGEMENT, PATCH, Judgement
 from benchlib.study.presets import Preset

@@ -10,8 +10,8 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from benchlib.changes.candidates import Dropped
-from benchlib.changes.dependencies import Dependencies, install, is_manifest, requirements_at, tree_at
 from benchlib.changes.fairness import MAX_NAMES, InstalledCode, unknown_names
+from benchlib.changes.set_up import Dependencies, install, is_manifest, requirements_at, tree_at
 from benchlib.changes.suite_runs import SuiteRun, judge_patch, run_suite, time_limit
 from benchlib.study.diffs import added_lines, by_file
 from benchlib.study.questions import Change, Question

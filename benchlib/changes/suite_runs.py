@@ -9,8 +9,8 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 from xml.etree import ElementTree
 
-from benchlib.changes.dependencies import Dependencies, tree_at
 from benchlib.changes.patches import apply_patch
+from benchlib.changes.set_up import Dependencies, tree_at
 from benchlib.study.diffs import by_file
 from benchlib.study.judgement import Judgement
 from benchlib.study.questions import Change

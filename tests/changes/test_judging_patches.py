@@ -5,8 +5,8 @@ import pytest
 
 from benchlib.changes import suite_runs
 from benchlib.changes.change_kind import KIND
-from benchlib.changes.dependencies import tree_at
 from benchlib.changes.patches import apply_patch, take_patch
+from benchlib.changes.set_up import tree_at
 from benchlib.study.judgement import Judgement, stored_patch
 from benchlib.system.errors import BenchlibError
 from tests.support.calculator import BROKEN, BY_EXIT_CODE, MENDED, PYTHON, WITH_JUNIT, calculator, drawn

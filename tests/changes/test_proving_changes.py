@@ -2,8 +2,8 @@ import pytest
 
 from benchlib.changes import proving
 from benchlib.changes.change_kind import KIND
-from benchlib.changes.dependencies import tree_at
 from benchlib.changes.fairness import unknown_names
+from benchlib.changes.set_up import tree_at
 from benchlib.study.questions import Change
 from benchlib.system.errors import BenchlibError
 from benchlib.trees.pinned import copy_tree
