@@ -149,7 +149,7 @@ _ENTRIES = [
     Metric("led_with_server", "Led with the server", YES_NO,
            "Whether `first_tool` is a server's; null when there is none.", "lower", rank=80),
     # Sending less is no gain in itself: a build that clips the answer sends less.
-    Metric("envelope_chars", "Characters sent", SIZE,
+    Metric("envelope_chars", "Source characters", SIZE,
            "The size of all source sections that servers delivered; null if unreadable.", "higher",
            worse_only_in_bars=True, rank=130),
     Metric("answer_share", "Answer share", SHARE,

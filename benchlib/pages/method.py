@@ -183,7 +183,7 @@ def method(results: Results, changes: pl.DataFrame) -> Rich:
             points.append("The arms have the same build and settings, so every change is the set-up's noise.")
     if results.sections.height:
         points.append(
-            "Characters sent are the source sections of the server's responses. "
+            "Source characters count the source sections of the server's responses. "
             "A share is the part of them that lies in the answer, generated or cited files."
         )
     if results.trials["tokens"].count():

@@ -81,7 +81,7 @@ def test_a_small_change_in_size_that_the_medians_contradict_is_left_out():
     sizes = {"a/1": arms([100], [130]), "a/2": arms([1000], [990]), "a/3": arms([5000], [4000])}
     results = results_with({"envelope_chars": sizes}, runner="replay")
     assert changes(results, "envelope_chars")["finding"][0] == "higher"
-    assert "Characters sent" not in text_of(results)
+    assert "Source characters" not in text_of(results)
 
 
 @pytest.mark.parametrize(
