@@ -4,9 +4,9 @@ import pytest
 import benchlib
 from benchlib.frames import frame_schema
 from benchlib.frames.metrics import METRICS, SIZE, Metric, format_of, metric_named
-from benchlib.gating.comparison import changes
+from benchlib.gating.comparison import changes, metrics_to_compare
 from benchlib.gating.evidence import metric_columns
-from benchlib.pages.findings import summarise
+from benchlib.pages.labels import label
 from benchlib.pages.tables import table
 from tests.test_format_1 import RUNS
 
@@ -58,4 +58,5 @@ def test_one_entry_with_a_formula_is_a_whole_metric(monkeypatch):
     results = benchlib.load(RUNS / "ab")
     for trial, value in results.trials.select("trial", "largest_chars").iter_rows():
         assert value == results.calls.filter(trial=trial)["result_chars"].max()
-    assert "largest response" in repr(summarise(results, None)).lower()
+    assert "largest_chars" in changes(results, *metrics_to_compare(results))["metric"]
+    assert label("largest_chars") == "Largest response"
