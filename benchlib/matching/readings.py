@@ -79,6 +79,10 @@ class Reading(Struct, omit_defaults=True):
         return len({(span.path, line) for span in self.spans for line in span.lines})
 
     @property
+    def paths(self) -> set[str]:
+        return {span.path for span in self.spans} | {place.path for place in self.places}
+
+    @property
     def wrong_lines(self) -> int:
         return sum(wrong.lines for wrong in self.wrong)
 

@@ -13,6 +13,8 @@ from benchlib.trees.syntax import Definition
 
 Ask = Callable[[str], str]
 _FIRST_PAUSE_S = 0.25
+_UNKNOWN_NAME = "qzvkwjy"
+_NEAR_CHARS = 60
 
 
 class _Change(NamedTuple):
@@ -35,23 +37,22 @@ def catch_up_times(
     `subjects` are definitions that the server finds by name.
     """
     times: dict[str, float | None] = {}
-    pending: dict[_Change, tuple[float, str]] = {}
+    pending: dict[_Change, float] = {}
 
     def look(change: _Change) -> None:
-        made_at, before = pending[change]
-        if _shows(change, ask(change.query), before):
-            times[change.name] = time.monotonic() - made_at
-            del pending[change]
+        response = ask(change.query)
+        if finds(response, change.path, change.query) if change.content else change.path not in response:
+            times[change.name] = time.monotonic() - pending.pop(change)
 
     # A server that dies of a change has not followed it.
     with suppress(ServerFailure):
+        finds = _test_of_finding(ask, subjects[0])
         for change in list(_changes(tree, subjects)):
-            before = ask(change.query) if change.name == "edited" else ""
             if change.content:
                 (tree / change.path).write_bytes(change.content)
             else:
                 (tree / change.path).unlink()
-            times[change.name], pending[change] = None, (time.monotonic(), before)
+            times[change.name], pending[change] = None, time.monotonic()
             look(change)
         deadline, pause_s = time.monotonic() + wait_s, _FIRST_PAUSE_S
         while pending and (left_s := deadline - time.monotonic()) > 0:
@@ -75,9 +76,18 @@ def _changes(tree: Path, subjects: Sequence[Definition]) -> Iterator[_Change]:
         yield _Change("deleted", other.path, None, other.name)
 
 
-def _shows(change: _Change, response: str, before: str) -> bool:
-    """A server may repeat the query, and may name the file as its best guess, before it knows the name."""
-    if change.content is None:
-        return change.path not in response
-    is_news = change.path not in before or response.count(change.query) > before.count(change.query)
-    return change.path in response and is_news
+def _test_of_finding(ask: Ask, known: Definition) -> Callable[[str, str, str], bool]:
+    """Naming the file is not enough, where a server also gives lines or names.
+
+    It may name the file as its best guess, or in a warning that the file is not indexed yet.
+    """
+    echoes = ask(_UNKNOWN_NAME).count(_UNKNOWN_NAME)
+    line = rf"[\s\S]{{0,{_NEAR_CHARS}}}\b({known.start_line}|{known.line})\b"
+
+    def is_specific(response: str, path: str, name: str) -> bool:
+        return response.count(name) > echoes or bool(re.search(re.escape(path) + line, response))
+
+    gives_details = is_specific(ask(known.name), known.path, known.name)
+    return lambda response, path, name: (
+        path in response and (not gives_details or is_specific(response, path, name))
+    )

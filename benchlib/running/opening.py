@@ -17,7 +17,7 @@ from benchlib.servers.workspace import release
 from benchlib.study.loading import storable_copy
 from benchlib.study.presets import Preset
 from benchlib.study.probe_rules import GREP_AND_READ
-from benchlib.study.records import BuildRecord, FileList, IndexRecord, TreeRecord
+from benchlib.study.records import BuildRecord, FileList, IndexRecord, TourRecord, TreeRecord
 from benchlib.study.run_folder import MANIFEST, Manifest, Run
 from benchlib.study.schema import Agent
 from benchlib.study.sources import LOCK_FILE
@@ -239,6 +239,10 @@ def _take_over(stored: Run, run: Run, plan: Plan) -> None:
     for record in failures:
         if record.error and record.target in plan.study.targets:
             stored.forget(record)
+    # Like a trial that crashed, it is attempted again.
+    for tour in stored.all(TourRecord):
+        if tour.target in plan.study.targets and any(call.crashed for call in tour.calls):
+            stored.forget(tour)
     for trial in stored.trial_ids():
         if not stored.is_finished(trial):
             scrub_folder(stored.trial_folder(trial))

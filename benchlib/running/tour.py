@@ -163,7 +163,7 @@ class _Tour:
             if self._holds_back:
                 self.shared.close()
             made = self._record(call_id, call.tool, arguments)
-            made.subject = subject and subject.path
+            made.subject = subject.path if subject else None
         return made.text if made and not made.is_error else ""
 
     def query(self, text: str) -> str:
@@ -211,7 +211,7 @@ class _Tour:
             landmarks=self._landmarks(reading, arguments),
         )
         self.record.calls.append(call)
-        for path in {each.path for each in (*reading.places, *reading.spans)}:
+        for path in reading.paths:
             self._parts_named.update(parts_of(path, self.source.language(path)))
         self.record.parts_named = sorted(self._parts_named)
         return call

@@ -197,9 +197,19 @@ def connect(
         children.refresh()
         refusals.clear()
         info = client.server_info
-        identity = (info.name, info.version) if info else (None, None)
-        offered = (tools, client.instructions, *identity, stray_lines)
-        yield Connection(children, *offered, portal, client, serve.call_timeout_s, failure, http)
+        yield Connection(
+            children,
+            tools,
+            client.instructions,
+            info.name if info else None,
+            info.version if info else None,
+            stray_lines,
+            portal,
+            client,
+            serve.call_timeout_s,
+            failure,
+            http,
+        )
 
 
 @asynccontextmanager

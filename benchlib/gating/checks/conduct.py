@@ -7,10 +7,10 @@ from statistics import median
 from benchlib.gating.checks.arms import ArmPair, Finding
 from benchlib.gating.rules import Ruling, listing
 
-# A slowdown fails if it is both large and felt. A busy machine can treble one timing, but not several.
-_TIMES_SLOWER, _TIMES_SLOWER_ONCE, _SEVERAL = 2, 5, 3
+# A slowdown fails if it is both large and felt. A busy machine can treble a few timings, but not many.
+_TIMES_SLOWER, _TIMES_SLOWER_IN_FEW, _MANY = 2, 5, 8
 _FELT_IN_A_CALL_S, _FELT_IN_INDEXING_S = 0.75, 3
-_NOTED_S = 0.1
+_NOTED_S, _NOTED_CALLS = 0.1, 3
 _INDEXING = "indexing"
 
 
@@ -19,13 +19,13 @@ def is_not_much_slower(pair: ArmPair) -> Ruling | None:
     timings = list(_timings(pair))
     for name, seconds in timings:
         before, after = map(median, zip(*seconds, strict=True))
-        times = _TIMES_SLOWER if len(seconds) >= _SEVERAL else _TIMES_SLOWER_ONCE
+        times = _TIMES_SLOWER if len(seconds) >= _MANY else _TIMES_SLOWER_IN_FEW
         felt_s = _FELT_IN_INDEXING_S if name == _INDEXING else _FELT_IN_A_CALL_S
         what = "Indexing" if name == _INDEXING else f"A call of {name}"
         sentence = f"{what} takes {after:,.2f} s on {pair.arm}, against {before:,.2f} s."
         if after >= times * before and after - before >= felt_s:
             findings.append(Finding(name, sentence))
-        elif after >= times * before and after - before >= _NOTED_S and len(seconds) >= _SEVERAL:
+        elif after >= _TIMES_SLOWER * before and after - before >= _NOTED_S and len(seconds) >= _NOTED_CALLS:
             notes.append(sentence)
     return pair.rule(findings, f"{pair.arm} is not much slower.", notes) if timings else None
 
@@ -76,5 +76,5 @@ def _timings(pair: ArmPair) -> Iterator[tuple[str, list[tuple[float, float]]]]:
     asked = timed.filter(arm=pair.baseline).join(timed.filter(arm=pair.arm), on=same)
     for (tool,), calls in asked.group_by("tool", maintain_order=True) if pair.are_builds else ():
         seconds = calls.select("duration_s", "duration_s_right").rows()
-        toured[tool] = seconds if len(seconds) >= _SEVERAL else toured[tool] + seconds
+        toured[tool] = seconds if len(seconds) >= _MANY else toured[tool] + seconds
     yield from ((tool, seconds) for tool, seconds in toured.items() if seconds)

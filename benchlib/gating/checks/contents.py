@@ -28,7 +28,7 @@ class Contents:
         ends = ((place.path, line) for place in reading.places for line in (place.line, place.end_line))
         self.lines_named = {(path, line) for path, line in ends if line is not None}
         # Its files, the lines that the tree confirms, and the symbols that it lists by name.
-        self.facts: set[Fact] = {(each.path, None) for each in (*reading.places, *reading.spans)}
+        self.facts: set[Fact] = {(path, None) for path in reading.paths}
         self.facts.update(call.landmarks)
         # A signature beside a place is no fact, so it may be dropped.
         if sum(section.code_chars for section in reading.sections) >= MIN_SOURCE_SHARE * reading.chars:

@@ -21,6 +21,7 @@ Problem = tuple[str, Answer] | None
 # Of what a tool's answers held: this much may go with nothing in its place, and this much may be replaced.
 _MAX_LOST, _MAX_REPLACED = 0.1, 0.5
 _MIN_LOST = 2
+_MIN_F1 = 0.2
 _MAX_MOVED, _NEARBY_LINES = 0.25, 5
 # A shorter response may be a message, which is free to change.
 _MESSAGE_CHARS, _SHRUNK_BELOW = 300, 1 / 3
@@ -29,9 +30,9 @@ _EXAMPLE_CHARS = 300
 
 def tools_answer_as_well(pair: ArmPair) -> Ruling | None:
     by_tool: dict[str, list[Answer]] = defaultdict(list)
-    for old, new in pair.toured:
-        if not old.is_error:
-            by_tool[old.tool].append((Contents(old), Contents(new)))
+    for before, after in pair.toured:
+        if not before.is_error:
+            by_tool[before.tool].append((Contents(before), Contents(after)))
     preset = pair.preset(pair.baseline)
     query_tool = preset.query.tool if preset and preset.query else None
     findings, changed = [], []
@@ -63,8 +64,8 @@ def probes_hold(pair: ArmPair) -> Ruling | None:
             marks[question.rpartition("-")[0]].append((old.marks[question], new.marks[question]))
     findings = []
     for kind, pairs in marks.items():
-        worse = sum(after < before / 2 for before, after in pairs)
-        if worse >= _MIN_LOST and not any(before < after / 2 for before, after in pairs):
+        worse = sum(_has_fallen(before, after) for before, after in pairs)
+        if worse >= _MIN_LOST and not any(_has_fallen(after, before) for before, after in pairs):
             before, after = (percent(sum(side) / len(side), 0) for side in zip(*pairs, strict=True))
             sentence = f"{pair.arm} answers {worse} of {len(pairs)} questions of the kind {kind} worse"
             findings.append(Finding(kind, f"{sentence}: its F1 is {after}, against {before}."))
@@ -72,6 +73,11 @@ def probes_hold(pair: ArmPair) -> Ruling | None:
     if findings and all(Contents(old).facts == Contents(new).facts for old, new in pair.toured):
         return None
     return pair.rule(findings, f"{pair.arm} does as well on {listing(list(marks))}.") if marks else None
+
+
+def _has_fallen(before: float, after: float) -> bool:
+    """A server that sends much source has a tiny F1, which halves whenever a response doubles."""
+    return after < before / 2 and (before >= _MIN_F1 or not after)
 
 
 def _errors(answers: list[Answer]) -> Problem:
