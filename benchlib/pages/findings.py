@@ -90,7 +90,7 @@ def summarise(
     notes += bm25_sentences(results)
     remarks = {
         # Where answers name lines, the questions that lost most say more than a list of files.
-        CHANGED: [] if results.trials["recall"].count() else _losses(results),
+        CHANGED: [] if results.expected["line"].count() else _losses(results),
         HELD_BACK: [plain(gain.sentence) for gain in gains.values()],
         LOST_MOST: _lost_questions(results, unquotable(results, public)),
         NOT_MEASURED: [plain(sentence) for sentence in _unmeasured(evidence, compared)],

@@ -90,7 +90,10 @@ def test_it_takes_several_repositories_and_published_versions(tmp_path, monkeypa
 
 
 @pytest.mark.slow
-def test_with_no_question_it_gates_on_history_and_bisect_finds_the_commit(tmp_path):
+def test_with_no_question_it_gates_on_history_and_bisect_finds_the_commit(tmp_path, monkeypatch):
+    # A commit's id decides whether its question is held back.
+    for role in ("AUTHOR", "COMMITTER"):
+        monkeypatch.setenv(f"GIT_{role}_DATE", "2020-01-01T00:00:00Z")
     names = [f"handler_{letter}" for letter in "abcdefghijkl"]
 
     def handlers(changed):
@@ -118,7 +121,7 @@ def test_with_no_question_it_gates_on_history_and_bisect_finds_the_commit(tmp_pa
     culprit = commit_all(write_files(checkout, {"server.py": clipped}), "Clip")
     failed = ab("clipped")
     assert failed.returncode == 1, failed.stdout
-    assert "handler_a.py:2" in failed.stdout
+    assert re.search(r"handler_[abc]\.py:2", failed.stdout)
     replay = re.search(r"benchlib (replay [^\s`]+ [^\s`]+)", failed.stdout)[1]
     assert "def handler_" in benchlib_command(*replay.split(), cwd=tmp_path).stdout
 

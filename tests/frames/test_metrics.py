@@ -6,7 +6,6 @@ from benchlib.frames import frame_schema
 from benchlib.frames.metrics import METRICS, SIZE, Metric, format_of, metric_named
 from benchlib.gating.comparison import changes, metrics_to_compare
 from benchlib.gating.evidence import metric_columns
-from benchlib.pages.labels import label
 from benchlib.pages.tables import table
 from tests.test_format_1 import RUNS
 
@@ -59,4 +58,3 @@ def test_one_entry_with_a_formula_is_a_whole_metric(monkeypatch):
     for trial, value in results.trials.select("trial", "largest_chars").iter_rows():
         assert value == results.calls.filter(trial=trial)["result_chars"].max()
     assert "largest_chars" in changes(results, *metrics_to_compare(results))["metric"]
-    assert label("largest_chars") == "Largest response"

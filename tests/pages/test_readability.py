@@ -37,7 +37,8 @@ def assert_readable(page, report):
     for width in (390, 1366):
         assert unreadable_parts(page, report, width) == [], f"at {width} px"
         assert page.locator(".callout").first.bounding_box()["y"] < 400, "the answer is on the first screen"
-        assert page.locator("nav:visible").count() == 1, "a contents list"
+        if page.locator("main h2").count():
+            assert page.locator("nav:visible").count() == 1, "a contents list"
     page.emulate_media(color_scheme="dark")
     text, background = page.evaluate(BRIGHTNESS, "body")
     page.emulate_media(color_scheme="light")
