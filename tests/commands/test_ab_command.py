@@ -90,10 +90,7 @@ def test_it_takes_several_repositories_and_published_versions(tmp_path, monkeypa
 
 
 @pytest.mark.slow
-def test_with_no_question_it_gates_on_history_and_bisect_finds_the_commit(tmp_path, monkeypatch):
-    # A commit's id decides whether its question is held back.
-    for role in ("AUTHOR", "COMMITTER"):
-        monkeypatch.setenv(f"GIT_{role}_DATE", "2020-01-01T00:00:00Z")
+def test_with_no_question_it_gates_on_history_and_bisect_finds_the_commit(tmp_path):
     names = [f"handler_{letter}" for letter in "abcdefghijkl"]
 
     def handlers(changed):

@@ -147,7 +147,7 @@ def test_a_replay_is_reported_file_by_file_from_the_users_edited_notebook(tmp_pa
     )
     assert "&lt;mine&gt; 2" in page.read_text()
     assert f"Made with your copy of a notebook, not the shipped one: `{tmp_path}/notebooks" in markdown
-    assert markdown.rstrip().endswith(".svg)")
+    assert markdown.partition("## Does it help an agent?")[0].rstrip().endswith(".svg)")
     assert "<script" not in page.read_text()
 
 
