@@ -83,4 +83,4 @@ def test_a_replay_runs_summary_names_the_lost_file(tmp_path):
     study = toy_study(tmp_path, bars=[{"name": "Delivered", "metric": "answers_missed"}])
     run = run_in_process(study, tmp_path / "run")
     assert gate(run.folder, "--markdown", tmp_path / "gate.md").exit_code == 1
-    assert "| app | `greet` | `main.py` | new | **dropped** |" in (tmp_path / "gate.md").read_text()
+    assert "| app | q1 | `greet` | `main.py` | new | **dropped** |" in (tmp_path / "gate.md").read_text()
