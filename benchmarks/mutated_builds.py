@@ -126,7 +126,7 @@ class Lab:
                 stem,
             ]
             verdicts.write_bytes(
-                subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(benchlib)})
+                subprocess.check_output(command, cwd=benchlib, env=os.environ | {"PYTHONPATH": str(benchlib)})
             )
         return [json.loads(line) for line in verdicts.read_text().splitlines()]
 
