@@ -25,7 +25,7 @@ _SERVER_TOOL = re.compile(r"(?!plan_(?:enter|exit)$|(?:list|read)_mcp_resource)(
 _SHARED_OUTPUT = Problem(
     None, "a script made several calls, and the log has only its output, which counts as one call's result"
 )
-_JSON_STRING = re.compile(r'"(?:[^"\\\n]|\\.)*+"')
+_JSON_STRING = re.compile(r'"(?>(?:[^"\\\n]|\\.)*)"')
 _FIRST_ROW = re.compile(rb'\s*\{\s*"table"\s*:\s*"session"')
 _SAVED = "full output saved to"
 _CUT = re.compile(r"\n\n\.\.\.(\d+) (bytes|lines) truncated\.\.\.\n\n")

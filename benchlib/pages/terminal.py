@@ -97,6 +97,8 @@ def _print_ranking(console: Console, results: Results) -> None:
     for row in leads.sort("lead", descending=True).to_dicts():
         lead = f"{numbers.points(row['lead'])} ({numbers.span(row['low'], row['high'], numbers.points)})"
         doubt = "" if row["decided"] else ", which this sample cannot decide"
+        if doubt and row["low"] is not None and row["low"] * row["high"] > 0:
+            doubt += " among so many arms"
         console.print(f"  {printable(row['arm'])}: {lead}{doubt}", soft_wrap=True)
 
 
