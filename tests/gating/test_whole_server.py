@@ -1,11 +1,13 @@
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from typer.testing import CliRunner
 
 import benchlib
 from benchlib.commands.app import app
+from benchlib.gating.checks.lookups import probes_hold
 from benchlib.servers.tool_arguments import calls_of
 from benchlib.study.records import IndexRecord, TourRecord
 from benchlib.study.schema import Study
@@ -183,3 +185,12 @@ def test_a_server_that_finds_names_and_no_commit_message_is_judged_on_its_tour(t
     study["targets"]["app"]["questions"] = "history"
     gate = benchlib.gate(benchlib.load(run_in_process(study, tmp_path / "run").folder))
     assert (gate.verdict, "recall shows nothing" in repr(gate)) == ("pass", True)
+
+
+def test_a_kind_of_probe_that_gains_on_the_whole_does_not_fail():
+    def tour(*marks):
+        return SimpleNamespace(marks={f"callees-{number}": mark for number, mark in enumerate(marks)})
+
+    tours = [(tour(0.01, 0.01, 0.03, 0.03), tour(0, 0, 0.08, 0.08))]
+    pair = SimpleNamespace(arm="new", tours=tours, rule=lambda findings, passed: findings)
+    assert probes_hold(pair) == []

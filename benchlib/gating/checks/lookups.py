@@ -57,7 +57,7 @@ def tools_answer_as_well(pair: ArmPair) -> Ruling | None:
 
 
 def probes_hold(pair: ArmPair) -> Ruling | None:
-    """A kind of probe fails if several answers get worse and none gets better."""
+    """A kind of probe fails if several answers get worse, none gets much better, and its mean falls."""
     marks = defaultdict(list)
     for old, new in pair.tours:
         for question in sorted(old.marks.keys() & new.marks.keys()):
@@ -65,8 +65,10 @@ def probes_hold(pair: ArmPair) -> Ruling | None:
     findings = []
     for kind, pairs in marks.items():
         worse = sum(_has_fallen(before, after) for before, after in pairs)
-        if worse >= _MIN_LOST and not any(_has_fallen(after, before) for before, after in pairs):
-            before, after = (percent(sum(side) / len(side), 0) for side in zip(*pairs, strict=True))
+        better = sum(_has_fallen(after, before) for before, after in pairs)
+        old_mean, new_mean = (sum(side) / len(side) for side in zip(*pairs, strict=True))
+        if worse >= _MIN_LOST and not better and new_mean < old_mean:
+            before, after = percent(old_mean, 0), percent(new_mean, 0)
             sentence = f"{pair.arm} answers {worse} of {len(pairs)} questions of the kind {kind} worse"
             findings.append(Finding(kind, f"{sentence}: its F1 is {after}, against {before}."))
     # A preset's rules may fail to read a new layout of the same answers.
