@@ -81,13 +81,16 @@ def _test_of_finding(ask: Ask, known: Definition) -> Callable[[str, str, str], b
 
     It may name the file as its best guess, or in a warning that the file is not indexed yet.
     """
-    echoes = ask(_UNKNOWN_NAME).count(_UNKNOWN_NAME)
+    guess = ask(_UNKNOWN_NAME)
+    echoes = guess.count(_UNKNOWN_NAME)
     line = rf"[\s\S]{{0,{_NEAR_CHARS}}}\b({known.start_line}|{known.line})\b"
 
     def is_specific(response: str, path: str, name: str) -> bool:
-        return response.count(name) > echoes or bool(re.search(re.escape(path) + line, response))
+        # A place that the server gives for any query shows nothing.
+        place = re.compile(re.escape(path) + line)
+        return response.count(name) > echoes or bool(place.search(response) and not place.search(guess))
 
-    gives_details = is_specific(ask(known.name), known.path, known.name)
+    needs_details = known.path in guess or is_specific(ask(known.name), known.path, known.name)
     return lambda response, path, name: (
-        path in response and (not gives_details or is_specific(response, path, name))
+        path in response and (not needs_details or is_specific(response, path, name))
     )

@@ -3,6 +3,7 @@ import shlex
 import socket
 import sys
 import uuid
+from pathlib import Path
 
 import psutil
 import pytest
@@ -68,7 +69,9 @@ def test_a_command_gets_no_key(sandbox, monkeypatch):
     assert "invented-secret" not in ran.output
 
 
-def test_a_server_outside_cannot_be_reached_but_a_commands_own_can(sandbox):
+def test_a_server_outside_cannot_be_reached_but_a_commands_own_can(sandbox, monkeypatch):
+    # The sandbox lends the toolchains on PATH.
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     with socket.create_server(("127.0.0.1", 0)) as server:
         connect = "import socket; socket.create_connection({}); print('connected')"
         outside = sandbox.run(f'{sys.executable} -c "{connect.format(server.getsockname())}"', 60)
