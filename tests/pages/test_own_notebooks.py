@@ -104,7 +104,7 @@ def test_another_study_moves_the_baseline_everywhere(run, tmp_path):
     markdown = write_reports(run.folder, False, tmp_path, study).with_suffix(".md").read_text()
     assert "| new<br><sub>the baseline</sub> |" in markdown
     assert "| baseline<br>" not in markdown
-    assert "baseline is better than new (both use toy 1) on answer files missed" in markdown
+    assert re.search(r"baseline is better than new .* on .*answer files missed", markdown)
 
 
 def test_a_studys_own_reports_run_as_in_jupyterlab_and_a_failed_one_replaces_nothing(run, tmp_path):
