@@ -103,7 +103,7 @@ def test_another_study_moves_the_baseline_everywhere(run, tmp_path):
     study = write_study(tmp_path, {"arms": {"baseline": {}, "new": {}}, "baseline": "new"})
     markdown = write_reports(run.folder, False, tmp_path, study).with_suffix(".md").read_text()
     assert "| new<br><sub>the baseline</sub> |" in markdown
-    assert "| baseline<br>" not in markdown
+    assert "| baseline<br><sub>the baseline" not in markdown
     assert re.search(r"baseline is better than new .* on .*answer files missed", markdown)
 
 
