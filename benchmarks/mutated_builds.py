@@ -35,7 +35,8 @@ HERE = Path(__file__).parent
 QUESTIONS, SUBJECTS, FILES = 20, 8, 2
 _DEFINED = re.compile(r"(?m)^\s*(?:def|class|func(?: \(.*?\))?) ([A-Za-z]\w{3,})")
 # Times, ages and folders differ from run to run.
-_VOLATILE = re.compile(r"\d{4}-\d\d-\d\d[T ][\d:.]+|/\S*/work/\w+")
+_WORKSPACES = re.escape(str(cache.cache_root() / "work"))
+_VOLATILE = re.compile(rf"\d{{4}}-\d\d-\d\d[T ][\d:.]+|{_WORKSPACES}/\w+")
 Answers = dict[str, Counter[str]]
 
 
