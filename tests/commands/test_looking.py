@@ -25,9 +25,6 @@ def gated(tmp_path, monkeypatch):
         body = "def {0}(request):\n    {0}_limit = {1}\n    return request.take({0}_limit)\n"
         return {f"{name}.py": body.format(name, 2 if name in changed else 1) for name in NAMES}
 
-    # Fixed commit ids fix which questions are held back.
-    for role in ("AUTHOR", "COMMITTER"):
-        monkeypatch.setenv(f"GIT_{role}_DATE", "2026-01-01T00:00:00Z")
     commit_all(write_files(tmp_path / "app", handlers([])), "Start")
     for count, name in enumerate(NAMES, 1):
         commit_all(write_files(tmp_path / "app", handlers(NAMES[:count])), f"Raise the limit of {name}")
