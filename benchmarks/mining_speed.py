@@ -19,7 +19,7 @@ from benchlib.structure.mining import mine
 from benchlib.study.questions import Mining
 from benchlib.system.files import matches
 from benchlib.trees.folder import SourceTree
-from benchlib.trees.syntax import compiled, grammars
+from benchlib.trees.grammars import compiled, grammars
 from benchmarks.real_trees import trees
 
 SOURCES = ["pypi:sympy==1.13.3", "pypi:twisted==24.11.0"]

@@ -8,7 +8,8 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from benchlib.trees.folder import Mention, SourceTree
-from benchlib.trees.syntax import Call, Definition, FileFacts, grammars
+from benchlib.trees.grammars import grammars
+from benchlib.trees.syntax import Call, Definition, FileFacts
 
 _SELF = ("self", "this", "Self", "cls")
 # What stands before a method's name: `shape.`, `shape?.`, `shape->`, `Shape::`, `make().`, `this.<T>`.

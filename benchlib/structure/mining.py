@@ -13,7 +13,8 @@ from benchlib.study.questions import MinedKind, Mining, Question
 from benchlib.system.errors import BenchlibError, suggest
 from benchlib.system.files import matches
 from benchlib.trees.folder import SourceTree
-from benchlib.trees.syntax import Definition, FileFacts, grammars, query_text, reads_calls
+from benchlib.trees.grammars import grammars, query_text, reads_calls
+from benchlib.trees.syntax import Definition, FileFacts
 
 
 def mine(tree: Path, mining: Mining, seed: int, generated: list[str]) -> list[Question]:

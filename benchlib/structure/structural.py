@@ -20,7 +20,7 @@ from benchlib.study.sources import Pin
 from benchlib.system.errors import BenchlibError
 from benchlib.system.files import matches
 from benchlib.tasks.task_kind import Attempt, Caller, Drawn, Fetch, Marked, TaskKind
-from benchlib.trees.syntax import grammars
+from benchlib.trees.grammars import grammars
 
 _FEW_QUESTIONS = 20
 _NO_DEFINITION = "benchlib could not fill in {found_...}: the definition probe did not find the symbol."

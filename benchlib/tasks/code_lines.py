@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from tree_sitter import Node
 
-from benchlib.trees.syntax import language_of, parse
+from benchlib.trees.grammars import language_of
+from benchlib.trees.syntax import parse
 
 IMPORT = re.compile(r"""\s*(import\b|from \S+ import\b|(pub )?use \S+::|#include\b|using [\w.]+;)""")
 _INCIDENTAL = re.compile(r"comment|(^|_)import(_|$)|use_declaration|preproc_include|using_directive")

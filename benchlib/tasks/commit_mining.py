@@ -29,7 +29,7 @@ from benchlib.trees.commits import (
 )
 from benchlib.trees.folder import SourceTree
 from benchlib.trees.git import prefetch, read
-from benchlib.trees.syntax import grammars, language_of
+from benchlib.trees.grammars import grammars, language_of
 
 MAX_BODY_CHARS = 400
 

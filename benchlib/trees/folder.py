@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from benchlib.system.errors import BenchlibError
 from benchlib.system.files import decode, is_binary
-from benchlib.trees.syntax import FileFacts, grammars, language_of, needs_text, parse, read_facts
+from benchlib.trees.grammars import grammars, language_of, needs_text
+from benchlib.trees.syntax import FileFacts, parse, read_facts
 
 MAX_READ_BYTES = 32 * 2**20
 MAX_KEPT_BYTES = 128 * 2**20

@@ -7,7 +7,8 @@ from pathlib import PurePosixPath
 
 from benchlib.system.files import matches
 from benchlib.trees.folder import SourceTree
-from benchlib.trees.syntax import Definition, grammars
+from benchlib.trees.grammars import grammars
+from benchlib.trees.syntax import Definition
 
 _MAX_FILES_PARSED = 200
 _PLAIN_NAME = re.compile(r"[A-Za-z]\w{3,60}")

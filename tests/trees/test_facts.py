@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchlib.trees.syntax import MAX_LINE_BYTES, grammars, language_of, query_text, read_facts
+from benchlib.trees.grammars import grammars, language_of, query_text
+from benchlib.trees.syntax import MAX_LINE_BYTES, read_facts
 
 SNIPPETS = tomllib.loads(Path(__file__).with_name("snippets.toml").read_text())
 

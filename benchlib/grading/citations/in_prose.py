@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from itertools import zip_longest
 
-from benchlib.trees.syntax import grammars
+from benchlib.trees.grammars import grammars
 
 
 @dataclass(frozen=True)
