@@ -4,6 +4,7 @@ import ast
 import re
 import subprocess
 import sys
+from operator import attrgetter
 
 import nbformat
 import pytest
@@ -25,6 +26,9 @@ def test_a_notebook_imports_benchlib_only_from_the_notebook_module(path):
     assert {module for module in modules if module.partition(".")[0] == "benchlib"} == {"benchlib.notebook"}
     names.update(re.findall(r"\bnb\.(\w+)", code))
     assert names <= set(benchlib.notebook.__all__)
+    # Also in cells that no test's run reaches.
+    for dotted in set(re.findall(r"\bnb\.(\w+\.\w+)", code)):
+        attrgetter(dotted)(benchlib.notebook)
 
 
 @pytest.mark.slow
