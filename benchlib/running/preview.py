@@ -130,7 +130,11 @@ def _cost(plan: Plan, out: Path | None, max_cost: float | None) -> list[str]:
         )
     else:
         at_caps = int(max_cost / (most / plan.trials_per_arm))
-        bought = f"{at_caps:,} if every trial reaches its cap; the first few will show what they really cost"
+        caps = " or ".join(dict.fromkeys(f"${arm.max_cost_usd:,.2f}" for arm in plan.study.arms.values()))
+        bought = (
+            f"{at_caps:,} if every trial reaches its cap of {caps}\n"
+            "Trials usually cost less than their cap, and so buy more pairs; the first few will show how many"
+        )
     return [
         f"Most it can cost: ${max_cost:,.2f}, your budget (each agent at work can pass it by one request)",
         f"Pairs that it buys (one task, played by every arm), of {plan.trials_per_arm:,}: {bought}",

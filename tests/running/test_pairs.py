@@ -80,7 +80,7 @@ def test_the_preview_speaks_of_the_budget(tmp_path, monkeypatch):
     assert "Most it can cost: $480.00" in preview(plan)
     shown = preview(plan, max_cost=50)
     assert "Most it can cost: $50.00, your budget" in shown
-    assert "of 120: 12 if every trial reaches its cap" in shown
+    assert "of 120: 12 if every trial reaches its cap of $2.00" in shown and "buy more pairs" in shown
     assert "480" not in shown
 
 
