@@ -70,7 +70,7 @@ def _summarise(results: "Results", page: Path, exits_with_gate: bool) -> None:
     from benchlib.pages.terminal import print_summary
 
     judged = gate(results) if exits_with_gate else None
-    print_summary(results, judged)
+    print_summary(results, judged, page)
     print(f"Report: {page}")
     if judged and judged.exit_code:
         print(judged.reason, file=sys.stderr)

@@ -1,5 +1,8 @@
 """The small table and the verdict that end a run in the terminal."""
 
+import re
+from pathlib import Path
+
 import polars as pl
 from rich import box
 from rich.console import Console
@@ -17,7 +20,7 @@ from benchlib.pages.agent_command import agent_command
 from benchlib.pages.answer_key import answer_key, uncut_recalls
 from benchlib.pages.findings import terminal_summary
 from benchlib.pages.labels import label
-from benchlib.pages.text import as_text, printable
+from benchlib.pages.text import Rich, as_text, escape_markdown, printable
 from benchlib.study.answer_keys import HISTORY
 from benchlib.study.presets import BASELINES
 from benchlib.study.probe_rules import NOT_OFFERED
@@ -36,13 +39,24 @@ _INDEX_COLUMNS = ["files", "loc", "index_ms", "nodes", "edges"]
 _MAX_TARGETS = 12
 
 
-def print_summary(results: Results, judged: Gate | None = None) -> None:
+def print_summary(results: Results, judged: Gate | None = None, page: Path | None = None) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = 140
     _print_results(console, results, judged)
+    if page and (causes := _largest_causes(results, page)):
+        console.print(f"Why lines were missed:\n{as_text(causes)}\n", soft_wrap=True)
     if command := agent_command(results, public=False):
         console.print(f"{as_text(command)}\n", soft_wrap=True)
+
+
+def _largest_causes(results: Results, page: Path) -> Rich:
+    """From the report, so that `miss_causes` need not run twice. The baseline's line is left out."""
+    report = page.with_suffix(".md").read_text(encoding="utf-8")
+    found = re.search(r"(?m)^## Why lines were missed\n+((?:- .*\n)*)", report)
+    lines = found[1].splitlines() if found else []
+    baseline = f"- **{escape_markdown(results.study.baseline_arm)}** " if results.study else ()
+    return Rich("\n".join(line for line in lines if not line.startswith(baseline)))
 
 
 def _print_results(console: Console, results: Results, judged: Gate | None) -> None:

@@ -119,6 +119,9 @@ def test_with_no_question_it_gates_on_history_and_bisect_finds_the_commit(tmp_pa
     failed = ab("clipped")
     assert failed.returncode == 1, failed.stdout
     assert re.search(r"handler_[abc]\.py:2", failed.stdout)
+    assert re.findall(r"(\w+) loses most to (.*):", failed.stdout) == [
+        ("new", "file named, other lines sent")
+    ]
     replay = re.search(r"benchlib (replay [^\s`]+ [^\s`]+)", failed.stdout)[1]
     assert "def handler_" in benchlib_command(*replay.split(), cwd=tmp_path).stdout
 
