@@ -95,13 +95,15 @@ class PieceReader:
         if not (bare := squeezed(line).lstrip("\ufeff")):
             piece.is_blank = True
             return piece
+        found = _NUMBER.match(line)
         if self._index.has(hash(bare)):
             piece.keys[hash(bare)] = False
-        elif with_margin := self._with_margin(piece):
+        elif not found and (with_margin := self._with_margin(piece)):
             return with_margin
-        elif (tag := _TAG.match(line.lstrip())) and tag[1] in self._tags and not listing.is_source:
+        elif not listing.is_source and (tag := _TAG.match(line.lstrip())) and tag[1] in self._tags:
             line = rest if (rest := line.lstrip()[tag.end() :]).strip() else line
-        if found := _NUMBER.match(line):
+            found = _NUMBER.match(line)
+        if found:
             self._take_body(piece, line[found.end() :], int(found[1]), found[2].strip(" "))
         if not piece.keys and (not found or self._index.has(hash(squeezed(html.unescape(line))))):
             self._take_body(piece, line, None, "")
@@ -146,7 +148,7 @@ class PieceReader:
 
     def _with_margin(self, piece: Piece) -> Piece | None:
         """The piece as a line of the tree behind a margin such as `[12]`, `12.` or `>`, if it is one."""
-        if _NUMBER.match(piece.text) or not (margin := _MARGIN.match(piece.text)):
+        if not (margin := _MARGIN.match(piece.text)):
             return None
         taken, number = replace(piece, keys={}), int(margin[1]) if margin[1] else None
         self._take_body(taken, piece.text[margin.end() :], number, "")
@@ -160,10 +162,18 @@ class PieceReader:
             piece.is_blank = self.is_next_number(number) or separator == "\t" or not piece.keys
             return
         piece.is_blank = False
-        forms = [body.lstrip("\ufeff"), body.removesuffix("]]>"), html.unescape(body)]
-        forms += [body[: comment.start()] for comment in _ADDED_COMMENT.finditer(body[:1000])][:-5:-1]
-        if key := next(filter(self._index.has, map(hash, map(squeezed, dict.fromkeys(forms)))), None):
-            piece.keys.setdefault(key, number is not None)
+        for form in _forms_of(body):
+            if self._index.has(key := hash(squeezed(form))):
+                piece.keys.setdefault(key, number is not None)
+                return
+
+
+def _forms_of(body: str) -> Iterator[str]:
+    """What a line may have been before a server wrapped it, escaped it or added a comment."""
+    yield body.lstrip("\ufeff")
+    yield body.removesuffix("]]>")
+    yield html.unescape(body)
+    yield from [body[: comment.start()] for comment in _ADDED_COMMENT.finditer(body[:1000])][:-5:-1]
 
 
 # A line that is commoner than this starts a run only in a file named beside it. It keeps the work linear.
@@ -229,18 +239,24 @@ def _find_runs(pieces: list[Piece], index: LineIndex) -> Iterator[tuple[int, int
     """From each piece with few candidates, as far both ways as pieces and lines agree."""
     # For each alignment of the pieces with the tree, the end of its latest run.
     reached: dict[int, int] = {}
+    certain_to = 0
     for at, piece in enumerate(pieces):
-        for position in _candidates(piece, index):
+        for position in _candidates(piece, index) if at >= certain_to else ():
             shift = position - at
             if reached.get(shift, 0) > at:
                 continue
-            file = index.positions[index.path_at(position)]
+            path = index.path_at(position)
+            file = index.positions[path]
             first, stop = at, at + 1
             while first > reached.get(shift, 0) and _continues(pieces, index, file, first - 1, shift):
                 first -= 1
             while stop < len(pieces) and _continues(pieces, index, file, stop - 1, shift):
                 stop += 1
             reached[shift] = stop
+            is_exact = piece.keys[index.keys[position]] and piece.number == index.numbers[position]
+            if is_exact and piece.listing.paths[-1:] == [path] and pieces[stop - 1].listing is piece.listing:
+                # No run that lies inside these lines could rank higher.
+                certain_to = stop
             yield first, stop, first + shift
 
 
