@@ -8,6 +8,7 @@ import polars as pl
 
 from benchlib.frames.metrics import Metric, Worse, metric_named
 from benchlib.frames.slots import SLOT, with_retries
+from benchlib.gating.bar_mistakes import metric_columns
 from benchlib.gating.statistics import ALPHA, sequential_alpha, until_decided_alpha
 from benchlib.study.answer_keys import split_answer
 from benchlib.study.questions import Task
@@ -213,16 +214,6 @@ class Evidence:
         if not (self.is_mined(key) and self.tasks[key].answer):
             return None
         return split_answer(self.tasks[key].answer[0])[0]
-
-
-def metric_columns(dtypes: "dict[str, pl.DataType] | pl.Schema") -> list[str]:
-    """The columns that can be compared: numbers and flags, except those that only identify a trial."""
-    placing = ("repeat", "attempt", "retry_of", "counted")
-    return [
-        name
-        for name, dtype in dtypes.items()
-        if (dtype.is_numeric() or dtype == pl.Boolean) and name not in placing
-    ]
 
 
 def _spelled_as(column: str, names: Iterable[str]) -> pl.Expr:

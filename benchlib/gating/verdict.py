@@ -10,16 +10,14 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import polars as pl
 
-from benchlib.frames import frame_schema
-from benchlib.frames.metrics import Metric, metric_named
 from benchlib.frames.numbers import dollars, plural
-from benchlib.frames.spreadsheets import column_name
+from benchlib.gating.bar_mistakes import check_bars, column_of
 from benchlib.gating.checks import run_checks
 from benchlib.gating.checks.arms import Acceptance
 from benchlib.gating.checks.gaps import notes
 from benchlib.gating.deliveries import by_answer_file, with_lines_compared
 from benchlib.gating.estimator import estimate
-from benchlib.gating.evidence import Evidence, metric_columns
+from benchlib.gating.evidence import Evidence
 from benchlib.gating.held_back import held_back_gain
 from benchlib.gating.pairs import flat, pairs_of
 from benchlib.gating.rules import Case, Ruling, Verdict, judge, listing
@@ -27,7 +25,6 @@ from benchlib.study.bars import Bar
 from benchlib.study.loading import load_study
 from benchlib.study.run_folder import Run
 from benchlib.study.schema import Study
-from benchlib.study.settings import where
 from benchlib.system.errors import BenchlibError, suggest
 
 if TYPE_CHECKING:
@@ -192,24 +189,6 @@ def _with_answers_of(results: "Results", study: Study) -> "Results":
     return scored.with_trials(scored.trials.join(own, on="trial", maintain_order="left"))
 
 
-def check_bars(study: Study, path: Path | None = None, evidence: Evidence | None = None) -> None:
-    """Refuse a bar that no trials could decide. Without `evidence`, this checks a study before its run."""
-    metrics = evidence.metrics() if evidence else metric_columns(frame_schema.dtypes("trials"))
-    for place, bar in enumerate(study.bars):
-        metric = metric_named(_column(bar, metrics), bar.worse)
-        if metric.name not in metrics:
-            problem = f'"{bar.metric}" is not a metric; {suggest(bar.metric, metrics)}'
-        elif mistake := _percent_for_fraction(bar, metric, evidence):
-            problem = mistake
-        elif bar.rule != "every" and metric.worse is None:
-            problem = f'say which way {bar.metric} is worse: worse = "higher" or worse = "lower"'
-        elif bar.rule != "every" and study.baseline_of(arm := study.arm_judged_by(bar)) == arm:
-            problem = f'rule "{bar.rule}" compares an arm with the baseline, so it needs another arm'
-        else:
-            continue
-        raise BenchlibError(f'{where(path, ("bars", place, "metric"))}bar "{bar.name}": {problem}')
-
-
 def verdict_of(bars: Sequence[tuple[Verdict, bool]]) -> GateVerdict:
     """The gate's verdict, from each bar's verdict and whether the bar is hard."""
     verdicts = {verdict for verdict, _ in bars}
@@ -218,27 +197,6 @@ def verdict_of(bars: Sequence[tuple[Verdict, bool]]) -> GateVerdict:
     if "inconclusive" in verdicts or "pass" not in verdicts or ("not measured", True) in bars:
         return "inconclusive"
     return "pass"
-
-
-def _percent_for_fraction(bar: Bar, metric: Metric, evidence: Evidence | None) -> str | None:
-    """Explains a limit that was surely meant as a percentage: as written, it passes or fails anything."""
-    limit = max(each or 0 for each in (bar.at_most, bar.at_least, bar.above, bar.margin))
-    advice = f"so write {limit:g}% as {limit / 100:g}"
-    if bar.margin is not None and metric.scale == "ratio":
-        if limit >= 1 and metric.worse == "lower":
-            return f"nothing can fall by {limit:,.0%}; a margin is a fraction, {advice}"
-    elif evidence and metric.name in evidence.percentages:
-        # Such a column can pass 100%, as CPU use does.
-        if limit > 1 and (limit > 2 * evidence.trials[metric.name].abs()).all():
-            return f"the percentages in {bar.metric} are read as fractions, {advice}"
-    elif metric.name in frame_schema.dtypes("trials") and metric.is_fraction:
-        return f"{bar.metric} is a fraction from 0 to 1, {advice}" if limit > 1 else None
-    return None
-
-
-def _column(bar: Bar, metrics: Sequence[str]) -> str:
-    """A table's headings are read in lower case, with underscores for spaces."""
-    return bar.metric if bar.metric in metrics else column_name(bar.metric)
 
 
 def _check_arms(evidence: Evidence, study: Study) -> None:
@@ -254,7 +212,7 @@ def _check_arms(evidence: Evidence, study: Study) -> None:
 
 def _case(evidence: Evidence, study: Study, bar: Bar) -> Case:
     """A bar with the pairs that decide it."""
-    metric, arm = evidence.metric(_column(bar, evidence.metrics()), bar.worse), study.arm_judged_by(bar)
+    metric, arm = evidence.metric(column_of(bar, evidence.metrics()), bar.worse), study.arm_judged_by(bar)
     pairs = pairs_of(evidence, metric, arm, compared=bar.rule != "every")
     if bar.targets is not None:
         targets = study.targets_judged_by(bar)

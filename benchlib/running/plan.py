@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from benchlib.frames.metrics import metric_named
-from benchlib.gating.verdict import check_bars
+from benchlib.gating.bar_mistakes import check_bars
 from benchlib.logs.prices import load_prices
 from benchlib.runners import replay
 from benchlib.study.answer_keys import composed

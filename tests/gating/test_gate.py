@@ -6,9 +6,10 @@ import pytest
 import benchlib
 from benchlib import BenchlibError
 from benchlib.frames import frame_schema
+from benchlib.gating.bar_mistakes import check_bars
 from benchlib.gating.evidence import Evidence
 from benchlib.gating.sequential import goes_on, needs_another_round
-from benchlib.gating.verdict import check_bars, verdict_of
+from benchlib.gating.verdict import verdict_of
 from benchlib.pages.findings import refusals
 from benchlib.study.probe_rules import NOT_OFFERED
 from benchlib.study.run_folder import Manifest, Run
