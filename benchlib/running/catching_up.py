@@ -12,7 +12,8 @@ from benchlib.servers.connection import ServerFailure
 from benchlib.trees.syntax import Definition
 
 Ask = Callable[[str], str]
-_FIRST_PAUSE_S = 0.25
+# Between looks: this long, or this share of the wait so far.
+_LEAST_PAUSE_S, _PAUSE_SHARE = 0.25, 0.2
 _UNKNOWN_NAME = "qzvkwjy"
 _NEAR_CHARS = 60
 
@@ -54,10 +55,9 @@ def catch_up_times(
                 (tree / change.path).unlink()
             times[change.name], pending[change] = None, time.monotonic()
             look(change)
-        deadline, pause_s = time.monotonic() + wait_s, _FIRST_PAUSE_S
-        while pending and (left_s := deadline - time.monotonic()) > 0:
-            time.sleep(min(pause_s, left_s))
-            pause_s *= 2
+        started = time.monotonic()
+        while pending and (waited_s := time.monotonic() - started) < wait_s:
+            time.sleep(min(max(_LEAST_PAUSE_S, _PAUSE_SHARE * waited_s), wait_s - waited_s))
             for change in list(pending):
                 look(change)
     return times
