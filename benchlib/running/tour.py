@@ -222,8 +222,7 @@ class _Tour:
         for place in reading.places[:_MAX_PLACES_CHECKED]:
             if place.line is None:
                 continue
-            facts, lines = self.source.facts(place.path), self.source.lines(place.path)
-            definitions = facts.definitions if facts else []
+            definitions, lines = self._definitions(place.path), self.source.lines(place.path)
             text = "".join(lines[place.line - 1 : place.line])
             if any(word in text for word in words) or any(
                 place.line in (each.start_line, each.line) for each in definitions
@@ -231,4 +230,12 @@ class _Tour:
                 found.add((place.path, place.line))
             if place.end_line and any(place.end_line == each.end_line for each in definitions):
                 found.add((place.path, place.end_line))
+        for span in reading.spans[:_MAX_PLACES_CHECKED]:
+            for each in self._definitions(span.path):
+                if span.first in (each.start_line, each.line) and span.first < span.last == each.end_line:
+                    found |= {(span.path, span.first), (span.path, span.last)}
         return sorted(found)
+
+    def _definitions(self, path: str) -> list[Definition]:
+        facts = self.source.facts(path)
+        return facts.definitions if facts else []

@@ -219,6 +219,7 @@ class TourCall(ReplayedCall):
     # The file of the definition that was asked about.
     subject: str | None = None
     # The lines that it names and the tree confirms: where a definition starts or ends, or the name stands.
+    # A definition that it sends whole names both of its ends.
     landmarks: list[tuple[str, int]] = []
 
 

@@ -30,6 +30,8 @@ FAULTS = {
     "no-folder": ("finds nothing in extras/", "extras/"),
     "reversed": ("puts it last", "order"),
     "shifted": ("have moved, most by +2", "search"),
+    "cut-short": ("get_source gives wrong lines", "get_source"),
+    "swollen": ("and holds little more", "get_outline"),
     "second-call-crashes": ("crashes or hangs when it is called a second time", "search"),
     "noisy": ("lines on stdout that are not MCP messages", "stdout"),
     "stale": ("had not noticed files that were edited, added, deleted", "stale"),

@@ -27,6 +27,7 @@ calls = [{ tool = "find_callers", arguments = { symbol = "{symbol}" } }]
 read = [{ each = "callers", fields = { path = "path", line = "line" } }]
 """
 ARGUMENTS = {"search": "query", "find_callers": "symbol", "get_outline": "file_path", "delete_file": "path"}
+ARGUMENTS["get_source"] = "symbol"
 sent = []
 
 
@@ -50,13 +51,22 @@ def places(pattern):
     ]
 
 
+def source_at(place):
+    """Each file ends with its one definition."""
+    lines = read_tree()[place["path"]][place["line"] - 1 : -1 if CHANGE == "cut-short" else None]
+    return {"path": place["path"], "line": place["line"], "code": "\n".join(lines)}
+
+
 def call(tool, value):
     if tool == "delete_file":
         Path(os.environ["CALLED"]).touch()
     if tool == "get_outline":
         if CHANGE == "outline-crashes":
             sys.exit("out of luck")
-        return {"symbols": [place for place in places("^(def|function) ") if place["path"] == value]}
+        symbols = [place for place in places("^(def|function) ") if place["path"] == value]
+        return {"symbols": symbols, "advice": "Read the files. " * (1000 if CHANGE == "swollen" else 20)}
+    if tool == "get_source":
+        return {"sources": [source_at(place) for place in places(rf"^(def|function) {re.escape(value)}\(")]}
     uses = places(rf"^ .*\b{re.escape(value)}\(")
     if tool == "find_callers":
         return {"callers": [] if CHANGE == "no-callers" else uses}

@@ -27,6 +27,7 @@ class Contents:
         self.lines_sent = {(span.path, line) for span in reading.spans for line in span.lines}
         ends = ((place.path, line) for place in reading.places for line in (place.line, place.end_line))
         self.lines_named = {(path, line) for path, line in ends if line is not None}
+        self.lines_named |= {(span.path, line) for span in reading.spans for line in (span.first, span.last)}
         # Its files, the lines that the tree confirms, and the symbols that it lists by name.
         self.facts: set[Fact] = {(path, None) for path in reading.paths}
         self.facts.update(call.landmarks)

@@ -25,6 +25,7 @@ _MIN_F1 = 0.2
 _MAX_MOVED, _NEARBY_LINES = 0.25, 5
 # A shorter response may be a message, which is free to change.
 _MESSAGE_CHARS, _SHRUNK_BELOW = 300, 1 / 3
+_SWOLLEN_TIMES, _FELT_CHARS = 3, 8000
 _EXAMPLE_CHARS = 300
 
 
@@ -37,7 +38,8 @@ def tools_answer_as_well(pair: ArmPair) -> Ruling | None:
     query_tool = preset.query.tool if preset and preset.query else None
     findings, changed = [], []
     for tool, answers in by_tool.items():
-        tests = [_lost_definitions] if tool == query_tool else [_lost_contents, _emptied_field, _shrunk]
+        tests = [_lost_contents, _emptied_field, _shrunk, _swollen]
+        tests = [_lost_definitions] if tool == query_tool else tests
         # An id may stand for another thing in each index.
         alike = [each for each in answers if not _asks_by_id(each[0].call)]
         problems = (test(alike) for test in (_moved_lines, *tests))
@@ -156,6 +158,16 @@ def _shrunk(answers: list[Answer]) -> Problem:
         before, after = len(old.call.text), len(new.call.text)
         if before > _MESSAGE_CHARS and after < _SHRUNK_BELOW * before and not (old.facts or new.facts):
             return f"answers in {plural(after, 'character')}, against {before:,}", (old, new)
+    return None
+
+
+def _swollen(answers: list[Answer]) -> Problem:
+    """An answer may grow as much as what it holds."""
+    for old, new in answers:
+        before, after = len(old.call.text), len(new.call.text)
+        expected = before * max(1, len(new.facts) / max(len(old.facts), 1))
+        if before > _MESSAGE_CHARS and after > max(_SWOLLEN_TIMES * expected, before + _FELT_CHARS):
+            return f"answers in {after:,} characters, against {before:,}, and holds little more", (old, new)
     return None
 
 
