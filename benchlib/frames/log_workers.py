@@ -10,6 +10,7 @@ import pickle
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
+from importlib import import_module
 from itertools import chain
 from pathlib import Path
 from subprocess import DEVNULL, Popen
@@ -96,8 +97,8 @@ class _Workers(ExitStack):
         self._job.flush()
         with self._filling:
             self._filling.write(bytes(range(len(batches))))
-        # With polars, they are needed next, and load while the workers are busy.
-
+        # It is needed next, and loads polars while the workers are busy.
+        import_module("benchlib.frames.results")
         done = dict(chain(work(self._queue, batches, self._request), self._childrens_work()))
         # What a worker took and failed at is read here, where an error reaches the user.
         return [

@@ -321,6 +321,19 @@ def test_workers_give_the_same_frames_even_if_they_fail(tmp_path, monkeypatch, w
         assert_frame_equal(frame, alone.frames[name])
 
 
+def test_polars_loads_while_the_workers_are_busy(tmp_path):
+    code = """
+import sys, benchlib
+from benchlib.frames import log_workers
+log_workers.MIN_BYTES_PER_PROCESS, log_workers._most_processes = 1, lambda: 2
+print("polars" in sys.modules)
+log_workers.work = lambda *_: print("polars" in sys.modules) or ()
+benchlib.load(sys.argv[1])
+"""
+    printed = subprocess.check_output([sys.executable, "-c", code, write_configuration(tmp_path)], text=True)
+    assert printed.split()[:2] == ["False", "True"]
+
+
 def test_reading_logs_imports_no_other_heavy_library(tmp_path):
     code = "import sys, benchlib; benchlib.load(sys.argv[1]); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code, write_log(tmp_path / "s.jsonl", session())])
