@@ -97,15 +97,9 @@ def settings_page(title, introduction, tables):
 def frames_page():
     parts = ["# Frames", "`benchlib.load` gives these polars frames. What is unknown is null, never zero."]
     for name, frame in FRAMES.items():
-        rows = [
-            [f"`{column}`", str(about.dtype.base_type()), about.description]
-            for column, about in frame.columns.items()
-        ]
-        parts += [
-            f"## `{name}`",
-            f"One row per {frame.one_row_per}.",
-            table(["Column", "Type", "Meaning"], rows),
-        ]
+        rows = [[f"`{column}`", *about] for column, about in frame["columns"].items()]
+        headings = ["Column", "Type", "Meaning"]
+        parts += [f"## `{name}`", f"One row per {frame['one_row_per']}.", table(headings, rows)]
     return parts
 
 

@@ -46,22 +46,19 @@ def grades_frame(records: Iterable[GradeRecord]) -> pl.DataFrame:
 
     The source check never fills in for the judge: one mean of both would measure nothing.
     """
-    records = list(records)
-    machine = "judge" if any(record.grader == "judge" for record in records) else "source"
-    by_person = {(record.trial, record.question) for record in records if record.grader == "person"}
-    left_out = _not_applicable(records)
-    rows = []
-    for record in records:
-        decides = "person" if (record.trial, record.question) in by_person else machine
-        rows.append(
-            {
-                **vars(record),
-                "reason": record.error or record.reason,
-                "final": record.grader == decides and record.error is None,
-                "applies": _question_of(record) not in left_out,
-            }
-        )
-    return frame_schema.frame("grades", rows).sort(*ANSWER, "grader")
+    rows = [vars(r) | {"reason": r.error or r.reason, "final": r.error is None} for r in records]
+    by_person, says_applies = pl.col("grader") == "person", pl.col("applies")
+    machine = pl.when((pl.col("grader") == "judge").any()).then(pl.lit("judge")).otherwise(pl.lit("source"))
+    decides = pl.when(by_person.any().over(ANSWER)).then(by_person).otherwise(pl.col("grader") == machine)
+    # A question does not apply if one person says so or, where none has a view, most of the judge's verdicts.
+    applies = pl.coalesce(says_applies.filter(by_person).min(), says_applies.mean() >= 0.5, True)
+    # A trial's id begins with its target.
+    target = pl.col("trial").str.extract("^([^/]*)")
+    return (
+        frame_schema.frame("grades", rows)
+        .with_columns(final=pl.col("final") & decides, applies=applies.over(target, "question"))
+        .sort(*ANSWER, "grader")
+    )
 
 
 def scores(grades: pl.DataFrame, expected: pl.DataFrame) -> pl.DataFrame:
@@ -138,26 +135,6 @@ def confidence_against_grade(answers: pl.DataFrame, grades: pl.DataFrame) -> pl.
         )
         .sort(pl.col("confidence").replace_strict({"HIGH": 0, "MEDIUM": 1}, default=2))
     )
-
-
-def _question_of(record: GradeRecord) -> tuple[str, str]:
-    """The target and the question of a grade. A trial's id begins with its target."""
-    return record.trial.partition("/")[0], record.question
-
-
-def _not_applicable(records: list[GradeRecord]) -> set[tuple[str, str]]:
-    """The questions that do not apply: because one person says so, or else most of the judge's verdicts."""
-    views: dict[tuple[str, str], list[GradeRecord]] = {}
-    for record in records:
-        if record.applies is not None:
-            views.setdefault(_question_of(record), []).append(record)
-    left_out = set()
-    for question, said in views.items():
-        by_person = [record.applies for record in said if record.grader == "person"]
-        against = sum(not record.applies for record in said)
-        if not all(by_person) or (not by_person and against > len(said) / 2):
-            left_out.add(question)
-    return left_out
 
 
 NOT_ANALYSED = "Not analysed yet: `benchlib grade` does that."

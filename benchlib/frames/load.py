@@ -49,7 +49,12 @@ def load(
 
         return load_run(Run.open(folder), answer=answer, generated=generated, tree=tree)
 
-    if results := _logs(path, answer, generated, tree) or _scorecards(path) or _table(path):
+    if results := _logs(path, answer, generated, tree):
+        return results
+    from benchlib.frames.scorecards import scorecard_results
+    from benchlib.frames.table_results import table_results
+
+    if results := scorecard_results(path) or table_results(path):
         return results
     if path.is_dir():
         logs = map(read_log, find_logs(path))
@@ -89,22 +94,3 @@ def _logs(
         built = assembly.build([part.rows for part in parts])
         built["trials"] = assembly.without_unread_envelopes(built).sort("started_at", maintain_order=True)
         return Results.of(path, built | {"files": files})
-
-
-def _scorecards(path: Path) -> "Results | None":
-    from benchlib.frames import frame_schema
-    from benchlib.frames.results import Results
-    from benchlib.logs.scorecards import find_scorecards, scorecard_rows
-
-    files = find_scorecards(path)
-    if not files:
-        return None
-    return Results.of(
-        path, {name: frame_schema.frame(name, rows) for name, rows in scorecard_rows(files).items()}
-    )
-
-
-def _table(path: Path) -> "Results | None":
-    from benchlib.frames.table_results import table_results
-
-    return table_results(path)

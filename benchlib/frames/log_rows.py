@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 from msgspec import Struct, field
 
 from benchlib.frames.rows import Row, Rows, server_rows
-from benchlib.logs.claude_log import deliveries
 from benchlib.logs.events import Log
 from benchlib.logs.finding import SUBAGENTS, read_logs
 from benchlib.logs.prices import Prices
@@ -35,6 +34,10 @@ class Request(Struct):
     # The source to match responses against. Its index is this process's own, so no worker is started.
     tree: "UsersTree | None" = None
 
+    def reader_of(self, server: str) -> "Reader | None":
+        preset = self.presets.get(server)
+        return _reader(preset, preset.stat().st_mtime_ns) if preset else None
+
 
 class Part(Struct):
     """The rows of a group of files that were read together."""
@@ -59,8 +62,7 @@ def read_groups(groups: list[list[str]], request: Request) -> list[Part]:
             part.identities += [trial, *map(identity, timeline.messages)]
             if request.tree:
                 request.tree.verify(timeline)
-            else:
-                _read_with_presets(timeline, request.presets)
+            timeline.take_claims(request.reader_of)
             is_replay = bool(timeline.calls and not timeline.messages)
             row = part.rows.add(trial, timeline, request.prices, replayed=is_replay)
             row |= _outcome(timeline)
@@ -80,16 +82,6 @@ def read_groups(groups: list[list[str]], request: Request) -> list[Part]:
                 part.rows.problem(log.file, f"skipped: {why}")
         parts.append(part)
     return parts
-
-
-def _read_with_presets(timeline: Timeline, known: dict[str, Path]) -> None:
-    """A server's preset says where the source is in responses that have no code fences."""
-    unread = [call for call in timeline.calls if call.server and not (call.sections or call.is_error)]
-    for server in known.keys() & {call.server for call in unread}:
-        reader = _reader(known[server], known[server].stat().st_mtime_ns)
-        for call in unread:
-            if call.server == server:
-                call.sections = deliveries(call.result or "", reader)
 
 
 @cache

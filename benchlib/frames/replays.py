@@ -10,8 +10,7 @@ import polars as pl
 
 from benchlib.frames.sections import render_of
 from benchlib.logs.call_kinds import split_tool
-from benchlib.logs.claude_log import deliveries
-from benchlib.logs.timeline import Timeline
+from benchlib.logs.timeline import Timeline, deliveries
 from benchlib.matching.allocations import Allocation, read_allocations
 from benchlib.matching.envelope import read_sections
 from benchlib.matching.readings import Reading

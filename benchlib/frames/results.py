@@ -99,10 +99,16 @@ class Results:
         dropped = self.trials.join(trials, on="trial", how="anti").select(*frame_schema.TRIALS)
         narrowed["filtered_out"] = pl.concat([self.filtered_out, dropped], how="vertical_relaxed")
         narrowed["trials"] = trials
-        kept = ~pl.col("target").is_in(replace(self, **narrowed).filtered_targets)
+        targets = replace(self, **narrowed).filtered_targets
+        kept = ~pl.col("target").is_in(targets)
         narrowed |= {name: getattr(self, name).filter(kept) for name in ("questions", "indexes")}
         if names := [name for trial in dropped["trial"] for name in self.files.get(trial, [f"/{trial}/"])]:
-            narrowed["problems"] = self.problems.filter(~pl.col("file").str.contains_any(names))
+            # A problem with no file concerns the whole run, unless it names what was left out.
+            gone = "|".join(map(pl.escape_regex, [*dropped["trial"], *targets]))
+            is_named = pl.col("message").str.contains(rf"\b{{start-half}}({gone})\b{{end-half}}")
+            narrowed["problems"] = self.problems.filter(
+                ~pl.col("file").str.contains_any(names).fill_null(is_named)
+            )
         return replace(self, **narrowed)
 
     def timeline(self, trial: str) -> Timeline:
@@ -114,7 +120,9 @@ class Results:
             return trial_timeline(self.run, record)
         if trial not in self.files and trial not in self.trials["trial"]:
             raise BenchlibError(f'{self.path} has no trial "{trial}"')
-        return read_timeline(self.files.get(trial, []))
+        timeline = read_timeline(self.files.get(trial, []))
+        timeline.take_claims()
+        return timeline
 
     def to_pandas(self) -> dict[str, "pd.DataFrame"]:
         """Every frame, by name."""

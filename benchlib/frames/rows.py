@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct, field
 
 from benchlib.frames.fallbacks import fallback_columns, steps_after_responses
-from benchlib.frames.sections import delivery_columns, envelope_columns, section_rows
+from benchlib.frames.sections import envelope_columns, section_rows
 from benchlib.frames.trial_problems import servers_of
 from benchlib.logs.call_kinds import LOOKUPS, SHELL, as_in_tools
 from benchlib.logs.events import INSTRUCTIONS, MAIN, Call, Log, Message
@@ -115,9 +115,9 @@ class Rows(Struct):
         answer: Sequence[str],
         generated: Sequence[str],
     ) -> None:
-        sections = section_rows(timeline, file_lines, answer, generated)
+        sections = list(section_rows(timeline, file_lines, answer, generated))
         self.extend("sections", ({"trial": row["trial"], **section} for section in sections))
-        row |= envelope_columns(sections, answer) | delivery_columns(timeline, answer)
+        row |= envelope_columns(timeline, sections, answer)
 
     def add_steps(self, row: Row, timeline: Timeline, file_lines: Mapping[str, int | None]) -> None:
         """What the agent did after each server response. It needs a timeline with texts."""

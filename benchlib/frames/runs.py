@@ -1,9 +1,8 @@
 """The results of a run, from its records and transcripts."""
 
 import os
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Sequence
-from datetime import UTC, datetime
 from functools import cache, lru_cache
 from math import ceil
 from typing import Any
@@ -13,14 +12,12 @@ from benchlib.frames.expected import Marker
 from benchlib.frames.grades import add_grades, failures_frame
 from benchlib.frames.results import Results
 from benchlib.frames.rows import Row, Rows, server_rows
-from benchlib.frames.trial_problems import other_models, runners_warnings, suspected_breaches
+from benchlib.frames.trial_problems import other_models, suspected_breaches
 from benchlib.frames.verification import UsersTree
 from benchlib.logs.answers import answers_in, tally
-from benchlib.logs.call_kinds import LOOKUPS
 from benchlib.logs.prices import Prices, load_prices
-from benchlib.logs.scorecards import answer_row
 from benchlib.logs.timeline import Timeline, trial_timeline
-from benchlib.logs.window import Turn, answering_window
+from benchlib.logs.window import window_columns
 from benchlib.study.languages import source_counts
 from benchlib.study.questions import Task
 from benchlib.study.records import COUNTED_STATUSES, IndexRecord, TourRecord, TrialRecord
@@ -80,7 +77,7 @@ def load_run(
         preset = None if run.manifest.imported else run.manifest.presets.get(record.arm)
         given = {preset.name: row["tool_definition_chars"]} if preset else {}
         rows.extend("servers", server_rows(record.trial, timeline, given))
-    for warning in runners_warnings(records):
+    for warning in dict.fromkeys(f"arm {each.arm}: {text}" for each in records for text in each.warnings):
         rows.problem(None, warning)
     _doubt_unread_envelopes(rows, run)
     rows.doubt_wrong_source()
@@ -158,31 +155,14 @@ def _add_answers(rows: Rows, run: Run, record: TrialRecord, task: Task, timeline
         return
     final_text = timeline.final_text
     found = answers_in(final_text, questions, rated)
-    rows.extend("answers", [answer_row(record.trial, answer) for answer in found.answers])
+    rows.extend("answers", ({"trial": record.trial, **vars(answer)} for answer in found.answers))
     if record.status in COUNTED_STATUSES:
         for _, message in found.problems:
             rows.problem(_transcript(run, record), message)
     if rated:
-        row |= answering_window(_turns(timeline))._asdict()
+        row |= window_columns(timeline)
         if final_text:
             row["confidence_score"] = tally(found.answers, len(questions)).confidence_score
-
-
-def _turns(timeline: Timeline) -> list[Turn]:
-    calls = Counter(call.message_id for call in timeline.calls)
-    lookups = Counter(call.message_id for call in timeline.calls if call.kind in LOOKUPS)
-    return [
-        Turn(
-            message.thread,
-            message.text,
-            message.usage.context,
-            message.usage.output if message.output_known else None,
-            calls[message.id],
-            None if message.at is None else datetime.fromtimestamp(message.at, UTC),
-            lookups[message.id],
-        )
-        for message in timeline.messages
-    ]
 
 
 def _add_targets(rows: Rows, run: Run, targets: list[str]) -> None:

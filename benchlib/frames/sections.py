@@ -1,11 +1,11 @@
 """The envelope as rows: each file in a server's responses, and a trial's totals."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from benchlib.logs.claude_log import deliveries
-from benchlib.logs.timeline import Timeline
-from benchlib.matching.readings import Delivery
+from msgspec.structs import asdict
+
+from benchlib.logs.timeline import Timeline, deliveries
 from benchlib.study.answer_keys import answer_files, is_answer
 from benchlib.system.files import matches
 
@@ -31,7 +31,7 @@ def parse_envelope(text: str) -> "pl.DataFrame":
     if text.count("\r\n") == text.count("\n"):
         # Saved on Windows. A file's own CRLFs are only on some lines, and count.
         text = text.replace("\r\n", "\n")
-    rows = [_row(section, section.path, None) for section in deliveries(text)]
+    rows = map(asdict, deliveries(text))
     return frame_schema.frame("sections", rows).select("path", "chars", "code_chars", "lines", "render")
 
 
@@ -46,33 +46,27 @@ def render_of(hint: str | None, lines: int, file_lines: int | None) -> str | Non
 
 def section_rows(
     timeline: Timeline, file_lines: Mapping[str, int | None], answer: Sequence[str], generated: Sequence[str]
-) -> list[dict[str, Any]]:
-    rows = []
+) -> Iterator[dict[str, Any]]:
     for call in timeline.calls:
         for section in call.sections:
             path = timeline.relative(section.path)
-            rows.append(
-                {
-                    "call_id": call.id,
-                    **_row(section, path, file_lines.get(path)),
-                    "is_answer": is_answer(path, answer) if answer else None,
-                    "is_generated": matches(path, generated) if generated else None,
-                }
-            )
-    return rows
+            yield asdict(section) | {
+                "call_id": call.id,
+                "path": path,
+                "render": render_of(section.render, section.lines, file_lines.get(path)),
+                "is_answer": is_answer(path, answer) if answer else None,
+                "is_generated": matches(path, generated) if generated else None,
+            }
 
 
-def envelope_columns(rows: list[dict[str, Any]], answer: Sequence[str]) -> dict[str, Any]:
-    """The columns of `trials` for a trial that had a server, from its `section_rows`."""
+def envelope_columns(timeline: Timeline, rows: list[dict[str, Any]], answer: Sequence[str]) -> dict[str, Any]:
+    """The columns of `trials` for a trial that had a server. `rows` are its `section_rows`."""
     missed = sum(not any(is_answer(row["path"], file) for row in rows) for file in answer_files(answer))
-    return {"envelope_chars": sum(row["chars"] for row in rows), "answers_missed": missed if answer else None}
-
-
-def delivery_columns(timeline: Timeline, answer: Sequence[str]) -> dict[str, Any]:
-    """The columns of `trials` that say whether a server's responses were sound."""
     calls = [call for call in timeline.calls if call.kind == "server"]
     answered = [call for call in calls if call.is_error is False]
     columns: dict[str, Any] = {
+        "envelope_chars": sum(row["chars"] for row in rows),
+        "answers_missed": missed if answer else None,
         "failed_calls": sum(bool(call.is_error) for call in calls),
         "empty_calls": sum(c.reading.is_empty if c.reading else not c.result_chars for c in answered),
     }
@@ -82,20 +76,9 @@ def delivery_columns(timeline: Timeline, answer: Sequence[str]) -> dict[str, Any
     lines: dict[str, set[int]] = {}
     for span in (span for reading in readings for span in reading.spans):
         lines.setdefault(span.path, set()).update(span.lines)
+    in_answer = sum(len(lines[path]) for path in lines if is_answer(path, answer))
     return columns | {
         "delivered_lines": sum(map(len, lines.values())),
-        "answer_lines": sum(len(lines[path]) for path in lines if is_answer(path, answer))
-        if answer
-        else None,
+        "answer_lines": in_answer if answer else None,
         "wrong_lines": sum(reading.wrong_lines for reading in readings),
-    }
-
-
-def _row(section: Delivery, path: str, file_lines: int | None) -> dict[str, Any]:
-    return {
-        "path": path,
-        "chars": section.chars,
-        "code_chars": section.code_chars,
-        "lines": section.lines,
-        "render": render_of(section.render, section.lines, file_lines),
     }

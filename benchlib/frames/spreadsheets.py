@@ -5,13 +5,15 @@ import io
 import math
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Literal
 
 import polars as pl
 
+from benchlib.frames import frame_schema
+from benchlib.frames.metrics import METRICS
 from benchlib.system.errors import BenchlibError
 from benchlib.system.files import decode
 
@@ -93,6 +95,7 @@ MAX_BYTES = 64 * 2**20
 MAX_COLUMNS = 1000
 MAX_TITLE_LINES = 100
 
+_KNOWN = frame_schema.dtypes("trials")
 _DELIMITERS = ",;\t|"
 # Zero-width marks, the padding and end mark of old programs, and a terminal's colours.
 _INVISIBLE = re.compile("[\ufeff\u200b\u200e\u200f\u2060\x00\x1a]|\x1b\\[[0-9;]*m")
@@ -109,8 +112,6 @@ class Table:
     """`frame` has the known columns that the file has, in their types, and then its own numeric ones."""
 
     name: str
-    # The known columns whose values lie from 0 to 1.
-    fractions: Collection[str]
     frame: pl.DataFrame = field(default_factory=pl.DataFrame)
     # Each row's line in the file.
     lines: list[int] = field(default_factory=list)
@@ -118,13 +119,13 @@ class Table:
     percentages: list[str] = field(default_factory=list)
 
 
-def read_table(data: bytes, name: str, known: Mapping[str, pl.DataType], fractions: Collection[str]) -> Table:
+def read_table(data: bytes, name: str) -> Table:
     """CSV, TSV or parquet with a column `arm`. `name` is the file's, for messages."""
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise NoTable(f"{name}: this is a workbook or an archive; save the sheet as CSV")
     is_parquet = data.startswith(b"PAR1")
     text = _parquet_as_text(data, name) if is_parquet else _INVISIBLE.sub("", decode(data))
-    table = Table(name, fractions)
+    table = Table(name)
     if (found := csv_rows(text, name, "arm")) is None:
         raise NoTable(
             f'{name}: found no row of headings with "arm" among them; a metrics table has one trial '
@@ -132,11 +133,11 @@ def read_table(data: bytes, name: str, known: Mapping[str, pl.DataType], fractio
         )
     delimiter, rows = found
     line, headings = next(rows)
-    names = _column_names(headings, known, f"{name}:{line}")
-    cells = _data_rows(table, rows, names, known)
+    names = _column_names(headings, f"{name}:{line}")
+    cells = _data_rows(table, rows, names)
 
     columns = {column: [row[place] for row in cells] for place, column in enumerate(names) if column}
-    numeric = [column for column in columns if column not in known or known[column].is_numeric()]
+    numeric = [column for column in columns if column not in _KNOWN or _KNOWN[column].is_numeric()]
     # Programs write decimal points; only a spreadsheet's other delimiters hint at a decimal comma.
     mark = decimal_mark(cell for column in numeric for cell in columns[column])
     series = []
@@ -145,9 +146,7 @@ def read_table(data: bytes, name: str, known: Mapping[str, pl.DataType], fractio
             own_mark = decimal_mark(columns[column]) or mark
             if own_mark is None and delimiter != ";" and not any("," in cell for cell in columns[column]):
                 own_mark = "."
-            series.append(
-                _column(table, column, columns[column], known.get(column), own_mark, "%" in heading)
-            )
+            series.append(_column(table, column, columns[column], own_mark, "%" in heading))
     table.frame = pl.DataFrame([each for each in series if each is not None])
     return table
 
@@ -195,10 +194,10 @@ def _split(lines: list[str], start: int, delimiter: str, name: str) -> Iterator[
         raise BenchlibError(f"{name}:{line}: not valid CSV: {error}; check this row's quotes") from error
 
 
-def _column_names(headings: list[str], known: Mapping[str, pl.DataType], place: str) -> list[str]:
+def _column_names(headings: list[str], place: str) -> list[str]:
     if len(headings) > MAX_COLUMNS:
         raise BenchlibError(f"{place}: more than the limit of {MAX_COLUMNS} columns")
-    names = [_known_name(heading, known) for heading in headings]
+    names = [_known_name(heading) for heading in headings]
     if "arm" not in names:
         raise BenchlibError(f'{place}: no column is headed "arm"; check this row\'s quotes')
     for name in filter(None, names):
@@ -207,14 +206,12 @@ def _column_names(headings: list[str], known: Mapping[str, pl.DataType], place: 
     return names
 
 
-def _known_name(heading: str, known: Mapping[str, pl.DataType]) -> str:
+def _known_name(heading: str) -> str:
     name = column_name(heading)
-    return next((each for each in known if each.replace("_", "") == name.replace("_", "")), name)
+    return next((each for each in _KNOWN if each.replace("_", "") == name.replace("_", "")), name)
 
 
-def _data_rows(
-    table: Table, rows: Iterator[tuple[int, list[str]]], names: list[str], known: Mapping[str, pl.DataType]
-) -> list[list[str]]:
+def _data_rows(table: Table, rows: Iterator[tuple[int, list[str]]], names: list[str]) -> list[list[str]]:
     kept, arm = [], names.index("arm")
     all_rows = list(rows)
     first_cells = {row[0].lower() for _, row in all_rows if row}
@@ -230,7 +227,7 @@ def _data_rows(
             )
         row = (row + [""] * len(names))[: len(names)]
         if column_name(row[arm]) == "arm":
-            if [_known_name(heading, known) for heading in row] != names:
+            if [_known_name(heading) for heading in row] != names:
                 raise BenchlibError(f"{table.name}:{line}: a second table begins; keep one to a file")
         elif (
             is_comment
@@ -273,9 +270,10 @@ def _units(name: str) -> tuple[str, ...]:
 
 
 def _column(
-    table: Table, name: str, cells: list[str], dtype: pl.DataType | None, mark: Mark | None, in_percent: bool
+    table: Table, name: str, cells: list[str], mark: Mark | None, in_percent: bool
 ) -> pl.Series | None:
     """One column's values; None for an unknown column that does not hold numbers."""
+    dtype = _KNOWN.get(name)
     if dtype == pl.String:
         return pl.Series(name, [cell or None for cell in cells], pl.String)
     if dtype == pl.Datetime:
@@ -285,9 +283,7 @@ def _column(
     for line, cell in zip(table.lines, cells, strict=True):
         try:
             text = f"{cell}%" if in_percent and "%" not in cell else cell
-            values.append(
-                None if is_empty(cell) else _value(text, name, dtype, mark, name in table.fractions)
-            )
+            values.append(None if is_empty(cell) else _value(text, name, mark))
         except NotANumber as error:
             mistakes.append(f'{table.name}:{line}: {name} "{cell[:60]}" {error}')
     mostly_text = len(mistakes) > sum(value is not None for value in values)
@@ -309,8 +305,8 @@ def _column(
     return pl.Series(name, values, pl.Float64).cast(dtype or pl.Float64)
 
 
-def _value(cell: str, name: str, dtype: pl.DataType | None, mark: Mark | None, is_fraction: bool) -> float:
-    units = _units(name)
+def _value(cell: str, name: str, mark: Mark | None) -> float:
+    dtype, units = _KNOWN.get(name), _units(name)
     if dtype is None:
         return read_number(cell, mark, units)
     if dtype == pl.Int64 and re.fullmatch(r"[1-9]\d{0,2}[.,](?!000)\d{3}", cell):
@@ -318,7 +314,7 @@ def _value(cell: str, name: str, dtype: pl.DataType | None, mark: Mark | None, i
         mark = "," if "." in cell else "."
     elif dtype == pl.Int64 and "," in cell:
         mark = mark or "."
-    value = read_number(cell, mark, units)
+    value, is_fraction = read_number(cell, mark, units), name in METRICS and METRICS[name].is_fraction
     if value < 0:
         raise NotANumber("is below zero; leave a cell empty where the value is unknown")
     if (is_fraction or dtype == pl.Boolean) and value > 1:

@@ -7,7 +7,6 @@ import polars as pl
 
 from benchlib.frames import frame_schema
 from benchlib.frames.history_scores import is_stored_scores
-from benchlib.frames.metrics import METRICS
 from benchlib.frames.results import Results
 from benchlib.frames.slots import SLOT
 from benchlib.frames.spreadsheets import MAX_BYTES, NoTable, Table, read_table
@@ -31,8 +30,7 @@ def table_results(path: Path) -> Results | None:
     if not is_named_so and data.lstrip().startswith((b"{", b"[")):
         return None
     try:
-        fractions = [name for name, metric in METRICS.items() if metric.is_fraction]
-        table = read_table(data, str(path), frame_schema.dtypes("trials"), fractions)
+        table = read_table(data, str(path))
     except NoTable:
         if is_named_so:
             raise

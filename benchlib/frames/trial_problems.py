@@ -1,7 +1,7 @@
 """What a reader should know about how a trial was played, though it still counts."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING
 
 from benchlib.logs.call_kinds import SHELL, as_in_tools, programs_run
@@ -28,12 +28,6 @@ def suspected_breaches(timeline: Timeline, own: str | None, compared: Collection
     }
     for server in sorted(programs.intersection(compared)):
         yield f'suspected breach: it ran "{server}" through Bash'
-
-
-def runners_warnings(records: Iterable["TrialRecord"]) -> list[str]:
-    """Each warning once for each arm."""
-    said = (f"arm {record.arm}: {warning}" for record in records for warning in record.warnings)
-    return list(dict.fromkeys(said))
 
 
 def other_models(record: "TrialRecord", timeline: Timeline, prices: Prices) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import Raw, json
 
@@ -23,48 +23,16 @@ from benchlib.logs.claude_records import (
     texts_in,
     value_of,
 )
-from benchlib.logs.events import INSTRUCTIONS, MAIN, Call, Log, Message, Result, Usage
+from benchlib.logs.events import ANSWERED, INSTRUCTIONS, MAIN, WORKING, Call, Log, Message, Result, Usage
 from benchlib.matching.envelope import read_sections
-from benchlib.matching.readings import Delivery
 
-ATTACHMENTS = ("deferred_tools_delta", "prompt_snapshot", "mcp_instructions_delta")
+_DEFINING_ATTACHMENTS = ("deferred_tools_delta", "prompt_snapshot", "mcp_instructions_delta")
 # All that a server offers until the user has signed in to it.
 _SIGN_IN_TOOLS = ("authenticate", "complete_authentication")
-
-
-def note_definitions(log: Log, attachment: Attachment) -> None:
-    """Adds to `log.definitions`. Of a deferred tool, requests carry only the name until it is loaded."""
-    names = [name for name in _list(attachment.added_names) if isinstance(name, str)]
-    if attachment.type == "mcp_instructions_delta":
-        for name, text in zip(names, _list(attachment.added_blocks), strict=False):
-            log.definitions.setdefault(as_in_tools(name), {})[INSTRUCTIONS] = len(str(text))
-        return
-    log.lists_servers |= bool(names or attachment.tools)
-    sizes = {name: len(name) for name in names}
-    # Most snapshots have no server's tool, and are not worth decoding.
-    for tool in _list(attachment.tools) if b"mcp__" in bytes(attachment.tools) else ():
-        if isinstance(tool, dict):
-            sizes[str(tool.get("name"))] = len(json.encode(tool.get("schema", tool)))
-    for name, size in sizes.items():
-        server, tool = split_tool(name)
-        if server and tool not in _SIGN_IN_TOOLS:
-            log.definitions.setdefault(server, {})[tool] = size
-
-
-def _list(raw: Raw) -> list[Any]:
-    value = value_of(raw)
-    return value if isinstance(value, list) else []
-
-
-if TYPE_CHECKING:
-    from benchlib.study.probe_rules import Reader
-
 MAX_PROBLEMS = 1000
 # A file that shows no record by here is given up, so that a large one of another kind is refused quickly.
 MAX_PREAMBLE_BYTES = 8 * 2**20
 
-_ANSWERED: tuple[str, str | None] = ("ok", None)
-_WORKING = ("incomplete", "the log ends before the answer")
 _FAR_FUTURE = 1e11
 _NOTIFICATION = "<task-notification>"
 # How a command for the client or the shell, and its output, are logged.
@@ -81,11 +49,9 @@ _ASKING_TOOLS = frozenset({"AskUserQuestion", "ExitPlanMode"})
 _NOT_TYPED = (_NOTIFICATION, "<local-command-", "<bash-std", "This session is being continued from")
 
 
-def parse_log(
-    file: str, blocks: Iterable[bytes], keep_text: bool = False, reader: "Reader | None" = None
-) -> Log:
-    """`blocks` are whole lines of UTF-8. `reader` is the preset's way to find source in responses."""
-    parser = LogParser(Log(file), keep_text, reader)
+def parse_log(file: str, blocks: Iterable[bytes], keep_text: bool = False) -> Log:
+    """`blocks` are whole lines of UTF-8."""
+    parser = LogParser(Log(file), keep_text)
     log = parser.log
     first_line, size, previous = 1, 0, b""
     for block in blocks:
@@ -105,10 +71,9 @@ def parse_log(
 class LogParser:
     """Takes a log's records in order, any number at a time."""
 
-    def __init__(self, log: Log, keep_text: bool, reader: "Reader | None" = None) -> None:
+    def __init__(self, log: Log, keep_text: bool) -> None:
         self.log = log
         self.keep_text = keep_text
-        self.reader = reader
         self.messages: dict[str, Message] = {}
         self.calls: dict[str | None, Call] = {}
         self.early_results: list[tuple[Block, Record, float | None]] = []
@@ -190,12 +155,12 @@ class LogParser:
                 self.log.ending = ("error", text_of(body)[:300] or "the API failed")
             return bool(record.is_api_error)
         message_id = body.id or record.uuid or f"{self.log.file}:{len(self.messages)}"
-        ending, written, usage = _ANSWERED, 0, body.usage
+        ending, written, usage = ANSWERED, 0, body.usage
         for block in body.content if isinstance(body.content, list) else ():
             written += len(block.text) + len(block.input)
             if block.type == "tool_use":
                 self._call(block, record, thread, message_id, at)
-                ending = _WORKING
+                ending = WORKING
         if thread == MAIN:
             self.log.ending = ending
         if body.model == "<replay>":
@@ -293,9 +258,9 @@ class LogParser:
         if at and call.at and (may_have_waited or at - call.at > _SLOWEST_FILE_TOOL_S):
             self._note_wait(call, record, text, call.at, at)
         call.is_cut = text.startswith(_PREVIEW)
-        if call.server is not None and not call.is_error:
-            call.sections = deliveries(text, self.reader)
-            call.is_cut |= _TOO_LARGE in text[:300] and not (call.sections or deliveries(text))
+        if call.server and not call.is_error and _TOO_LARGE in text[:300]:
+            # Source may hold those words too.
+            call.is_cut |= not read_sections(text)
         if self.keep_text:
             call.result = text
         if call.kind == "subagent" and (subagent := subagent_started(record)):
@@ -318,13 +283,13 @@ class LogParser:
         if record.attachment:
             if record.attachment.type == "max_turns_reached" and is_main:
                 log.ending = ("capped", "ran out of turns")
-            elif record.attachment.type in ATTACHMENTS:
-                note_definitions(log, record.attachment)
+            elif record.attachment.type in _DEFINING_ATTACHMENTS:
+                _note_definitions(log, record.attachment)
         elif record.type == "result" and (record.stream_session or record.model_usage or record.usage):
             self._result(record)
         elif record.type == "progress":
             if repeated := subagent_record(record):
-                self.progress = self.progress or LogParser(Log(log.file), self.keep_text, self.reader)
+                self.progress = self.progress or LogParser(Log(log.file), self.keep_text)
                 self.progress.take([repeated])
         elif record.type == "cost-state":
             log.client_totals = Usage.total(_by_model(record.model_usage or {}).values())
@@ -421,14 +386,25 @@ def _waited_for_permission(call: Call, record: Record, text: str, seconds: float
     return (is_slow and call.tool in _FILE_TOOLS) or text.startswith(_REFUSED_BY_A_PERSON)
 
 
-def deliveries(text: str, reader: "Reader | None" = None) -> tuple[Delivery, ...]:
-    return tuple(
-        Delivery(
-            found.path,
-            found.chars,
-            found.code_chars,
-            len(found.lines) or found.code.count("\n") + 1,
-            found.render,
-        )
-        for found in read_sections(text, reader)
-    )
+def _note_definitions(log: Log, attachment: Attachment) -> None:
+    """Adds to `log.definitions`. Of a deferred tool, requests carry only the name until it is loaded."""
+    names = [name for name in _list(attachment.added_names) if isinstance(name, str)]
+    if attachment.type == "mcp_instructions_delta":
+        for name, text in zip(names, _list(attachment.added_blocks), strict=False):
+            log.definitions.setdefault(as_in_tools(name), {})[INSTRUCTIONS] = len(str(text))
+        return
+    log.lists_servers |= bool(names or attachment.tools)
+    sizes = {name: len(name) for name in names}
+    # Most snapshots have no server's tool, and are not worth decoding.
+    for tool in _list(attachment.tools) if b"mcp__" in bytes(attachment.tools) else ():
+        if isinstance(tool, dict):
+            sizes[str(tool.get("name"))] = len(json.encode(tool.get("schema", tool)))
+    for name, size in sizes.items():
+        server, tool = split_tool(name)
+        if server and tool not in _SIGN_IN_TOOLS:
+            log.definitions.setdefault(server, {})[tool] = size
+
+
+def _list(raw: Raw) -> list[Any]:
+    value = value_of(raw)
+    return value if isinstance(value, list) else []

@@ -3,20 +3,16 @@
 import json
 import re
 import shlex
-from collections.abc import Iterable
 from datetime import datetime
 from io import BytesIO
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from benchlib.logs.call_kinds import SHELL
 from benchlib.logs.claude_records import Problem
-from benchlib.logs.events import MAIN, Call, Log, Message, Usage
-from benchlib.logs.json_rows import Json, finish, json_object, new_call, read_rows, set_result, token_counts
+from benchlib.logs.events import ANSWERED, MAIN, WORKING, Call, Log, Message, Outcome, Usage
+from benchlib.logs.json_rows import Json, json_object, new_call, token_counts
 from benchlib.logs.log_bytes import is_json_lines, open_log
-
-if TYPE_CHECKING:
-    from benchlib.study.probe_rules import Reader
 
 _TOOLS = {"apply_patch": "Edit", "spawn_agent": "Agent", "web_search": "WebSearch"}
 _SHELLS = ("exec_command", "shell", "shell_command", "local_shell")
@@ -31,7 +27,6 @@ _ITEM_OF_EVENT = {
     "exec_command_end": "CommandExecution",
     "patch_apply_end": "FileChange",
 }
-_WORKING = ("incomplete", "the log ends before the answer")
 # What Codex puts before a result: a script's state, the time taken, an exit code.
 _PREAMBLE = re.compile(r"\A(?:[^\n]{0,80}\n){0,3}Wall time[^\n]*\n(?:[^\n]{0,80}\n){0,3}?Output:\n?")
 _FAILED = re.compile(r"^(Script failed|unsupported call|(Process exited with code|Exit code:) [1-9])", re.M)
@@ -43,12 +38,6 @@ _ESCAPE = re.compile(r'\\([nrt"\\])')
 def is_rollout(head: bytes) -> bool:
     first_row = BytesIO(head.lstrip()).readline()
     return b"session_meta" in first_row and bool(re.search(rb'"type"\s*:\s*"session_meta"', first_row))
-
-
-def parse_rollout(file: str, blocks: Iterable[bytes], keep_text: bool, reader: "Reader | None") -> Log:
-    parser = _Parser(Log(file, runner="codex"), reader)
-    read_rows(blocks, parser.log, parser.take)
-    return finish(parser.close(), keep_text)
 
 
 def subagent_files(rollout: Path) -> list[str]:
@@ -89,9 +78,9 @@ def _parent(meta: Json) -> str | None:
     return _optional_text(meta.get("parent_thread_id") or found)
 
 
-class _Parser:
-    def __init__(self, log: Log, reader: "Reader | None") -> None:
-        self.log, self.reader = log, reader
+class RolloutParser:
+    def __init__(self, file: str) -> None:
+        self.log = Log(file, runner="codex")
         self.thread = MAIN
         self.model: object = None
         self.tier: str | None = None
@@ -136,14 +125,13 @@ class _Parser:
         elif kind == "event_msg":
             self._event(payload)
 
-    def close(self) -> Log:
+    def close(self) -> None:
         if self.texts or self.unassigned:
             self._close_reply(f"{self.log.thread_id}:unfinished", None)
         if self.scripts_ran_commands and not self.logs_commands:
             doubt = "the rollout lacks the commands that scripts ran, so reads and searches may be too low"
             self.log.problems.append(Problem(None, doubt))
         self.log.calls = list(self.calls.values())
-        return self.log
 
     def _identify(self, meta: Json) -> None:
         """Only the first such row is the thread's own. A fork goes on with a copy of its parent's."""
@@ -204,7 +192,7 @@ class _Parser:
         kind = item["type"]
         if kind == "message" and item["role"] == "assistant":
             self.texts.append(_text(item["content"]))
-            self._note_work(("ok", None))
+            self._note_work(ANSWERED)
         elif kind == "agent_message" and self.thread != MAIN:
             self.log.prompts.setdefault(self.thread, _text(item["content"]))
         elif kind.endswith("_call"):
@@ -213,7 +201,7 @@ class _Parser:
             self.calls[call.id] = self.awaited[call_id] = call
             self.unassigned.append(call)
             self.script = call if call.tool in _SCRIPTS else self.script
-            self._note_work(_WORKING)
+            self._note_work(WORKING)
         elif kind.endswith("_output") and item.get("call_id") in self.awaited:
             output = json.dumps(item["tools"]) if "tools" in item else _text(item.get("output"))
             self._output(self.awaited.pop(item.get("call_id")), output)
@@ -230,7 +218,7 @@ class _Parser:
             self.log.prompts.setdefault(self.thread, _text(event.get("message") or item.get("content")))
             if self.thread == MAIN and self.at:
                 self.log.spans.append([self.at, self.at])
-            self._note_work(_WORKING)
+            self._note_work(WORKING)
         elif kind == "item_completed":
             self._completed(item, event.get("started_at_ms"), event.get("completed_at_ms"))
         elif kind in _ITEM_OF_EVENT:
@@ -312,7 +300,7 @@ class _Parser:
 
     def _show(self, call: Call, seen: str, as_shown: str, is_error: bool) -> None:
         """Codex's own account of whether the call failed comes first."""
-        set_result(call, seen, is_error if call.is_error is None else call.is_error, self.reader)
+        call.result, call.is_error = seen, is_error if call.is_error is None else call.is_error
         call.result_chars, call.is_cut = len(as_shown), bool(_CUT.search(as_shown))
 
     def _unique(self, given: object) -> str:
@@ -321,7 +309,7 @@ class _Parser:
             return given
         return f"{self.log.thread_id}:{len(self.log.messages)}.{len(self.calls)}-{given}"
 
-    def _note_work(self, ending: tuple[str, str | None] | None = None) -> None:
+    def _note_work(self, ending: Outcome | None = None) -> None:
         if self.thread != MAIN:
             return
         self.log.ending = ending or self.log.ending

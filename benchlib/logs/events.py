@@ -57,6 +57,11 @@ MAIN = "main"
 # Stands for a server's instructions among the names of its tools.
 INSTRUCTIONS = ""
 
+# A trial's status, and the reason for it.
+Outcome = tuple[str, str | None]
+ANSWERED: Outcome = ("ok", None)
+WORKING: Outcome = ("incomplete", "the log ends before the answer")
+
 
 class Message(Struct, gc=False):
     """One API message, from all the lines that it spans."""
@@ -98,7 +103,7 @@ class Call(Struct, gc=False):
     result_chars: int | None = None
     # The size of the server's whole response, where the log shows it apart from what the model saw.
     sent_chars: int | None = None
-    # From matched lines if the response has a `reading`, and otherwise from what it claims.
+    # From matched lines if the response has a `reading`, and otherwise from what it claims. See `Timeline`.
     sections: tuple[Delivery, ...] = ()
     reading: Reading | None = None
     # The result was too large, so the model saw a preview or a notice in its place.
@@ -166,7 +171,7 @@ class Log(Struct):
     compactions: list[tuple[str, float | None]] = []
     client_totals: Usage | None = None
     # The status and reason of a session that ended here; None if the main thread is absent.
-    ending: tuple[str, str | None] | None = None
+    ending: Outcome | None = None
     servers: list[ServerState] = []
     # By thread: its first prompt (only where texts are kept), and the call that started it.
     prompts: dict[str, str] = {}

@@ -1,49 +1,20 @@
-"""Finding log files, and handing each to the reader of its format. A new format needs an entry here."""
+"""Finding log files, and handing each to the reader of its format. A new format needs a case in `parse`."""
 
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
 
 from benchlib.logs import claude_log, codex_log, opencode_database, opencode_log
 from benchlib.logs.claude_records import Problem
 from benchlib.logs.events import Log
 from benchlib.logs.forks import link_threads
+from benchlib.logs.json_rows import read_rows
 from benchlib.logs.log_bytes import blocks_of, head_of, is_json_lines, open_log, plain_name
 
-if TYPE_CHECKING:
-    from benchlib.study.probe_rules import Reader
-
 ANY_LOG = "Claude Code log, Codex rollout or OpenCode database"
-
-
-class LogFormat(NamedTuple):
-    # Whether a file that begins with these bytes has this format.
-    sniff: Callable[[bytes], bool]
-    # From the file's name, its lines in blocks of UTF-8, whether to keep texts, and the preset's reader.
-    read: Callable[[str, Iterable[bytes], bool, "Reader | None"], Log]
-    # The subagents' files of a session's file, where only their contents say whose they are.
-    subagent_files: Callable[[Path], list[str]] = lambda _: []
-
-
-_FORMATS = (
-    LogFormat(codex_log.is_rollout, codex_log.parse_rollout, codex_log.subagent_files),
-    LogFormat(opencode_log.is_export, opencode_log.parse_session),
-    # Last, because its logs begin in many ways.
-    LogFormat(lambda _: True, claude_log.parse_log),
-)
-
-
-def format_of(head: bytes) -> LogFormat:
-    return next(each for each in _FORMATS if each.sniff(head))
-
-
-if TYPE_CHECKING:
-    from benchlib.study.probe_rules import Reader
-
 SUBAGENTS = "subagents"
 _SKIPPED_FOLDERS = ("tool-results", "node_modules", "__MACOSX")
 # Streams get saved under all of these. Such a file is read only if it begins like a log.
@@ -77,7 +48,8 @@ def _with_subagents(path: Path) -> list[str]:
         return _sessions_in_database(str(path))
     session = Path(plain_name(path.name)).stem
     files = [str(path), *sorted(_walk(str(path.parent / session / SUBAGENTS)))]
-    files += format_of(head).subagent_files(path)
+    if codex_log.is_rollout(head):
+        files += codex_log.subagent_files(path)
     if not path.name.startswith("agent-"):
         # Client 2.0 keeps subagents beside their sessions.
         named = re.compile(rb'"sessionId"\s*:\s*"%s"' % re.escape(os.fsencode(session)))
@@ -102,25 +74,33 @@ def by_session(files: Iterable[str]) -> list[list[str]]:
     return list(groups.values())
 
 
-def read_log(file: str, keep_text: bool = False, reader: "Reader | None" = None) -> Log:
+def parse(file: str, blocks: Iterator[bytes], keep_text: bool) -> Log:
+    """`blocks` are whole lines of UTF-8. Only Claude Code's reader is quicker without the texts."""
+    name, first = _printable(file), next(blocks, b"")
+    blocks = chain([first], blocks)
+    if codex_log.is_rollout(first):
+        return read_rows(blocks, codex_log.RolloutParser(name))
+    if opencode_log.is_export(first):
+        return read_rows(blocks, opencode_log.SessionParser(name))
+    if first.startswith(_SQLITE):
+        opencode_database.require_known_tables(Path(file))
+        return Log(name)
+    # Last, because its logs begin in many ways.
+    return claude_log.parse_log(name, blocks, keep_text)
+
+
+def read_log(file: str, keep_text: bool = False) -> Log:
     """A file that cannot be read gives an empty log with a problem."""
-    name = os.fsencode(file).decode(errors="replace")
     try:
-        if (exported := _exported(file)) is not None:
-            return opencode_log.parse_session(name, [exported], keep_text, reader)
-        blocks = blocks_of(file)
-        first = next(blocks, b"")
-        if first.startswith(_SQLITE):
-            opencode_database.require_known_tables(Path(file))
-            return Log(name)
-        return format_of(first).read(name, chain([first], blocks), keep_text, reader)
+        exported = _exported(file)
+        return parse(file, blocks_of(file) if exported is None else iter([exported]), keep_text)
     except OSError as error:
-        return Log(name, problems=[Problem(None, f"cannot be read: {error.strerror}")])
+        return Log(_printable(file), problems=[Problem(None, f"cannot be read: {error.strerror}")])
 
 
-def read_logs(files: Iterable[str], keep_text: bool = False, reader: "Reader | None" = None) -> list[Log]:
+def read_logs(files: Iterable[str], keep_text: bool = False) -> list[Log]:
     """Files that belong together, so that nothing which one has copied from another is counted twice."""
-    return link_threads([read_log(file, keep_text, reader) for file in files])
+    return link_threads([read_log(file, keep_text) for file in files])
 
 
 def copy_log(file: str, copy: Path) -> None:
@@ -130,6 +110,10 @@ def copy_log(file: str, copy: Path) -> None:
             shutil.copyfileobj(source, target)
     else:
         copy.write_bytes(exported)
+
+
+def _printable(file: str) -> str:
+    return os.fsencode(file).decode(errors="replace")
 
 
 def _exported(file: str) -> bytes | None:

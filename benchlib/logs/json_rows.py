@@ -1,31 +1,46 @@
 """What the readers of Codex's and OpenCode's logs share: rows of JSON, and calls in Claude Code's terms."""
 
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable
+from typing import Any, Protocol
 
 import msgspec
 
 from benchlib.logs.call_kinds import kind_of, split_tool
-from benchlib.logs.claude_log import MAX_PROBLEMS, deliveries
+from benchlib.logs.claude_log import MAX_PROBLEMS
 from benchlib.logs.claude_records import Problem, value_of
 from benchlib.logs.events import Call, Log
-
-if TYPE_CHECKING:
-    from benchlib.study.probe_rules import Reader
 
 Json = dict[str, Any]
 
 
-def read_rows(blocks: Iterable[bytes], log: Log, take: Callable[[Json], None]) -> None:
-    """Hands each line's object to `take`. A line that is damaged becomes a problem of the log."""
+class RowParser(Protocol):
+    log: Log
+
+    def take(self, row: Json) -> None: ...
+
+    def close(self) -> None: ...
+
+
+def read_rows(blocks: Iterable[bytes], parser: RowParser) -> Log:
+    """Hands each line's object to the parser. Damage, and what would pass in silence, become problems."""
+    log = parser.log
     log.recognised = log.has_content = True
     for number, line in enumerate((line for block in blocks for line in block.splitlines()), 1):
         try:
             if line.strip():
-                take(json_object(line))
+                parser.take(json_object(line))
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
             if len(log.problems) < MAX_PROBLEMS:
                 log.problems.append(Problem(number, "skipped: it is cut off or damaged"))
+    parser.close()
+    for server in dict.fromkeys(call.server for call in log.calls if call.server):
+        calls = [call for call in log.calls if call.server == server]
+        if all(call.is_error for call in calls):
+            said = " ".join((calls[0].result or "").split())[:200]
+            log.problems.append(Problem(None, f'every call to the server "{server}" failed: {said}'))
+    if not all(message.output_known for message in log.messages):
+        log.problems.append(Problem(None, "a reply has no token count, so tokens and cost are too low"))
+    return log
 
 
 def json_object(text: str | bytes) -> Json:
@@ -51,28 +66,3 @@ def new_call(call_id: str, thread: str, tool: str, arguments: Json, at: float | 
     """`tool` and `arguments` are as Claude Code would name them, so that one analysis serves every agent."""
     kind = kind_of(tool, msgspec.Raw(msgspec.json.encode(arguments)))
     return Call(str(call_id), thread, "", tool, split_tool(tool)[0], kind, at, input=arguments)
-
-
-def set_result(call: Call, seen: str, is_error: bool, reader: "Reader | None") -> None:
-    """`seen` is the text that reached the model."""
-    call.result, call.result_chars, call.is_error = seen, len(seen), is_error
-    if call.server and not is_error:
-        call.sections = deliveries(seen, reader)
-
-
-def finish(log: Log, keep_text: bool) -> Log:
-    """Notes what would otherwise pass in silence, and drops the texts if they are not wanted."""
-    for server in dict.fromkeys(call.server for call in log.calls if call.server):
-        calls = [call for call in log.calls if call.server == server]
-        if all(call.is_error for call in calls):
-            said = " ".join((calls[0].result or "").split())[:200]
-            log.problems.append(Problem(None, f'every call to the server "{server}" failed: {said}'))
-    if not all(message.output_known for message in log.messages):
-        log.problems.append(Problem(None, "a reply has no token count, so tokens and cost are too low"))
-    if not keep_text:
-        log.prompts = {}
-        for message in log.messages:
-            message.text = ""
-        for call in log.calls:
-            call.input, call.result = {}, None
-    return log

@@ -1,18 +1,13 @@
 """Reads one of OpenCode's sessions, with its subagents, from the rows of its database."""
 
 import re
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 from msgspec import Raw
 
 from benchlib.logs.claude_records import Problem, value_of
-from benchlib.logs.events import MAIN, Call, Log, Message, Usage
+from benchlib.logs.events import ANSWERED, MAIN, WORKING, Call, Log, Message, Outcome, Usage
 from benchlib.logs.hidden_work import COMPACTION
-from benchlib.logs.json_rows import Json, finish, json_object, new_call, read_rows, set_result, token_counts
-
-if TYPE_CHECKING:
-    from benchlib.study.probe_rules import Reader
+from benchlib.logs.json_rows import Json, json_object, new_call, token_counts
 
 # OpenCode's tools, by the names that Claude Code gives them.
 TOOLS = {
@@ -35,15 +30,9 @@ def is_export(head: bytes) -> bool:
     return _FIRST_ROW.match(head) is not None
 
 
-def parse_session(file: str, blocks: Iterable[bytes], keep_text: bool, reader: "Reader | None") -> Log:
-    parser = _Parser(Log(file, runner="opencode"), reader)
-    read_rows(blocks, parser.log, parser.take)
-    return finish(parser.close(), keep_text)
-
-
-class _Parser:
-    def __init__(self, log: Log, reader: "Reader | None") -> None:
-        self.log, self.reader = log, reader
+class SessionParser:
+    def __init__(self, file: str) -> None:
+        self.log = Log(file, runner="opencode")
         # By message: a reply, or the thread of a prompt.
         self.replies: dict[str, Message] = {}
         self.prompted: dict[str, str] = {}
@@ -70,12 +59,11 @@ class _Parser:
         elif self.migrated.isdisjoint({message_id, (thread, row["type"], data["time"]["created"])}):
             self._whole_message(message_id, thread, row["type"], data)
 
-    def close(self) -> Log:
+    def close(self) -> None:
         """OpenCode stores a reply before it asks for it, so one that never came is left out."""
         self.log.messages = [
             reply for reply in self.replies.values() if reply.output_known or reply.id in self.has_content
         ]
-        return self.log
 
     def _message(self, message_id: str, thread: str, data: Json) -> None:
         log, began = self.log, data["time"]["created"] / 1000
@@ -150,7 +138,8 @@ class _Parser:
             self.log.parents[child] = call.id
         if state["status"] in ("completed", "error"):
             seen = str(state.get("output") or state.get("error") or "")
-            set_result(call, seen, state["status"] == "error" or bool(details.get("exit")), self.reader)
+            call.result, call.result_chars = seen, len(seen)
+            call.is_error = state["status"] == "error" or bool(details.get("exit"))
             call.duration_s = (times["end"] - times["start"]) / 1000 if "end" in times else None
             # A read or a search is also "truncated" when it only stops at the limit that it was given.
             call.is_cut = "outputPath" in details or (
@@ -206,7 +195,7 @@ def _usage(tokens: Json) -> Usage:
     return Usage(sent, written + reasoning, *token_counts(tokens.get("cache") or {}, "read", "write"))
 
 
-def _ending(message: Json) -> tuple[str, str | None]:
+def _ending(message: Json) -> Outcome:
     error, reason = message.get("error"), message.get("finish")
     # Version 1 gives an error a name and data, and version 2 a type.
     if error and (name := error.get("name") or error["type"]) not in ("MessageAbortedError", "aborted"):
@@ -214,9 +203,9 @@ def _ending(message: Json) -> tuple[str, str | None]:
     if reason == "length":
         return "capped", "a reply reached the model's limit on output"
     if reason == "stop":
-        return "ok", None
+        return ANSWERED
     if error or reason in (None, "tool-calls"):
-        return "incomplete", "the log ends before the answer"
+        return WORKING
     return "error", f'the last reply ended as "{reason}", so it may have been cut off'
 
 

@@ -1,6 +1,6 @@
 """One trial or session, put together from its files: what was said and called, in every thread."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from operator import attrgetter
 from pathlib import Path
@@ -10,12 +10,12 @@ from msgspec import Struct
 
 from benchlib.logs import call_kinds
 from benchlib.logs.call_kinds import SHELL
-from benchlib.logs.claude_log import deliveries
 from benchlib.logs.events import MAIN, Call, Log, Message
 from benchlib.logs.finding import find_logs, read_logs
 from benchlib.logs.hidden_work import recovered_work
+from benchlib.matching.envelope import read_sections
 from benchlib.matching.places import from_root
-from benchlib.matching.readings import Reading, load_readings
+from benchlib.matching.readings import Delivery, Reading, load_readings
 
 if TYPE_CHECKING:
     from benchlib.study.probe_rules import Reader
@@ -58,6 +58,15 @@ class Timeline(Struct, dict=True):
             call.reading = readings.get(call.id)
             if call.reading and call.server:
                 call.sections = tuple(call.reading.sections)
+
+    def take_claims(self, reader_of: Callable[[str], "Reader | None"] = lambda _: None) -> None:
+        """Takes each response that has no reading at its word. It needs the texts.
+
+        `reader_of` a server is its preset's way to find source that has no code fences.
+        """
+        for call in self.calls:
+            if call.server and call.result and not (call.reading or call.is_error):
+                call.sections = deliveries(call.result) or deliveries(call.result, reader_of(call.server))
 
     @cached_property
     def prompts(self) -> dict[str, str]:
@@ -117,9 +126,16 @@ class Timeline(Struct, dict=True):
         return from_root(path, self.tree)
 
 
-def read_timeline(files: Sequence[str | Path], reader: "Reader | None" = None) -> Timeline:
+def deliveries(text: str, reader: "Reader | None" = None) -> tuple[Delivery, ...]:
+    return tuple(
+        Delivery(s.path, s.chars, s.code_chars, len(s.lines) or s.code.count("\n") + 1, s.render)
+        for s in read_sections(text, reader)
+    )
+
+
+def read_timeline(files: Sequence[str | Path]) -> Timeline:
     """With texts, inputs and results. `files` are all of one session."""
-    timeline = Timeline.of(read_logs(map(str, files), True, reader))
+    timeline = Timeline.of(read_logs(map(str, files), keep_text=True))
     _link_subagents(timeline)
     return timeline
 
@@ -134,18 +150,13 @@ def trial_files(run: "Run", trial: str) -> list[str]:
 
 def trial_timeline(run: "Run", record: "TrialRecord") -> Timeline:
     """A trial of a run, finished or not."""
-    from benchlib.study.probe_rules import NoReader
-
     preset, arm = run.manifest.presets.get(record.arm), run.study.arms.get(record.arm)
-    reader, readings = preset.envelope if preset else None, load_readings(run.trial_folder(record.trial))
-    timeline = read_timeline(trial_files(run, record.trial), reader if readings is None else NoReader())
+    timeline = read_timeline(trial_files(run, record.trial))
     timeline.tree = record.tree_path or timeline.tree
     timeline.delegated = bool(arm and arm.subagent)
-    if readings is not None:
+    if (readings := load_readings(run.trial_folder(record.trial))) is not None:
         timeline.take_readings(readings)
-        for call in timeline.calls:
-            if call.server and call.result and not (call.reading or call.is_error):
-                call.sections = deliveries(call.result, reader)
+    timeline.take_claims(lambda _: preset.envelope if preset else None)
     for call in timeline.calls if record.kept else ():
         call.duration_s = None
     if record.prompt is not None:

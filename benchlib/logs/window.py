@@ -1,67 +1,39 @@
 """The answering window: a trial between the agent's BENCH_START and BENCH_END markers."""
 
-from collections.abc import Sequence
-from datetime import datetime
-from typing import NamedTuple
-
 from benchlib.logs.answers import END_MARKER, START_MARKER
+from benchlib.logs.call_kinds import LOOKUPS
+from benchlib.logs.timeline import Timeline
 
 
-class Turn(NamedTuple):
-    """One API message. `text` is what the model wrote, without its thinking or its tool calls."""
-
-    thread: str
-    text: str
-    context_tokens: int | None
-    output_tokens: int | None
-    calls: int
-    at: datetime | None
-    # How many of its calls went to the server, read a file or searched.
-    lookups: int = 0
-
-
-class Window(NamedTuple):
-    """Named as the columns of `trials`."""
-
-    window_tokens: int | None = None
-    window_s: float | None = None
-    window_calls: int | None = None
-
-
-def answering_window(turns: Sequence[Turn]) -> Window:
-    """The figures of the whole messages from one marker to the other. `turns` has all threads, in order.
+def window_columns(timeline: Timeline) -> dict[str, float | None]:
+    """The columns of `trials` for the whole messages, of all threads, from one marker to the other.
 
     Each request sends its thread's initial context again, so that is taken off each of them.
     """
-    starts = [index for index, turn in enumerate(turns) if START_MARKER.search(turn.text)]
-    if not starts:
-        return Window()
-    first = turns[starts[0]]
+    messages = timeline.messages
+    start = next((index for index, each in enumerate(messages) if START_MARKER.search(each.text)), None)
+    if start is None:
+        return {}
     # A main thread may quote its subagent's markers afterwards, which is no part of the subagent's window.
     ends = [
         index
-        for index, turn in enumerate(turns)
-        if index >= starts[0] and turn.thread == first.thread and END_MARKER.search(turn.text)
+        for index, each in enumerate(messages[start:], start)
+        if each.thread == messages[start].thread and END_MARKER.search(each.text)
     ]
     if not ends:
-        return Window()
+        return {}
     # Models often write the start marker late. The work on the questions began with the first lookup.
-    start = next((index for index in range(starts[0]) if turns[index].lookups), starts[0])
-    inside = turns[start : ends[-1] + 1]
-    first, last = inside[0], inside[-1]
-    seconds = None
+    looking = {call.message_id for call in timeline.calls if call.kind in LOOKUPS}
+    start = next((index for index in range(start) if messages[index].id in looking), start)
+    inside = messages[start : ends[-1] + 1]
+    ids, began, ended = {each.id for each in inside}, inside[0].at, inside[-1].at
+    columns: dict[str, float | None] = {"window_calls": sum(c.message_id in ids for c in timeline.calls)}
     # Both markers in one message leave nothing to time, and so do times that run backwards.
-    if len(inside) > 1 and first.at and last.at and last.at >= first.at:
-        seconds = (last.at - first.at).total_seconds()
-    return Window(_tokens(inside, turns), seconds, sum(turn.calls for turn in inside))
-
-
-def _tokens(inside: Sequence[Turn], turns: Sequence[Turn]) -> int | None:
-    initial = {turn.thread: turn.context_tokens for turn in reversed(turns)}
-    total = 0
-    for turn in inside:
-        given = initial[turn.thread]
-        if turn.context_tokens is None or turn.output_tokens is None or given is None:
-            return None
-        total += max(turn.context_tokens - given, 0) + turn.output_tokens
-    return total
+    if len(inside) > 1 and began and ended and ended >= began:
+        columns["window_s"] = round(ended - began, 6)
+    if all(each.output_known for each in inside):
+        initial = {each.thread: each.usage.context for each in reversed(messages)}
+        columns["window_tokens"] = sum(
+            max(each.usage.context - initial[each.thread], 0) + each.usage.output for each in inside
+        )
+    return columns

@@ -53,8 +53,6 @@ class Section(Struct, frozen=True):
 
 def read_sections(text: str, reader: "Reader | None" = None) -> list[Section]:
     """The files in one response. `reader` is a preset's `envelope`; by default source is in fences."""
-    if reader and not reader.finds_source:
-        return []
     sections = list(_fenced_sections(text)) if "```" in text else []
     if sections or reader is None or not reader.read:
         return sections

@@ -3,7 +3,7 @@
 import re
 from functools import cache
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal, Protocol, Self, get_args
+from typing import Annotated, Literal, Protocol, Self, get_args
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -64,13 +64,6 @@ class Reader(Settings):
     """Rules that yield `path` and `code`, for responses with no file header above a fence."""
     first_line: Literal[0, 1] = 1
     """The number that the server gives to the first line of a file."""
-    finds_source: ClassVar[bool] = True
-
-
-class NoReader(Reader):
-    """For responses that were matched against the tree, whose layout need not be parsed."""
-
-    finds_source: ClassVar[bool] = False
 
 
 class Probe(Settings):

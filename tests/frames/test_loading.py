@@ -348,6 +348,18 @@ def test_frames_go_to_pandas_parquet_and_csv(load, tmp_path):
     assert pl.read_csv(results.to_csv(tmp_path / "out") / "calls.csv")["tool"].to_list() == ["'=cmd()\ufffd"]
 
 
+def test_filtering_trials_keeps_the_problems_of_the_whole_run():
+    trials = [
+        {"trial": f"{target}/q/new/1.1", "target": target, "arm": "new"} for target in ("c", "c++", "go")
+    ]
+    kept = [(None, "arm new: the client was cut off"), ("/run/trials/go/q/new/1.1/log", "damaged")]
+    gone = [(None, "the answer of c++/q matches no file"), ("/run/trials/c/q/new/1.1/log", "damaged")]
+    problems = [{"file": file, "message": message} for file, message in kept + gone]
+    frames = {"trials": trials, "problems": problems}
+    results = benchlib.Results("/run", **{name: frame_schema.frame(name, frames[name]) for name in frames})
+    assert results.with_trials(results.trials.filter(target="go")).problems["file", "message"].rows() == kept
+
+
 def test_a_notebook_shows_a_logs_text_as_text(load):
     shown = load([reply("m", "Hi.", model="<img src=x>")])._repr_html_()
     assert "&lt;img" in shown

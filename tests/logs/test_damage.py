@@ -16,13 +16,12 @@ import benchlib
 from benchlib import BenchlibError
 from benchlib.frames.spreadsheets import NotANumber, read_number
 from benchlib.logs.call_kinds import files_read, programs_run, shell_kind
-from benchlib.logs.window import answering_window
 from benchlib.matching.allocations import read_allocations
 from benchlib.matching.envelope import read_answer, read_sections
 from benchlib.matching.places import listed_places
+from tests.frames.test_scorecards import EXPLORER, MCP
 from tests.frames.test_tables import CLEAN
-from tests.logs.test_scorecards import EXPLORER, MCP
-from tests.logs.test_window import END, START, turn
+from tests.logs.test_window import END, START, answering_window, turn
 from tests.matching.test_allocations import LINE
 from tests.matching.test_envelope import RESPONSE
 from tests.matching.test_responses import GROUPED, NESTED, PRESETS
@@ -104,7 +103,7 @@ def test_a_lost_token_count_is_a_problem(tmp_path):
 TOKENS = st.none() | st.integers(0, 9000)
 TURNS = st.builds(
     turn,
-    st.integers(0, 60),
+    st.none() | st.integers(0, 60),
     st.sampled_from([START, END, START + END, END + START, START[:12], ""]),
     TOKENS,
     TOKENS,
@@ -113,8 +112,8 @@ TURNS = st.builds(
 )
 
 
-@given(st.lists(TURNS | TURNS.map(lambda each: each._replace(at=None)), max_size=8))
+@given(st.lists(TURNS, max_size=8))
 def test_turns_in_any_order(turns):
     window = answering_window(turns)
     assert all(figure is None or figure >= 0 for figure in window)
-    assert (window.window_calls or 0) <= sum(each.calls for each in turns)
+    assert (window[2] or 0) <= sum(len(calls) for _, calls in turns)

@@ -16,7 +16,7 @@ import benchlib
 from benchlib.commands.support import breakdown
 from benchlib.commands.support.importing import import_transcripts
 from benchlib.frames.rows import Rows
-from benchlib.logs.finding import format_of
+from benchlib.logs.finding import parse
 from benchlib.logs.prices import Prices
 from benchlib.logs.timeline import Timeline
 from benchlib.system.errors import BenchlibError
@@ -380,6 +380,6 @@ def test_the_recordings_equal_what_the_model_sent(shared, agent, path):
 )
 def test_odd_values_never_stop_a_log_from_loading(rows):
     content = "".join(f"{json.dumps(each)}\n" for each in rows).encode()
-    log = format_of(content).read("log", [content], True, None)
+    log = parse("log", iter([content]), True)
     Rows().add("trial", Timeline.of([log]), Prices({}, {}))
     assert all(isinstance(message.thread, str) and message.usage.input >= 0 for message in log.messages)

@@ -11,7 +11,7 @@ import pytest
 import tomli_w
 
 import benchlib
-from benchlib.logs.scorecards import parse_scorecard
+from benchlib.frames.scorecards import parse_scorecard
 from benchlib.pages.cells import include
 from benchlib.pages.languages_pages import files
 from benchlib.running.plan import make_plan

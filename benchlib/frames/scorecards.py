@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from benchlib.frames import frame_schema
+from benchlib.frames.results import Results
 from benchlib.logs.answers import Answer, answers_in, tally
 from benchlib.study.languages import Tally, known_languages, language_targets
 from benchlib.system.errors import BenchlibError
@@ -14,7 +16,7 @@ from benchlib.system.files import read_text
 MAX_SCORECARD_BYTES = 16 * 2**20
 USUAL_QUESTIONS = tuple(f"Q{number}" for number in range(1, 13))
 
-_FILE_NAME = re.compile(r"(.+)[-_](mcp|explorer)\.md", re.IGNORECASE)
+_FILE_NAME = re.compile(r"(?!\._)(.+)[-_](mcp|explorer)\.md", re.IGNORECASE)
 _NUMBER = r"(\d{1,3}(?:[,. \u00a0\u202f]\d{3}){1,4}|\d{1,15})(?![\dkKM]|\.\d)"
 
 
@@ -44,20 +46,16 @@ def parse_scorecard(text: str) -> Scorecard:
     return Scorecard(found.answers, counted, figures, found.problems + _miscounts(found.summary, counted))
 
 
-def find_scorecards(path: Path) -> list[Path]:
-    """The scorecard at `path`, or those anywhere under it."""
+def scorecard_results(path: Path) -> Results | None:
+    """Of the scorecard at `path`, or those under it. A language's second for an arm is its second repeat."""
     files = sorted(path.rglob("*")) if path.is_dir() else [path]
-    return [file for file in files if _FILE_NAME.fullmatch(file.name) and not file.name.startswith("._")]
-
-
-def scorecard_rows(files: list[Path]) -> dict[str, list[dict[str, Any]]]:
-    """Rows of the frames, by frame. A language's second scorecard for an arm is its second repeat."""
+    names = {file: named for file in files if (named := _FILE_NAME.fullmatch(file.name))}
+    if not names:
+        return None
     rows: dict[str, list[dict[str, Any]]] = defaultdict(list)
     repeats: Counter[tuple[str, str]] = Counter()
     tags: dict[str, dict[str, str | None]] = defaultdict(dict)
-    for file in files:
-        named = _FILE_NAME.fullmatch(file.name)
-        assert named, "find_scorecards gives only such names"
+    for file, named in names.items():
         target, arm = named[1].lower(), named[2].lower()
         try:
             card = parse_scorecard(read_text(file, MAX_SCORECARD_BYTES))
@@ -67,24 +65,13 @@ def scorecard_rows(files: list[Path]) -> dict[str, list[dict[str, Any]]]:
         repeats[target, arm] += 1
         trial = _trial_row(target, arm, repeats[target, arm], card)
         rows["trials"].append(trial)
-        rows["answers"] += [answer_row(trial["trial"], answer) for answer in card.answers]
+        rows["answers"] += [{"trial": trial["trial"], **vars(answer)} for answer in card.answers]
         rows["problems"] += [{"file": str(file), "line": line, "message": why} for line, why in card.problems]
         if arm == "mcp":
-            sizes = {name: card.figures[name] for name in ("loc", "nodes", "edges")}
-            rows["indexes"].append({"target": target, "arm": arm, **sizes})
+            rows["indexes"].append({"target": target, "arm": arm, **card.figures})
         tags[target] = {answer.question: answer.tag for answer in card.answers} | tags[target]
     rows["questions"] = _question_rows(tags)
-    return dict(rows)
-
-
-def answer_row(trial: str, answer: Answer) -> dict[str, Any]:
-    return {
-        "trial": trial,
-        "question": answer.question,
-        "text": answer.text,
-        "confidence": answer.confidence,
-        "zero_results": answer.zero_results,
-    }
+    return Results.of(path, {name: frame_schema.frame(name, its) for name, its in rows.items()})
 
 
 def _trial_row(target: str, arm: str, repeat: int, card: Scorecard) -> dict[str, Any]:
@@ -100,7 +87,7 @@ def _trial_row(target: str, arm: str, repeat: int, card: Scorecard) -> dict[str,
         "status": "ok" if card.answers else "incomplete",
         "reason": None if card.answers else "the scorecard has no answers",
         "confidence_score": card.tally.confidence_score if card.answers else None,
-        **{name: card.figures[name] for name in ("calls", "reads", "searches")},
+        **card.figures,
     }
 
 

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import benchlib
-from benchlib.logs.scorecards import parse_scorecard
+from benchlib.frames.scorecards import parse_scorecard
 
 
 def blocks(labels, extra=""):
