@@ -1,35 +1,30 @@
 """One trial with an agent's own program, such as Codex, whose model and server benchlib both relays."""
 
 import re
-import shutil
 import subprocess
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
-from pathlib import Path
 from typing import Any, ClassVar
 
-from benchlib.agents.bypass_guard import BypassGuard
+from benchlib.agents.agent_trial import AgentTrial
+from benchlib.agents.installed import Program
 from benchlib.agents.loopback import serve, serve_bytes
 from benchlib.agents.model_proxy import ModelProxy
-from benchlib.agents.private_home import private_home, version_of
-from benchlib.agents.providers import Provider
 from benchlib.agents.relay import Relay
 from benchlib.logs.call_kinds import SHELL, split_tool
 from benchlib.logs.events import Call
 from benchlib.logs.finding import find_logs
-from benchlib.logs.prices import load_prices
 from benchlib.logs.timeline import SESSION_FOLDER, Timeline, read_timeline
 from benchlib.logs.totals import ending_of
 from benchlib.runners.limits import Halt, not_made
 from benchlib.runners.protocol import Assignment, Check
 from benchlib.study.records import Outcome
+from benchlib.study.run_folder import Run
 from benchlib.study.runner_table import FILE_TOOLS, WRITING_TOOLS
-from benchlib.study.schema import Arm, Study
+from benchlib.study.schema import Arm
 from benchlib.system.errors import BenchlibError, suggest
 from benchlib.system.execute import last_lines
-from benchlib.system.files import read_text
 from benchlib.system.processes import Children
 
 START_TIMEOUT_S = 120.0
@@ -44,17 +39,10 @@ _BLOCKED = re.compile("Permission denied|Operation not permitted|is not availabl
 Json = dict[str, Any]
 
 
-class AgentProgram:
-    """A subclass says how to configure one program. An instance plays one trial."""
+class AgentProgram(AgentTrial):
+    """A subclass says how to configure one program."""
 
-    title: ClassVar[str]
-    program: ClassVar[str]
-    npm_package: ClassVar[str]
-    tested_version: ClassVar[str]
-
-    @staticmethod
-    def provider(arm: Arm) -> Provider:
-        raise NotImplementedError
+    program: ClassVar[Program]
 
     def configure(self, model_url: str, server_url: str | None) -> list[str]:
         """Writes the settings, adds to `env` and returns the arguments. The question is standard input."""
@@ -72,76 +60,52 @@ class AgentProgram:
         return text
 
     @classmethod
-    def find(cls) -> str:
-        if found := shutil.which(cls.program):
-            return str(Path(found).absolute())
-        raise BenchlibError(
-            f"{cls.program} is not on PATH; install it with `npm install -g {cls.npm_package}`"
-        )
-
-    @classmethod
-    def check_arms(cls, study: Study) -> None:
-        cls.find()
-        known = (*FILE_TOOLS, *(WRITING_TOOLS if study.writes else [SHELL]), "Agent")
-        for name, arm in study.arms_played_by(cls.program).items():
-            cls.provider(arm).check()
-            for tool in set(arm.tools or ()).difference(known):
-                raise BenchlibError(f"arm {name}: {cls.title} cannot be given {tool}; {suggest(tool, known)}")
-            if arm.subagent or not arm.caching:
-                raise BenchlibError(f"arm {name}: subagent and caching cannot be set for {cls.title}")
+    def check_arm(cls, run: Run, arm: Arm) -> None:
+        cls.program.find()
+        cls.provider(arm).check()
+        known = (*FILE_TOOLS, *(WRITING_TOOLS if run.study.writes else [SHELL]), "Agent")
+        for tool in set(arm.tools or ()).difference(known):
+            raise BenchlibError(f"{cls.program.title} cannot be given {tool}; {suggest(tool, known)}")
+        if arm.subagent or not arm.caching:
+            raise BenchlibError(f"subagent and caching cannot be set for {cls.program.title}")
 
     @classmethod
     def doctor(cls) -> list[Check]:
-        def program() -> str:
-            version = version_of(cls.find(), cls.title, {})
-            found = f"{version} at {cls.find()}"
-            return found if cls.tested_version in version else f"{found}; tested with {cls.tested_version}"
-
-        key = cls.provider(Arm(model="gpt")).check
-        return [Check.of(cls.title, program), Check.of(f"{cls.title}'s key", key)]
+        title, key = cls.program.title, cls.provider(Arm(model="gpt")).check
+        return [Check.of(title, cls.program.describe), Check.of(f"{title}'s key", key)]
 
     def __init__(self, assignment: Assignment) -> None:
-        self.assignment, self.arm = assignment, assignment.arm
-        self.tree, self.server = assignment.workspace.tree, assignment.workspace.server
-        self.sandbox = assignment.workspace.sandbox
-        self.tools = set(self.arm.tools or ())
-        self.model = load_prices(assignment.run.folder).resolve(self.arm.model)
-        self.guard = BypassGuard.of_trial(assignment.run, assignment.workspace)
-        self.logs = assignment.folder / SESSION_FOLDER
-        self._proxy = ModelProxy(assignment, self.provider(self.arm), self._before_request)
+        super().__init__(assignment)
+        self.title, self.tools = self.program.title, set(self.arm.tools or ())
+        # What the arm adds to the system prompt.
+        self.instructions = "\n\n".join(filter(None, [self.arm.instructions, *self.claude_md.values()]))
+        self.logs = self.folder / SESSION_FOLDER
         self._relay: Relay | None = None
-        self._limits = self._proxy.limits
         # The tools for which calls have reached the relay.
         self._served_tools: set[str] = set()
 
-    @property
-    def instructions(self) -> str:
-        """What the arm adds to the system prompt."""
-        files = (
-            [self.tree / "CLAUDE.md", self.tree / ".claude" / "CLAUDE.md"] if self.arm.keep_claude_md else []
-        )
-        kept = [file for file in files if file.is_file() and file.resolve().is_relative_to(self.guard.tree)]
-        return "\n\n".join(filter(None, [self.arm.instructions, *map(read_text, kept)]))
-
-    def play(self) -> Outcome:
-        """The server is warm before the program starts. Afterwards no process and no private file is left."""
+    def work(self) -> Outcome:
         self.logs.mkdir()
-        with ExitStack() as stack:
-            self.stack = stack
-            self.private = stack.enter_context(private_home())
-            self.private.block(self.guard.programs - {self.program})
-            self.env = self.private.environment(self.tree, {})
-            self.env["PATH"] = f"{self.private.commands}:{self.env.get('PATH', '')}"
-            model_url = stack.enter_context(serve_bytes(stack.enter_context(closing(self._proxy)).answer))
-            server_url = None
-            if self.server:
-                connection = stack.enter_context(self.server.connect(self.assignment.folder / "server.log"))
-                self._relay = Relay(self.server.name, connection, self.arm.server_tools, self._limits.halt)
-                server_url = stack.enter_context(serve(self._serve))
-            command = [self.find(), *self.configure(model_url, server_url)]
-            stack.callback(self.keep_log)
+        self.private.block(self.guard.programs - {self.program.command})
+        self.env = self.private.environment(self.tree, {})
+        self.env["PATH"] = f"{self.private.commands}:{self.env.get('PATH', '')}"
+        self._proxy = ModelProxy(self, self._before_request)
+        model_url, server_url = self.stack.enter_context(serve_bytes(self._proxy.answer)), None
+        if self.server:
+            self._relay = Relay(self, self.server.name, self.arm.server_tools)
+            server_url = self.stack.enter_context(serve(self._serve))
+        command = [self.program.find(), *self.configure(model_url, server_url)]
+        try:
             stopped_at = self._run(command)
-        return self._outcome(stopped_at)
+        finally:
+            self.closed.set()
+            self.keep_log()
+        if self._proxy.stops_run:
+            raise self._proxy.stops_run
+        timeline = self._timeline()
+        until = stopped_at or max(self._proxy.replied_at, default=time.monotonic())
+        client = next((log.client for log in timeline.logs), None)
+        return self.outcome(until, next(self._faults(timeline), None), client)
 
     def _run(self, command: list[str]) -> float | None:
         """Returns when the program was stopped, if it did not end by itself."""
@@ -152,67 +116,53 @@ class AgentProgram:
                 command, cwd=self.tree, env=self.env, stdin=stdin, stdout=subprocess.DEVNULL, stderr=stderr
             )
             with children.ended_with_benchlib(process):
-                stopped_at = self._wait(process, children)
-        if self._proxy.started_at is None:
+                stopped_at = self._wait(process)
+        if self.started_at is None:
             said = last_lines(errors.read_text(errors="replace"))
-            self._limits.halt("error", f"{self.title} never asked the model{said}")
+            self.limits.halt("error", f"{self.title} never asked the model{said}")
         return stopped_at
 
-    def _wait(self, process: "subprocess.Popen[bytes]", children: Children) -> float | None:
-        proxy, began = self._proxy, time.monotonic()
-        last_unhalted = began
+    def _wait(self, process: "subprocess.Popen[bytes]") -> float | None:
+        began = last_unhalted = time.monotonic()
         while process.poll() is None:
             now = time.monotonic()
-            last_unhalted = last_unhalted if self._limits.halted else now
-            if proxy.working_s(now) > self.arm.max_seconds:
-                self._limits.run_out_of_time()
+            last_unhalted = last_unhalted if self.limits.halted else now
+            if self.time_left() < 0:
+                self.limits.run_out_of_time()
                 return now
-            if now - last_unhalted > _EXIT_S or (proxy.started_at is None and now - began > START_TIMEOUT_S):
+            if now - last_unhalted > _EXIT_S or (self.started_at is None and now - began > START_TIMEOUT_S):
                 return last_unhalted
             time.sleep(_POLL_S)
         return None
 
     def _before_request(self, text: str) -> str:
         if self._relay and not self._relay.listed.is_set():
-            self._limits.halt("error", f"{self.title} asked the model without the server's tools")
+            self.limits.halt("error", f"{self.title} asked the model without the server's tools")
         if self.sandbox and not self.is_confined():
-            self._limits.halt("error", f"{self.title} did not take up its sandbox; use {self.tested_version}")
+            advice = f"use {self.program.tested_version}"
+            self.limits.halt("error", f"{self.title} did not take up its sandbox; {advice}")
         # So that a run which is killed has kept what its trials cost.
         self.keep_log()
         if self.arm.max_calls:
-            self._limits.logged_calls = len(self._timeline().calls)
+            self.limits.logged_calls = len(self._timeline().calls)
         return self.edit_request(text)
 
     def _serve(self, request: Json) -> Json | None:
         assert self._relay
         if request.get("method") == "tools/call":
             self._served_tools.add(_plain(request["params"]["name"]))
-            if refusal := self._limits.refusal("mcp__"):
+            if refusal := self.limits.refusal("mcp__"):
                 result = {"content": [{"type": "text", "text": not_made(refusal)}], "isError": True}
                 return {"jsonrpc": "2.0", "id": request["id"], "result": result}
-            self._limits.count_call(uuid.uuid4().hex, "mcp__")
+            self.limits.count_call(uuid.uuid4().hex, "mcp__")
         return self._relay.answer(request)
 
     def _timeline(self) -> Timeline:
         return read_timeline(find_logs(self.logs))
 
-    def _outcome(self, stopped_at: float | None) -> Outcome:
-        proxy, timeline = self._proxy, self._timeline()
-        if proxy.stops_run:
-            raise proxy.stops_run
-        status, reason = next(self._faults(timeline), ("ok", None))
-        until = stopped_at or proxy.replied_at or time.monotonic()
-        return Outcome(
-            status=status,
-            reason=reason,
-            duration_s=proxy.working_s(until) if proxy.started_at else None,
-            waited_s=proxy.waited_s(until),
-            client=next((log.client for log in timeline.logs), None),
-        )
-
     def _faults(self, timeline: Timeline) -> Iterator[Halt]:
         """The gravest first."""
-        proxy = self._proxy
+        replies = len(self._proxy.replied_at)
         for breach in filter(None, map(self._breach, timeline.calls)):
             yield Halt("invalid", breach)
         offered = {_plain(tool["name"]) for tool in self._relay.tools} if self._relay else set()
@@ -220,17 +170,14 @@ class AgentProgram:
             is_unserved = _plain(split_tool(call.tool)[1]) in offered - self._served_tools
             if call.server and call.is_error and is_unserved:
                 yield Halt("error", f"{self.title} did not let {call.tool} reach the server: {call.result}")
-        if self._limits.halted:
-            yield self._limits.halted
+        if self.limits.halted:
+            yield self.limits.halted
         status, reason = ending_of(timeline)
         if status != "ok":
             yield Halt("capped" if status == "capped" else "error", f"{self.title} gave no answer: {reason}")
-        if len(timeline.messages) < proxy.replies:
-            lacking = proxy.replies - len(timeline.messages)
-            yield Halt(
-                "error", f"the log lacks {lacking} of {proxy.replies} replies, so its tokens are too low"
-            )
-        if capped := self._limits.ending:
+        if (lacking := replies - len(timeline.messages)) > 0:
+            yield Halt("error", f"the log lacks {lacking} of {replies} replies, so its tokens are too low")
+        if capped := self.limits.ending:
             yield capped
 
     def _breach(self, call: Call) -> str | None:

@@ -2,11 +2,13 @@
 
 import json
 import re
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
+from benchlib.agents.agent_trial import AgentTrial
 from benchlib.runners.limits import Halt, context_full
 from benchlib.system.environment import scrub
 from benchlib.system.errors import RunStopped
@@ -48,10 +50,12 @@ _ADVICE_BY_MESSAGE = {
 }
 _TOO_LONG = re.compile(r"(prompt|input) is too long|context[ _](size|window|length|limit)", re.IGNORECASE)
 
+T = TypeVar("T")
 
-@dataclass(frozen=True)
-class ApiError:
-    # None or 200 for an error inside a stream.
+
+@dataclass
+class ApiError(Exception):
+    # None or 200 for an error inside a stream, or a broken connection.
     http_status: int | None
     message: str
     # The error's code and its type, as far as it has them.
@@ -89,7 +93,7 @@ class ApiError:
 
     def said_by(self, server: str) -> str:
         label = self.codes[0] if self.codes and self.http_status in (None, 200) else self.http_status
-        return f"{server} answered {label or 'with an error'}: {scrub(self.message)[:500]}"
+        return f"{server}{f' answered {label}' if label else ''}: {scrub(self.message)[:500]}"
 
     def ending(self, server: str, key_advice: str) -> Halt | None:
         """How it ends the trial; None if a retry may mend it. What only the user can mend stops the run."""
@@ -109,17 +113,40 @@ class ApiError:
         return None if is_passing else Halt("error", said)
 
 
-def backoff_s(failure: str, failures: int, retry_after_s: float | None) -> float:
+def with_retries(trial: AgentTrial, send: Callable[[], T]) -> T | None:
+    """Calls `send` until it raises no `ApiError`; None if the trial ends first. Failures count as waiting."""
+    provider, failures = trial.provider(trial.arm), 0
+    server = f"the model's server ({provider.shown})"
+    while True:
+        trial.limits.check_cost(sum(trial.costs_usd))
+        trial.observe_pause()
+        if trial.is_over:
+            return None
+        began = time.monotonic()
+        try:
+            return send()
+        except ApiError as error:
+            if halt := error.ending(server, f"check {provider.key()[0]}"):
+                trial.limits.halt(*halt)
+                return None
+            failures, said = failures + 1, error.said_by(server)
+            delay_s = _backoff_s(said, failures, error.retry_after_s)
+            trial.waits.append((began, time.monotonic() + delay_s))
+            if failures > trial.arm.retries:
+                trial.limits.halt("error", f"{said} (tried {failures} times)" if failures > 1 else said)
+            if error.status in RATE_LIMITS:
+                trial.throttle.pause(delay_s)
+            elif not trial.is_over:
+                trial.closed.wait(delay_s)
+
+
+def _backoff_s(failure: str, failures: int, retry_after_s: float | None) -> float:
     """How long to wait before the next try. A server that asks for hours stops the run."""
     if retry_after_s is None:
         return min(FIRST_BACKOFF_S * 2.0 ** min(failures - 1, 16), MAX_BACKOFF_S)
     if retry_after_s > MAX_RETRY_AFTER_S:
         raise RunStopped(f"{failure}; run the same command again in {retry_after_s / 3600:.1f} hours")
     return retry_after_s
-
-
-def out_of_retries(failure: str, failures: int) -> Halt:
-    return Halt("error", f"{failure} (tried {failures} times)" if failures > 1 else failure)
 
 
 def _error_in(body: str) -> dict[str, Any]:

@@ -69,8 +69,11 @@ class BypassGuard:
         if tool.startswith("mcp__"):
             return None
         command = str(arguments.get("command", ""))
-        if program := next((word for word in _started_by(command) if _stem(word) in self.programs), None):
-            return program
+        for word in _started_by(command):
+            # In a sandbox a stub answers to the bare name, and `test/index.js` is the project's own file.
+            is_harmless = self.sandbox and Path(os.path.normpath(cwd / word)).is_relative_to(self.tree)
+            if _stem(word) in self.programs and not is_harmless:
+                return word
         words = [str(arguments[name]) for name in _PATH_ARGUMENTS if name in arguments]
         # A wrapper is not told what to hide.
         if not self.sandbox or self.sandbox.wrapper:

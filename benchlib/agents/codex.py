@@ -7,10 +7,9 @@ from typing import Any
 import tomli_w
 
 from benchlib.agents.agent_program import AgentProgram
+from benchlib.agents.installed import Program
 from benchlib.agents.providers import Provider
 from benchlib.logs.prices import load_prices
-from benchlib.runners.protocol import Assignment
-from benchlib.study.records import Outcome
 from benchlib.study.run_folder import Run
 from benchlib.study.schema import Arm
 from benchlib.system.errors import BenchlibError, RunStopped
@@ -38,11 +37,17 @@ _NO_RETRIES = {"request_max_retries": 0, "stream_max_retries": 0, "stream_idle_t
 
 
 class Codex(AgentProgram):
-    title, program, npm_package, tested_version = "Codex", "codex", "@openai/codex", "0.177.3"
+    runner, program = "codex", Program("Codex", "codex", "@openai/codex", "0.177.3")
 
     @staticmethod
     def provider(arm: Arm) -> Provider:
         return Provider.of("openai", arm.base_url)
+
+    @classmethod
+    def check_arm(cls, run: Run, arm: Arm) -> None:
+        if load_prices(run.folder).resolve(arm.model).startswith("claude") and cls.provider(arm).is_home:
+            raise BenchlibError(f"OpenAI does not serve {arm.model}; set the model for Codex")
+        super().check_arm(run, arm)
 
     def configure(self, model_url: str, server_url: str | None) -> list[str]:
         home, has_shell = self.private.folder / "codex", bool(self.tools - {"Agent"})
@@ -88,7 +93,7 @@ class Codex(AgentProgram):
 
     def _work_in(self, sandbox: Sandbox, home: Path) -> dict[str, Any]:
         """Codex runs all commands and edits through its executor, which is started in the sandbox."""
-        program = Path(self.find()).resolve()
+        program = Path(self.program.find()).resolve()
         if program.suffix == ".js":
             program = next(program.parents[2].glob("codex*/**/vendor/*/bin/codex"), program)
         # The folder with the ripgrep that Codex brings.
@@ -112,28 +117,10 @@ class Codex(AgentProgram):
 
     def _try_sandbox(self) -> None:
         """Where it cannot start, every command fails, and an arm without a server would lose for that."""
-        command = [self.find(), "sandbox", "--", "ls"]
+        command = [self.program.find(), "sandbox", "--", "ls"]
         try:
             run_command(command, what="trying Codex's sandbox", cwd=self.tree, env=self.env, timeout_s=60)
         except BenchlibError as error:
             raise RunStopped(
                 f"{error}\nIn a container, it needs permission to make user namespaces."
             ) from None
-
-
-def check(run: Run) -> None:
-    for name, arm in run.study.arms_played_by("codex").items():
-        if load_prices(run.folder).resolve(arm.model).startswith("claude") and Codex.provider(arm).is_home:
-            raise BenchlibError(f"arm {name}: OpenAI does not serve {arm.model}; set the model for Codex")
-    Codex.check_arms(run.study)
-
-
-def destination(arm: Arm) -> str:
-    return Codex.provider(arm).shown
-
-
-def play(assignment: Assignment) -> Outcome:
-    return Codex(assignment).play()
-
-
-doctor = Codex.doctor

@@ -7,13 +7,12 @@ import shutil
 from typing import Any
 
 from benchlib.agents.agent_program import AgentProgram
+from benchlib.agents.installed import Program
 from benchlib.agents.loopback import serve
 from benchlib.agents.private_home import ONLY_IN_SANDBOX
 from benchlib.agents.providers import Provider
 from benchlib.logs import opencode_database, opencode_log
 from benchlib.logs.prices import load_prices
-from benchlib.runners.protocol import Assignment
-from benchlib.study.records import Outcome
 from benchlib.study.run_folder import Run
 from benchlib.study.schema import Arm
 from benchlib.system.errors import BenchlibError
@@ -64,13 +63,18 @@ _PATCHED_FILE = re.compile(r"^\s*\*\*\* (?:\w+ File|Move to):(.*)", re.MULTILINE
 
 
 class OpenCode(AgentProgram):
-    title, program, npm_package, tested_version = "OpenCode", "opencode", "opencode-ai", "1.19.5"
+    runner, program = "opencode", Program("OpenCode", "opencode", "opencode-ai", "1.19.5")
     _has_plugin = False
 
     @staticmethod
     def provider(arm: Arm) -> Provider:
         is_claude = load_prices().resolve(arm.model).startswith(("claude", "anthropic/"))
         return Provider.of("anthropic" if is_claude and not arm.base_url else "openai", arm.base_url)
+
+    @classmethod
+    def check_arm(cls, run: Run, arm: Arm) -> None:
+        super().check_arm(run, arm)
+        _ripgrep()
 
     def configure(self, model_url: str, server_url: str | None) -> list[str]:
         settings: dict[str, Any] = {
@@ -166,19 +170,3 @@ def _ripgrep() -> str:
     if found := shutil.which("rg"):
         return found
     raise BenchlibError("OpenCode needs ripgrep (rg) on PATH, or it would download a copy in every trial")
-
-
-def check(run: Run) -> None:
-    OpenCode.check_arms(run.study)
-    _ripgrep()
-
-
-def destination(arm: Arm) -> str:
-    return OpenCode.provider(arm).shown
-
-
-def play(assignment: Assignment) -> Outcome:
-    return OpenCode(assignment).play()
-
-
-doctor = OpenCode.doctor

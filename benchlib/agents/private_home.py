@@ -8,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchlib.system.environment import child_environment
-from benchlib.system.execute import run_command
 from benchlib.system.sandbox import Sandbox
 
 # Set inside the sandbox, so that an agent's shell can refuse to run anywhere else.
@@ -67,11 +66,3 @@ def _write_script(path: Path, script: str) -> Path:
 def private_home() -> Iterator[PrivateHome]:
     with tempfile.TemporaryDirectory(prefix="benchlib-", ignore_cleanup_errors=True) as folder:
         yield PrivateHome(Path(folder).resolve())
-
-
-def version_of(program: str, title: str, settings: Mapping[str, str]) -> str:
-    """What `program --version` prints. Even that writes to the home."""
-    with private_home() as private:
-        env = private.environment(private.folder, settings)
-        printed = run_command([program, "--version"], what=f"starting {title}", env=env, timeout_s=60)
-    return printed.stdout.strip()

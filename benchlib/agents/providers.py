@@ -13,6 +13,8 @@ from benchlib.system.errors import BenchlibError
 Company = Literal["openai", "anthropic"]
 HOME_URLS = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
 AUTH_TOKEN = "ANTHROPIC_AUTH_TOKEN"
+# For silence from the server, not for a whole reply.
+TIMEOUT = httpx2.Timeout(600, connect=15)
 _HEADER = re.compile(r"([\w.-]+)\s*:\s*([ -~]*)", re.ASCII)
 
 
@@ -38,14 +40,6 @@ class Provider:
         return self.base_url.host == httpx2.URL(HOME_URLS[self.api]).host
 
     @property
-    def name(self) -> str:
-        return f"the model's server ({self.shown})"
-
-    @property
-    def key_name(self) -> str:
-        return f"{self.api.upper()}_API_KEY"
-
-    @property
     def base_url(self) -> httpx2.URL:
         below = "" if self.api == "anthropic" else "/v1"
         advice = f'base_url "{self.shown}" should be like http://host:port{below} or https://host{below}'
@@ -65,17 +59,15 @@ class Provider:
 
     def key(self) -> tuple[str, str]:
         """The variable that holds the key, and the key. That is empty for a server that needs none."""
-        is_home = self.is_home
-        for name in (self.key_name, *([AUTH_TOKEN] if self.api == "anthropic" else [])):
+        is_home, usual = self.is_home, f"{self.api.upper()}_API_KEY"
+        for name in (usual, *([AUTH_TOKEN] if self.api == "anthropic" else [])):
             if key := os.environ.get(name, "").strip():
                 if not (key.isascii() and key.isprintable()):
                     raise BenchlibError(f"{name} holds a character that no key has; copy the key again")
                 return name, key
         if is_home:
-            raise BenchlibError(
-                f"{self.key_name} is not set; set it, or set base_url to a server that needs no key"
-            )
-        return self.key_name, ""
+            raise BenchlibError(f"{usual} is not set; set it, or set base_url to a server that needs no key")
+        return usual, ""
 
     def headers(self) -> dict[str, str]:
         """The key's, and the user's own, which the company's SDK takes from the same variable."""

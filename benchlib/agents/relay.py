@@ -4,14 +4,11 @@ Left to start the server itself, the client would hand it the API key, and could
 """
 
 import threading
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any
 
-from benchlib.study.records import Status
+from benchlib.agents.agent_trial import AgentTrial
 from benchlib.system.errors import BenchlibError
-
-if TYPE_CHECKING:
-    from benchlib.servers.connection import Connection
 
 _METHOD_NOT_FOUND, _INTERNAL_ERROR = -32601, -32603
 
@@ -19,17 +16,10 @@ Json = dict[str, Any]
 
 
 class Relay:
-    def __init__(
-        self,
-        name: str,
-        connection: "Connection",
-        chosen: Sequence[str] | None,
-        halt: Callable[[Status, str], None],
-    ) -> None:
-        self._name = name
-        self._connection = connection
-        self._halt = halt
-        self.tools = [_neutral(tool) for tool in connection.tools if chosen is None or tool["name"] in chosen]
+    def __init__(self, trial: AgentTrial, name: str, chosen: Sequence[str] | None) -> None:
+        self._name, self._connection, self._halt = name, trial.connection, trial.limits.halt
+        listed = self._connection.tools
+        self.tools = [_neutral(tool) for tool in listed if chosen is None or tool["name"] in chosen]
         self.listed = threading.Event()
 
     def answer(self, request: Json) -> Json | None:

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import NamedTuple, Protocol, Self, cast
 
 from benchlib.servers.workspace import Workspace
@@ -48,7 +48,7 @@ class Check(NamedTuple):
 
 
 class Runner(Protocol):
-    """A module that `study.runner_table.RUNNERS` names."""
+    """A module or class that `study.runner_table.RUNNERS` names."""
 
     def check(self, run: Run) -> None:
         """Raise `BenchlibError` if this runner's arms lack a key or a program. Spends nothing."""
@@ -69,7 +69,7 @@ class AgentRunner(Runner, Protocol):
 
 def runner_named(name: str) -> AgentRunner:
     """Imported only when it is needed, because an SDK is slow to load."""
-    return cast(AgentRunner, import_module(f"benchlib.{RUNNERS[name].module}"))
+    return cast(AgentRunner, resolve_name(f"benchlib.{RUNNERS[name].module}"))
 
 
 def check_runners(run: Run) -> None:

@@ -31,11 +31,7 @@ class Throttle:
         except (OSError, ValueError):
             return 0.0
 
-    def wait(self) -> float:
-        """Sleep until no pause is under way, and return the seconds that it took."""
-        waited = 0.0
-        while (seconds := self.remaining()) > 0:
-            started = time.monotonic()
-            time.sleep(seconds + random.uniform(0, min(seconds * _SPREAD, _MAX_SPREAD_S)))
-            waited += time.monotonic() - started
-        return waited
+    def next_wait(self) -> float:
+        """How long one agent is to wait before it looks again; 0 if no pause is under way."""
+        seconds = self.remaining()
+        return seconds + random.uniform(0, min(seconds * _SPREAD, _MAX_SPREAD_S))

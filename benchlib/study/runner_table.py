@@ -10,7 +10,7 @@ WRITING_TOOLS = ("Edit", "Write", "Bash")
 
 @dataclass(frozen=True)
 class RunnerKind:
-    # Under `benchlib`. It has the functions of `runners.protocol.AgentRunner`.
+    # Under `benchlib`. It, or its class after a colon, has the functions of `runners.protocol.AgentRunner`.
     module: str
     # A sentence for a report's account of its method.
     description: str
@@ -29,20 +29,22 @@ RUNNERS = {
         "and say what the server sends, not what an agent would make of it.",
     ),
     "api": RunnerKind(
-        "agents.api_runner",
+        "agents.api_runner:ApiAgent",
         "An agent loop on the Messages API answered the questions.",
         agent="benchlib's own agent loop",
     ),
     "headless": RunnerKind(
-        "agents.claude_code.headless", "Claude Code answered the questions, headless.", (*FILE_TOOLS, "Agent")
+        "agents.claude_code.headless:Headless",
+        "Claude Code answered the questions, headless.",
+        (*FILE_TOOLS, "Agent"),
     ),
     "interactive": RunnerKind(
-        "agents.claude_code.interactive",
+        "agents.claude_code.interactive:Interactive",
         "Claude Code answered the questions, in its terminal interface.",
         (*FILE_TOOLS, "Agent"),
     ),
     "codex": RunnerKind(
-        "agents.codex",
+        "agents.codex:Codex",
         "Codex answered the questions, through `codex exec`.",
         ("Bash", "Agent"),
         "Codex reads and searches through one shell. Its log is checked afterwards for a kind of call that "
@@ -50,7 +52,7 @@ RUNNERS = {
         "Codex",
     ),
     "opencode": RunnerKind(
-        "agents.opencode",
+        "agents.opencode:OpenCode",
         "OpenCode answered the questions, through `opencode run`.",
         (*FILE_TOOLS, "Agent"),
         "OpenCode has a sandbox only for code changes. If an arm has Bash, its log is checked afterwards for "

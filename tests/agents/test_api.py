@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from benchlib.agents import api_errors
-from benchlib.agents import api_runner as api
+from benchlib.agents.api_runner import ApiAgent
 from benchlib.runners.limits import ANSWER_NOW
 from benchlib.runners.protocol import Assignment
 from benchlib.runners.throttle import Throttle
@@ -66,7 +66,7 @@ class Player:
         prompt = f"Where is greet? ({name})"
         arm, folder = run.study.arms["one"], self.folder / name
         folder.mkdir(exist_ok=True)
-        return api.play(Assignment(run, arm, None, prompt, workspace, folder, allowance_usd))
+        return ApiAgent.play(Assignment(run, arm, None, prompt, workspace, folder, allowance_usd))
 
     def records(self, name="trial"):
         return [json.loads(line) for line in (self.folder / name / TRANSCRIPT).read_text().splitlines()]
@@ -340,16 +340,16 @@ def test_with_a_fifth_of_requests_failing_every_trial_ends_and_the_totals_are_ri
 
 
 def test_check_finds_a_missing_key_a_bad_address_and_an_unknown_tool(play, monkeypatch):
-    api.check(play.run(tools=["Read", "Agent"]))
+    ApiAgent.check(play.run(tools=["Read", "Agent"]))
     with pytest.raises(BenchlibError, match='no tool grep; did you mean "Grep"'):
-        api.check(play.run(tools=["grep"]))
+        ApiAgent.check(play.run(tools=["grep"]))
     with pytest.raises(BenchlibError, match="should be like http"):
-        api.check(play.run(base_url="localhost:8080"))
+        ApiAgent.check(play.run(base_url="localhost:8080"))
     monkeypatch.delenv("ANTHROPIC_API_KEY")
-    api.check(play.run())
+    ApiAgent.check(play.run())
     monkeypatch.delenv("ANTHROPIC_BASE_URL")
     with pytest.raises(BenchlibError, match="ANTHROPIC_API_KEY is not set"):
-        api.check(play.run())
+        ApiAgent.check(play.run())
 
 
 def test_no_profile_on_disk_is_read(play, model, monkeypatch):

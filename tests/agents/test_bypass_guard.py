@@ -1,6 +1,7 @@
 import pytest
 
 from benchlib.agents.bypass_guard import BypassGuard
+from benchlib.system.sandbox import Sandbox
 
 
 @pytest.fixture
@@ -55,6 +56,13 @@ def test_commands_that_go_round_the_server(guard, command):
 )
 def test_commands_that_do_not(guard, command):
     assert guard.tried_by("Bash", {"command": command}, guard.tree) is None
+
+
+def test_an_agent_that_writes_may_run_files_that_are_named_like_the_servers_program(tmp_path):
+    guard = BypassGuard(tmp_path, frozenset({"index"}), (), Sandbox(tmp_path, tmp_path / "scratch"))
+    commands = ["node index.js", "npx mocha test/index.js", "pytest -k index", "node /opt/server/index.js"]
+    tried = [guard.tried_by("Bash", {"command": command}, tmp_path) for command in commands]
+    assert tried == [None, None, None, "/opt/server/index.js"]
 
 
 def test_an_index_is_read_when_its_content_is_shown_not_its_name(guard):

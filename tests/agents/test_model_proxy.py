@@ -1,16 +1,17 @@
 """The proxy between Codex or OpenCode and the model, with the test in the agent's place."""
 
 import json
-from contextlib import closing
 from http import HTTPStatus
 
 import pytest
 
 from benchlib.agents import api_errors
+from benchlib.agents.agent_trial import AgentTrial
 from benchlib.agents.loopback import Reply, serve_bytes
 from benchlib.agents.model_proxy import ModelProxy
 from benchlib.agents.providers import Provider
 from benchlib.runners.protocol import Assignment
+from benchlib.servers.workspace import Workspace
 from benchlib.study.run_folder import Manifest, Run
 from benchlib.study.schema import Study
 from benchlib.system.errors import BenchlibError
@@ -35,19 +36,22 @@ def refused(status, **error):
 WHOLE = stream({"type": "response.completed", "response": {"usage": {"input_tokens": 9, "output_tokens": 1}}})
 
 
-def ask(folder, first_reply, api="openai"):
-    """Gives the proxy, and the headers of each request that reached the model."""
+def ask(folder, first_reply, api="openai", **arm):
+    """Gives the halt, what stops the run, and the headers of each request that reached the model."""
     received = []
 
     def model(path, headers, body):
         received.append({name.lower(): value for name, value in headers.items()})
         return WHOLE if received[1:] else first_reply
 
-    study = Study.model_validate({"name": "test", "runner": "codex", "arms": {"one": {}}})
-    assignment = Assignment(Run(folder, Manifest(study=study)), study.arms["one"], None, "", None, folder)
-    with serve_bytes(model) as url, closing(ModelProxy(assignment, Provider(api, url), str)) as proxy:
-        proxy.answer("/responses", {"X-Team": "the agent's"}, b'{"model": "m", "input": []}')
-    return proxy, received
+    study = Study.model_validate({"name": "test", "runner": "codex", "arms": {"one": arm}})
+    run, workspace = Run(folder, Manifest(study=study)), Workspace("app", "one", folder, None)
+    trial = AgentTrial(Assignment(run, study.arms["one"], None, "", workspace, folder))
+    with serve_bytes(model) as url, trial.stack:
+        trial.provider = lambda arm: Provider(api, url)
+        proxy = ModelProxy(trial, str)
+        proxy.answer("/responses", {"X-Team": "the agent's"}, b'{"model": "sonnet", "input": []}')
+    return trial.limits.halted, proxy.stops_run, received
 
 
 @pytest.fixture(autouse=True)
@@ -67,8 +71,8 @@ def short_waits(monkeypatch):
     ],
 )
 def test_the_errors_own_code_decides_whether_to_try_again(tmp_path, reply, status):
-    proxy, received = ask(tmp_path, reply)
-    assert (proxy.limits.halted and proxy.limits.halted.status, proxy.stops_run) == (status, None)
+    halt, stops_run, received = ask(tmp_path, reply)
+    assert (halt and halt.status, stops_run) == (status, None)
     assert len(received) == (1 if status else 2)
 
 
@@ -83,8 +87,14 @@ def test_the_errors_own_code_decides_whether_to_try_again(tmp_path, reply, statu
     ],
 )
 def test_a_spent_account_stops_the_run_at_once(tmp_path, reply, advice):
-    proxy, received = ask(tmp_path, reply)
-    assert advice in str(proxy.stops_run) and len(received) == 1
+    _, stops_run, received = ask(tmp_path, reply)
+    assert advice in str(stops_run) and len(received) == 1
+
+
+def test_a_reply_that_breaks_off_counts_towards_the_cap_on_cost(tmp_path):
+    broken = stream({"type": "message_start", "message": {"usage": {"input_tokens": 100_000}}})
+    halt, _, received = ask(tmp_path, broken, "anthropic", max_cost_usd=0.01)
+    assert (halt.status, len(received)) == ("capped", 1)
 
 
 @pytest.mark.parametrize("api", ["anthropic", "openai"])
@@ -92,7 +102,7 @@ def test_custom_headers_reach_their_own_companys_api(tmp_path, monkeypatch, api)
     monkeypatch.setenv("ANTHROPIC_CUSTOM_HEADERS", "x-team: anthropic\r\nX-Other: a:b\n")
     monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Team:openai")
     monkeypatch.setenv("ANTHROPIC_AUTH_TOKEN", "invented-token")
-    [headers] = ask(tmp_path, WHOLE, api)[1]
+    [headers] = ask(tmp_path, WHOLE, api)[2]
     only_anthropics = ("a:b", "Bearer invented-token") if api == "anthropic" else (None, None)
     assert (headers["x-team"], headers.get("x-other"), headers.get("authorization")) == (
         api,

@@ -4,7 +4,8 @@ import re
 import pytest
 
 import benchlib
-from benchlib.agents.claude_code import headless, interactive
+from benchlib.agents.claude_code.headless import Headless
+from benchlib.agents.claude_code.interactive import Interactive
 from benchlib.commands.support.sweep import sweep_text
 from benchlib.running.plan import make_plan
 from tests.support.claude_code import VERSION, claude_program
@@ -93,7 +94,7 @@ def test_the_shipped_sweep_plans_twelve_trials():
 
 def test_doctor_finds_the_client_and_explains_the_missing_key(monkeypatch):
     monkeypatch.setenv("PATH", str(claude_program().parent))
-    client, key, tmux = *headless.doctor(), *interactive.doctor()
+    client, key, tmux = *Headless.doctor(), *Interactive.doctor()
     assert client.ok and client.text.startswith(VERSION)
     assert not tmux.ok and "install it" in tmux.text
     assert not key.ok and "claude setup-token" in key.text

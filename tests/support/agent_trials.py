@@ -24,9 +24,11 @@ CODE_MODE, PLAIN = "gpt-6.1-sol", "plain-model"
 def agent_program(runner):
     require("npm")
     if runner == "codex":
-        return npm_program(Codex.npm_package, Codex.tested_version, ".bin/codex")
+        return npm_program(Codex.program.npm_package, Codex.program.tested_version, ".bin/codex")
     require("rg")
-    return npm_program(OpenCode.npm_package, OpenCode.tested_version, "opencode-*/bin/opencode")
+    return npm_program(
+        OpenCode.program.npm_package, OpenCode.program.tested_version, "opencode-*/bin/opencode"
+    )
 
 
 def calling(name, arguments=None, **more):

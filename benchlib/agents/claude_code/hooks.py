@@ -5,36 +5,29 @@ import time
 from pathlib import Path
 from typing import Any
 
+from benchlib.agents.agent_trial import AgentTrial
 from benchlib.agents.claude_code.job import SUBAGENT_TOOL, Job
 from benchlib.agents.claude_code.live_logs import SessionLogs
 from benchlib.logs.events import MAIN
-from benchlib.logs.totals import cost_of_messages, seconds_in
+from benchlib.logs.totals import cost_of_messages
 from benchlib.runners.file_tools import page_of_saved_result, path_in
-from benchlib.runners.limits import ANSWER_NOW, MAX_ANSWER_NOTICES, Limits, not_made
+from benchlib.runners.limits import ANSWER_NOW, MAX_ANSWER_NOTICES, Halt, not_made
 from benchlib.runners.tool import ToolError
 
 _LOG_DELAY_S = 10.0
-_SHORTEST_SLEEP_S = 2.0
 
 Json = dict[str, Any]
 
 
 class HookHandler:
-    """Each hook is answered on a thread of its own. Times are seconds since 1970, like the logs'."""
+    """Each hook is answered on a thread of its own."""
 
-    def __init__(self, job: Job, logs: SessionLogs, limits: Limits) -> None:
-        self._job = job
-        self._logs = logs
-        self._limits = limits
+    def __init__(self, trial: AgentTrial, job: Job, logs: SessionLogs) -> None:
+        self._trial, self._arm, self._limits = trial, trial.arm, trial.limits
+        self._job, self._logs = job, logs
         self._lock = threading.Lock()
         # By thread, how many replies it had when its last request was let through.
         self._asked_after: dict[str, int] = {}
-        # Stretches in which a hook waited for the log, and in which the run was paused or the machine slept.
-        self._holds: list[tuple[float, float]] = []
-        self._pauses: list[tuple[float, float]] = []
-        self._clock_offset = time.time() - time.monotonic()
-        self.closed = threading.Event()
-        self.started_at: float | None = None
         # Set while the main thread has answered and nothing runs in the background.
         self.ended_at: float | None = None
         self.delegated = False
@@ -44,17 +37,7 @@ class HookHandler:
 
     def is_expecting_more(self) -> bool:
         """Whether a reply is still due, or a hook is being held, whatever the screen shows."""
-        return bool(self.requests_under_way() or self._job.throttle.remaining())
-
-    def waited_s(self, until: float) -> float:
-        """The seconds lost to rate limits, retries and the machine's sleep."""
-        return seconds_in(self._waits(), self.started_at or until, until)
-
-    def working_s(self, until: float) -> float:
-        """The seconds in which the agent worked."""
-        self._note_sleep()
-        start = self.started_at or until
-        return until - start - seconds_in([*self._waits(), *self._holds], start, until)
+        return bool(self.requests_under_way() or self._trial.throttle.remaining())
 
     def answer_hook(self, hook: Json) -> Json:
         event, thread = hook["hook_event_name"], hook.get("agent_id") or MAIN
@@ -75,25 +58,27 @@ class HookHandler:
             self._limits.halt("error", f"the client's {event} hook could not be answered: {error!r}")
         if self._limits.halted and event in ("UserPromptSubmit", "PostToolBatch", "SubagentStart"):
             # With no answer this thread sends nothing more. Others finish the requests already paid for.
-            self.closed.wait()
+            self._trial.closed.wait()
         return {"hookSpecificOutput": {"hookEventName": event, **output}} if output else {}
 
-    def is_breach(self, tool: str, arguments: object) -> bool:
-        """Whether a call is to a tool that the arm does not allow. Any agent may read a saved result."""
-        return self._job.denies(tool) and not self._logs.saved_result(path_in(arguments))
+    def breach(self, tool: str, arguments: object) -> Halt | None:
+        """For a call to a tool that the arm does not allow. Any agent may read a saved result."""
+        if self._job.denies(tool) and not self._logs.saved_result(path_in(arguments)):
+            return Halt("invalid", f"the agent called {tool}, which its arm does not allow")
+        return None
 
     def _on_prompt(self, prompt: str) -> Json:
         """The question, or later a background subagent's report."""
         self.ended_at = None
-        if self.started_at is None:
+        if self._trial.started_at is None:
             if _visible(prompt) != _visible(self._job.prompt):
                 self._limits.halt("error", f"the question arrived changed; the client had {prompt[:200]!r}")
                 return {}
-            self.started_at = time.time()
+            self._trial.start_clock()
         return self._before_request(MAIN)
 
     def _on_call(self, thread: str, hook: Json) -> Json:
-        tool, arguments, agent = hook["tool_name"], hook["tool_input"], self._job.agent
+        tool, arguments, agent = hook["tool_name"], hook["tool_input"], self._arm
         self.ended_at = None  # A user's own Stop hook can send the agent back to work.
         with self._lock:
             if agent.subagent and thread == MAIN and tool == SUBAGENT_TOOL and not self.delegated:
@@ -107,19 +92,19 @@ class HookHandler:
 
     def _handed_over(self, arguments: Json) -> Json:
         """The subagent gets the arm's own task and model, whatever the main thread asked for."""
-        task, prompt = self._job.task.strip(), str(arguments.get("prompt", ""))
+        task, prompt = self._trial.assignment.prompt.strip(), str(arguments.get("prompt", ""))
         kept: Json = {
             name: arguments[name] for name in ("description", "run_in_background") if name in arguments
         }
         whole = prompt if task in prompt else f"{prompt}\n\n{task}"
-        return {**kept, "subagent_type": self._job.agent.subagent, "prompt": whole}
+        return {**kept, "subagent_type": self._arm.subagent, "prompt": whole}
 
     def _refusal(self, thread: str, tool: str, arguments: Json, cwd: Path) -> str | None:
-        if self._job.agent.subagent and thread == MAIN:
-            return f"one {self._job.agent.subagent} subagent does all the work"
+        if self._arm.subagent and thread == MAIN:
+            return f"one {self._arm.subagent} subagent does all the work"
         if refusal := self._limits.refusal(tool, thread):
             return refusal
-        guard = self._job.guard
+        guard = self._trial.guard
         if bypass := guard.tried_by(tool, arguments, cwd) or guard.escape_by(tool, arguments, cwd):
             return f"{bypass} is not available here"
         return None
@@ -127,10 +112,8 @@ class HookHandler:
     def _on_results(self, thread: str, calls: list[Json]) -> Json:
         with self._lock:
             for call in calls:
-                if self.is_breach(call["tool_name"], call["tool_input"]):
-                    self._limits.halt(
-                        "invalid", f"the agent called {call['tool_name']}, which its arm does not allow"
-                    )
+                if breach := self.breach(call["tool_name"], call["tool_input"]):
+                    self._limits.halt(*breach)
                 # The client asks no hook about a call that it refuses itself.
                 if "<tool_use_error>" in str(call.get("tool_response"))[:40]:
                     self._limits.count_call(call["tool_use_id"], call["tool_name"])
@@ -152,10 +135,10 @@ class HookHandler:
     def _on_subagent(self, thread: str) -> Json:
         # Briefly only: the main thread may still be writing further calls.
         self._hold_for_reply(MAIN, 0.3)
-        return self._before_request(thread, self._job.agent.instructions if self._job.agent.subagent else "")
+        return self._before_request(thread, self._arm.instructions if self._arm.subagent else "")
 
     def _on_stop(self, thread: str, hook: Json) -> None:
-        stopped_at = time.time()
+        stopped_at = time.monotonic()
         self._hold_for_reply(thread, _LOG_DELAY_S)
         self._asked_after.pop(thread, None)
         running = [task for task in hook.get("background_tasks") or [] if task.get("type") != "shell"]
@@ -164,15 +147,15 @@ class HookHandler:
 
     def _hold_for_reply(self, thread: str, seconds: float) -> None:
         """Waits for the log to say what the thread's last request cost."""
-        logs, had, began = self._logs, self._asked_after.get(thread, -1), time.time()
+        logs, had, began = self._logs, self._asked_after.get(thread, -1), time.monotonic()
         logs.wait_until(lambda: logs.replies(thread) > had or bool(logs.failures), seconds)
-        self._holds.append((began, time.time()))
+        self._trial.holds.append((began, time.monotonic()))
 
     def _before_request(self, thread: str, note: str = "") -> Json:
         """Applies the limits. The answer passes `note` on to the model."""
-        self._observe_pause()
+        self._trial.observe_pause()
         with self._lock:
-            spending = cost_of_messages(self._logs.messages(), self._job.prices)
+            spending = cost_of_messages(self._logs.messages(), self._trial.prices)
             self._limits.check_cost(spending.priced_usd, sorted(spending.unpriced))
             turns = len(self._logs.messages()) + self.requests_under_way()
             only_server_tools = set(self._job.tools) <= {SUBAGENT_TOOL, "ToolSearch"}
@@ -183,25 +166,6 @@ class HookHandler:
                 self._asked_after[thread] = self._logs.replies(thread)
         context = "\n\n".join(filter(None, (note, ANSWER_NOW if must_answer else "")))
         return {"additionalContext": context} if context else {}
-
-    def _note_sleep(self) -> None:
-        """The monotonic clock stands still while the machine sleeps, and the wall clock does not."""
-        now, earlier_offset = time.time(), self._clock_offset
-        self._clock_offset = now - time.monotonic()
-        if (slept := self._clock_offset - earlier_offset) > _SHORTEST_SLEEP_S:
-            self._pauses.append((now - slept, now))
-
-    def _observe_pause(self) -> None:
-        while (
-            not self._limits.halted
-            and not self.closed.is_set()
-            and (seconds := self._job.throttle.remaining()) > 0
-        ):
-            self._pauses.append((time.time(), time.time() + seconds))
-            self.closed.wait(seconds)
-
-    def _waits(self) -> list[tuple[float, float]]:
-        return [*self._pauses, *((retry.start, retry.end) for retry in list(self._logs.retries))]
 
 
 def _visible(text: str) -> str:

@@ -3,19 +3,12 @@
 import json
 import re
 import shlex
-from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
-from benchlib.agents.bypass_guard import BypassGuard
-from benchlib.agents.claude_code.login import QUIET, Login, find_program
-from benchlib.agents.private_home import ONLY_IN_SANDBOX, PrivateHome
-from benchlib.logs.prices import Prices, load_prices
-from benchlib.runners.protocol import Assignment
-from benchlib.runners.throttle import Throttle
-from benchlib.servers.server import Server
-from benchlib.study.schema import FILE_TOOLS, Agent, ClaudeCode
+from benchlib.agents.agent_trial import AgentTrial
+from benchlib.agents.claude_code.login import QUIET, find_login, find_program
+from benchlib.agents.private_home import ONLY_IN_SANDBOX
+from benchlib.study.schema import FILE_TOOLS
 from benchlib.system.environment import MODEL_KEYS
 
 SUBAGENT_TOOL = "Agent"
@@ -31,72 +24,6 @@ It is handed the task word for word, so one line of your own is enough. \
 Its report is kept as the answer, so when it has finished, just say so.
 
 {task}"""
-
-
-@dataclass(frozen=True)
-class Job:
-    """A trial, or any other question about a folder, such as a judge's."""
-
-    task: str
-    # `instructions` are added to the system prompt; with `tools` unset, it has Grep, Glob and Read.
-    agent: Agent
-    client: ClaudeCode
-    tree: Path
-    # Where the logs are kept.
-    folder: Path
-    throttle: Throttle
-    prices: Prices
-    allowance_usd: float | None
-    server: Server | None
-    guard: BypassGuard
-
-    @classmethod
-    def of_trial(cls, assignment: Assignment) -> Self:
-        run, workspace = assignment.run, assignment.workspace
-        return cls(
-            assignment.prompt,
-            assignment.arm,
-            run.study.claude,
-            workspace.tree,
-            assignment.folder,
-            Throttle(run.scratch),
-            load_prices(run.folder),
-            assignment.allowance_usd,
-            workspace.server,
-            BypassGuard.of_trial(run, workspace),
-        )
-
-    @property
-    def prompt(self) -> str:
-        """What the main thread is sent."""
-        task = self.task.encode(errors="replace").decode().strip()
-        if self.agent.subagent:
-            return _DELEGATION.format(subagent=self.agent.subagent, task=task)
-        # At the start of a message, these would make it a command for the client or for the shell.
-        return f"Question: {task}" if task.startswith(("/", "!", "#", "&")) else task
-
-    @property
-    def tool_rules(self) -> Sequence[str]:
-        """The built-in tools, each perhaps narrowed as in `Bash(git log *)`."""
-        rules = list(FILE_TOOLS if self.agent.tools is None else self.agent.tools)
-        if self.agent.subagent:
-            rules.append(SUBAGENT_TOOL)
-        if self.client.tool_search:
-            rules.append("ToolSearch")
-        return rules
-
-    @property
-    def tools(self) -> list[str]:
-        return list(dict.fromkeys(tool_name(rule) for rule in self.tool_rules))
-
-    def denies(self, tool: str) -> bool:
-        return tool_name(tool) in BUILT_IN_TOOLS and tool_name(tool) not in self.tools
-
-
-def tool_name(rule: str) -> str:
-    name = rule.partition("(")[0].strip()
-    return SUBAGENT_TOOL if name == "Task" else name
-
 
 HOOK_EVENTS = (
     "UserPromptSubmit", "PreToolUse", "PostToolBatch", "SubagentStart", "SubagentStop", "Stop", "StopFailure",
@@ -138,54 +65,72 @@ set -- -c "$1"
 Json = dict[str, Any]
 
 
-class Setup:
-    def __init__(self, job: Job, login: Login, home: PrivateHome) -> None:
-        self._job, self._login, self._home = job, login, home
-        self.private = home.folder
-        self.config = home.folder / "config"
+class Job:
+    def __init__(self, trial: AgentTrial) -> None:
+        self._trial, self._arm = trial, trial.arm
+        self.client = trial.assignment.run.study.claude
+        self.login = find_login(self.client, self._arm.base_url)
+        self._private, self.config = trial.private.folder, trial.private.folder / "config"
+        # The built-in tools, each perhaps narrowed as in `Bash(git log *)`.
+        self._tool_rules = list(FILE_TOOLS if self._arm.tools is None else self._arm.tools)
+        self._tool_rules += [SUBAGENT_TOOL] if self._arm.subagent else []
+        self._tool_rules += ["ToolSearch"] if self.client.tool_search else []
+        self.tools = list(dict.fromkeys(map(tool_name, self._tool_rules)))
         self._shell_settings: dict[str, str] = {}
+
+    @property
+    def prompt(self) -> str:
+        """What the main thread is sent."""
+        task = self._trial.assignment.prompt.encode(errors="replace").decode().strip()
+        if self._arm.subagent:
+            return _DELEGATION.format(subagent=self._arm.subagent, task=task)
+        # At the start of a message, these would make it a command for the client or for the shell.
+        return f"Question: {task}" if task.startswith(("/", "!", "#", "&")) else task
+
+    def denies(self, tool: str) -> bool:
+        return tool_name(tool) in BUILT_IN_TOOLS and tool_name(tool) not in self.tools
 
     def write(self, hook_url: str, server_url: str | None) -> list[str]:
         """Writes the configuration, and returns the command that starts the client with it."""
-        job = self._job
+        arm, tree = self._arm, self._trial.tree
         self.config.mkdir()
         servers = self._servers(server_url)
         (self.config / ".claude.json").write_text(json.dumps(self._answered_dialogs()))
         (self.config / "settings.json").write_text(json.dumps(self._settings(hook_url, list(servers))))
-        (self.private / "servers.json").write_text(json.dumps({"mcpServers": servers}))
+        (self._private / "servers.json").write_text(json.dumps({"mcpServers": servers}))
         self._write_shell_profile()
         command = [
-            find_program(job.client),
-            *("--model", job.prices.resolve(job.agent.model)),
-            *("--tools", ",".join(job.tools)),
-            *("--mcp-config", str(self.private / "servers.json"), "--strict-mcp-config"),
+            find_program(self.client),
+            *("--model", self._trial.model),
+            *("--tools", ",".join(self.tools)),
+            *("--mcp-config", str(self._private / "servers.json"), "--strict-mcp-config"),
             # The "user" is the private configuration; the tree's settings and hooks are not read.
             *("--setting-sources", "user", "--disable-slash-commands", "--permission-mode", "dontAsk"),
         ]
         if self._users_servers:
-            command += ["--debug-file", str(self.private / "debug.log")]
-        if job.agent.effort:
-            command += ["--effort", job.agent.effort]
-        if job.agent.instructions:
-            (self.private / "instructions.txt").write_text(job.agent.instructions, encoding="utf-8")
-            command += ["--append-system-prompt-file", str(self.private / "instructions.txt")]
-        if job.agent.keep_claude_md:
+            command += ["--debug-file", str(self._private / "debug.log")]
+        if arm.effort:
+            command += ["--effort", arm.effort]
+        if arm.instructions:
+            (self._private / "instructions.txt").write_text(arm.instructions, encoding="utf-8")
+            command += ["--append-system-prompt-file", str(self._private / "instructions.txt")]
+        if arm.keep_claude_md:
             # Imported from the private CLAUDE.md. Read as the project's, it would bring its parents' too.
-            places = (job.tree / "CLAUDE.md", job.tree / ".claude" / "CLAUDE.md")
+            places = (tree / "CLAUDE.md", tree / ".claude" / "CLAUDE.md")
             imports = [f"@{path}\n".replace(" ", r"\ ") for path in places if path.is_file()]
             (self.config / "CLAUDE.md").write_text("".join(imports), encoding="utf-8")
         return command
 
     @property
     def env(self) -> dict[str, str]:
-        agent, client = self._job.agent, self._job.client
-        env = self._home.environment(self._job.tree, self._login.env)
+        agent, client = self._arm, self.client
+        env = self._trial.private.environment(self._trial.tree, self.login.env)
         env |= QUIET | _NOTHING_AMBIENT | _NO_OTHER_MODEL | _NO_SIDE_REQUESTS | self._shell_settings
         env |= {
             "CLAUDE_CONFIG_DIR": str(self.config),
-            "CLAUDE_ENV_FILE": str(self.private / "profile.sh"),
+            "CLAUDE_ENV_FILE": str(self._private / "profile.sh"),
             # Otherwise the agent may choose a subagent's model, and Explore never gets one above Opus.
-            "CLAUDE_CODE_SUBAGENT_MODEL": self._job.prices.resolve(agent.model),
+            "CLAUDE_CODE_SUBAGENT_MODEL": self._trial.model,
             "CLAUDE_CODE_SUBAGENT_MODEL_FORCE": "1",
             "CLAUDE_CODE_MAX_RETRIES": str(agent.retries),
             "CLAUDE_CODE_PRINT_BG_WAIT_CEILING_MS": "0",
@@ -200,7 +145,7 @@ class Setup:
 
     def is_connecting(self) -> bool:
         """Whether one of the user's own servers has yet to connect or fail. Only the debug log tells."""
-        log = self.private / "debug.log"
+        log = self._private / "debug.log"
         text = log.read_text(errors="replace") if log.exists() else ""
         outcome = "(Connection established|Connection failed)"
         return not all(re.search(f'"{re.escape(name)}":? {outcome}', text) for name in self._users_servers)
@@ -208,57 +153,63 @@ class Setup:
     @property
     def _users_servers(self) -> Json:
         # The user's own copy of a server under test would reach the arms that must not have it.
-        under_test = self._job.guard.programs
-        return {name: entry for name, entry in self._login.servers.items() if name not in under_test}
+        under_test = self._trial.guard.programs
+        return {name: entry for name, entry in self.login.servers.items() if name not in under_test}
 
     def _servers(self, server_url: str | None) -> Json:
-        job, servers = self._job, self._users_servers
-        if job.server:
-            servers[job.server.name] = {
+        servers = self._users_servers
+        if server := self._trial.server:
+            servers[server.name] = {
                 "type": "http",
                 "url": server_url,
-                "alwaysLoad": not job.client.tool_search,
+                "alwaysLoad": not self.client.tool_search,
                 # Longer than the preset's limit, so that a hung server is reported as that.
-                "timeout": round((job.server.preset.serve.call_timeout_s + 30) * 1000),
+                "timeout": round((server.preset.serve.call_timeout_s + 30) * 1000),
             }
         return servers
 
     def _answered_dialogs(self) -> Json:
-        key = self._login.env.get("ANTHROPIC_API_KEY") or self._login.state.get("primaryApiKey")
-        return self._login.state | {
+        key = self.login.env.get("ANTHROPIC_API_KEY") or self.login.state.get("primaryApiKey")
+        return self.login.state | {
             "hasCompletedOnboarding": True,
-            "projects": {str(self._job.tree.resolve()): {"hasTrustDialogAccepted": True}},
+            "projects": {str(self._trial.tree.resolve()): {"hasTrustDialogAccepted": True}},
             "customApiKeyResponses": {"approved": [key[-20:]] if key else []},
         }
 
     def _settings(self, hook_url: str, servers: list[str]) -> Json:
-        hooks = dict(self._login.hooks)
+        hooks = dict(self.login.hooks)
         ours = {"hooks": [{"type": "http", "url": hook_url, "timeout": _HOOK_TIMEOUT_S}]}
         for event in HOOK_EVENTS:
             hooks[event] = [ours, *hooks.get(event, [])]
         # With no rule of their own, the file tools work in the tree and nowhere else.
-        allowed = [rule for rule in self._job.tool_rules if tool_name(rule) not in FILE_TOOLS]
+        allowed = [rule for rule in self._tool_rules if tool_name(rule) not in FILE_TOOLS]
         allowed = [_kept_in_tree(rule) for rule in allowed] + [f"mcp__{name}" for name in servers]
-        index = [path.relative_to(self._job.guard.tree) for path in self._job.guard.index_files]
+        index = [path.relative_to(self._trial.guard.tree) for path in self._trial.guard.index_files]
         denied = [f"Read(./{path}{below})" for path in index for below in ("", "/**")]
-        return self._login.settings | {"hooks": hooks, "permissions": {"allow": allowed, "deny": denied}}
+        return self.login.settings | {"hooks": hooks, "permissions": {"allow": allowed, "deny": denied}}
 
     def _write_shell_profile(self) -> None:
         """The agent's shell gets no key, and finds a stub that fails in place of each server's program."""
-        self._home.block(self._job.guard.programs)
+        home = self._trial.private
+        home.block(self._trial.guard.programs)
         secret = [
             *MODEL_KEYS,
-            *(name for name in self._login.env if name.startswith(("ANTHROPIC_", "CLAUDE_CODE_"))),
+            *(name for name in self.login.env if name.startswith(("ANTHROPIC_", "CLAUDE_CODE_"))),
         ]
-        profile = f'unset {shlex.join(secret)}\nexport PATH={shlex.quote(str(self._home.commands))}:"$PATH"\n'
-        if sandbox := self._job.guard.sandbox:
+        profile = f'unset {shlex.join(secret)}\nexport PATH={shlex.quote(str(home.commands))}:"$PATH"\n'
+        if sandbox := self._trial.guard.sandbox:
             profile += f"{ONLY_IN_SANDBOX}\n"
             self._shell_settings = {
-                "CLAUDE_CODE_SHELL_PREFIX": str(self._home.sandboxed_shell(sandbox, _PASS_ON_FOLDER)),
+                "CLAUDE_CODE_SHELL_PREFIX": str(home.sandboxed_shell(sandbox, _PASS_ON_FOLDER)),
                 # The client runs git outside the sandbox, and must not find a repository that the agent made.
                 "GIT_DIR": str(sandbox.tree / ".git"),
             }
-        (self.private / "profile.sh").write_text(profile)
+        (self._private / "profile.sh").write_text(profile)
+
+
+def tool_name(rule: str) -> str:
+    name = rule.partition("(")[0].strip()
+    return SUBAGENT_TOOL if name == "Task" else name
 
 
 def _kept_in_tree(rule: str) -> str:

@@ -17,7 +17,7 @@ from benchlib.system.environment import scrub
 
 
 class Retry(NamedTuple):
-    """A request that failed, from its sending until the next try, in seconds since 1970."""
+    """A request that failed, from its sending until the next try, on the monotonic clock."""
 
     start: float
     end: float
@@ -146,4 +146,5 @@ def scrubbed(data: bytes) -> bytes:
 
 
 def _time(record: Record) -> float:
-    return record.timestamp.timestamp() if record.timestamp else time.time()
+    """On the monotonic clock. A record is read as it is written, so no sleep of the machine lies between."""
+    return time.monotonic() - (time.time() - record.timestamp.timestamp() if record.timestamp else 0)

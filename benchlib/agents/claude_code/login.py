@@ -3,24 +3,22 @@
 import json
 import os
 import re
-import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from benchlib.agents.private_home import version_of
-from benchlib.runners.protocol import Check
+from benchlib.agents.installed import Program
 from benchlib.study.schema import ClaudeCode
 from benchlib.system.environment import MODEL_KEYS, expand
 from benchlib.system.errors import BenchlibError
-from benchlib.system.files import read_text, user_path
+from benchlib.system.files import read_text
 
-INSTALL = "install it with `npm install -g @anthropic-ai/claude-code`, or set claude.program in the study"
 GET_A_KEY = (
     "set ANTHROPIC_API_KEY; or, to use a subscription, run `claude setup-token` and set "
     "CLAUDE_CODE_OAUTH_TOKEN to what it prints; or use your own login with claude.user_config = true"
 )
 QUIET = {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1", "DISABLE_AUTOUPDATER": "1"}
+PROGRAM = Program("Claude Code", "claude", "@anthropic-ai/claude-code", "2.1.358", QUIET)
 
 # The parts of the user's configuration that make up a login. The rest would change what the agent does.
 _LOGIN_STATE = ("oauthAccount", "primaryApiKey")
@@ -58,14 +56,7 @@ class Login:
 
 
 def find_program(client: ClaudeCode) -> str:
-    found = shutil.which(user_path(client.program))
-    if found is None:
-        raise BenchlibError(f"Claude Code ({client.program}) was not found; {INSTALL}")
-    return str(Path(found).absolute())
-
-
-def program_version(client: ClaudeCode) -> str:
-    return version_of(find_program(client), "Claude Code", QUIET).partition(" ")[0]
+    return PROGRAM._replace(command=client.program).find()
 
 
 def find_login(client: ClaudeCode, base_url: str | None) -> Login:
@@ -132,26 +123,7 @@ def _read_json(path: Path) -> Json:
     return content
 
 
-TESTED_VERSION = "2.1.358"
-
-
-def client_checks() -> list[Check]:
-    return [Check.of("Claude Code", lambda: _program(ClaudeCode())), Check.of("Claude Code's key", _key)]
-
-
-def _program(client: ClaudeCode) -> str:
-    version = program_version(client)
-    found = f"{version} at {find_program(client)}"
-    if _numbers(version) < _numbers(TESTED_VERSION):
-        return f"{found}; benchlib is tested with {TESTED_VERSION}, so update it if trials fail to start"
-    return found
-
-
-def _numbers(version: str) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", version)]
-
-
-def _key() -> str:
+def describe_key() -> str:
     name = next((name for name in MODEL_KEYS if os.environ.get(name, "").strip()), None)
     if name is None:
         raise BenchlibError(GET_A_KEY)

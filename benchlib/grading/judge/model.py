@@ -15,25 +15,20 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
 
-from benchlib.agents.agent_loop import AgentLoop, Ending
-from benchlib.agents.claude_code import headless
-from benchlib.agents.claude_code.login import find_login, find_program
-from benchlib.agents.providers import Provider
+from benchlib.agents.api_runner import ApiAgent
+from benchlib.agents.claude_code.headless import Headless
 from benchlib.logs.finding import find_logs
 from benchlib.logs.prices import load_prices, no_price
 from benchlib.logs.timeline import read_timeline
 from benchlib.logs.totals import spending_of
-from benchlib.runners.file_tools import FileTools
 from benchlib.runners.limits import allowance_for
 from benchlib.runners.protocol import Assignment
-from benchlib.runners.throttle import Throttle
-from benchlib.runners.transcript import Transcript
 from benchlib.servers.workspace import Workspace
 from benchlib.study.grade_records import VerdictRecord
 from benchlib.study.questions import Task
+from benchlib.study.records import Outcome
 from benchlib.study.run_folder import Run
 from benchlib.study.schema import FILE_TOOLS, Agent, Arm, Judge
-from benchlib.system.environment import scrub
 from benchlib.system.errors import BenchlibError, RunStopped
 
 MAX_VERDICT_CHARS = 200_000
@@ -106,20 +101,9 @@ def read_verdict(text: str, labels: Collection[str]) -> Verdict:
     return verdict
 
 
-def check_client(run: Run, base_url: str | None) -> None:
-    find_program(run.study.claude)
-    find_login(run.study.claude, base_url)
-
-
-def converse(
-    run: Run, agent: Arm, prompt: str, tree: Path, folder: Path, allowance_usd: float | None
-) -> Ending:
-    workspace = Workspace("judge", "judge", tree, None)
-    outcome = headless.play(
-        Assignment(run, agent, Task("judge", ()), prompt, workspace, folder, allowance_usd)
-    )
-    timeline = read_timeline(find_logs(folder))
-    return Ending(outcome, timeline.final_text, spending_of(timeline, load_prices(run.folder)).cost_usd)
+class _ApiJudge(ApiAgent):
+    def system_prompt(self, has_tools: bool) -> str:
+        return self.arm.instructions
 
 
 DEFAULT_WORKERS = 4
@@ -148,6 +132,9 @@ class JudgeModel:
         self._prices = load_prices(run.folder)
         self.model = self._prices.resolve(settings.model)
         self._is_priced = self._prices.price(self.model) is not None
+        self._runner = _ApiJudge if settings.runner == "api" else Headless
+        shared = settings.model_dump(include=Agent.model_fields.keys() - {"model"})
+        self._arm = Arm(**shared, model=self.model, tools=list(FILE_TOOLS))
         self._max_cost_usd = max_cost_usd
         self._reserved: list[float] = []
         self._errors_in_a_row = 0
@@ -170,10 +157,8 @@ class JudgeModel:
         ]
         if not waiting:
             return lines[0]
-        lines.append(
-            "Answers, and source that the judge reads, are sent to: "
-            + Provider.of("anthropic", self.settings.base_url).shown
-        )
+        host = self._runner.destination(self._arm)
+        lines.append(f"Answers, and source that the judge reads, are sent to: {host}")
         if not self._is_priced:
             return "\n".join([*lines, f"Most it can cost: unknown, because {self.model} has no price"])
         most = waiting * self.settings.max_cost_usd
@@ -209,10 +194,7 @@ class JudgeModel:
         """Raises if the judge cannot be reached, or the budget cannot hold. Spends nothing."""
         if self._max_cost_usd is not None and not self._is_priced:
             raise BenchlibError(no_price(self.model))
-        if self.settings.runner == "api":
-            Provider.of("anthropic", self.settings.base_url).check()
-        else:
-            check_client(self.run, self.settings.base_url)
+        self._runner.check_arm(self.run, self._arm)
 
     def ask_all(self, requests: Sequence[JudgeRequest], on_done: Callable[[], object] = lambda: None) -> None:
         """Asks for each verdict that is not cached. One that the budget leaves out is not a failure."""
@@ -235,14 +217,13 @@ class JudgeModel:
             try:
                 ending = self._converse(request, allowance_usd)
                 with self._change:
-                    self._keep(request, ending)
+                    self._keep(request, *ending)
             except BaseException:
                 self._stopped = True
                 raise
 
-    def _keep(self, request: JudgeRequest, ending: Ending) -> None:
-        outcome = ending.outcome
-        self.spent_usd += self.settings.max_cost_usd if ending.cost_usd is None else ending.cost_usd
+    def _keep(self, request: JudgeRequest, outcome: Outcome, text: str, cost_usd: float | None) -> None:
+        self.spent_usd += self.settings.max_cost_usd if cost_usd is None else cost_usd
         if outcome.status == "incomplete":
             return
         self._errors_in_a_row = self._errors_in_a_row + 1 if outcome.status == "error" else 0
@@ -253,31 +234,31 @@ class JudgeModel:
             return
         self.has_replied = True
         try:
-            request.check(ending.text)
+            request.check(text)
         except MalformedVerdict as error:
             limit = f" ({outcome.reason})" if outcome.reason else ""
             self.failures[request] = f"The judge's verdict is malformed: {error}{limit}"
             return
-        digest, text = self._digest(request), scrub(ending.text)
-        self.run.save(VerdictRecord(digest=digest, model=self.model, text=text, cost_usd=ending.cost_usd))
+        self.run.save(
+            VerdictRecord(digest=self._digest(request), model=self.model, text=text, cost_usd=cost_usd)
+        )
 
-    def _converse(self, request: JudgeRequest, allowance_usd: float | None) -> Ending:
+    def _converse(
+        self, request: JudgeRequest, allowance_usd: float | None
+    ) -> tuple[Outcome, str, float | None]:
+        """Also gives the judge's last message, and its cost if that is known."""
         folder = self.run.folder / "judge" / self._digest(request) / uuid.uuid4().hex[:8]
         folder.mkdir(parents=True)
-        shared = self.settings.model_dump(include=Agent.model_fields.keys() - {"model", "runner"})
-        agent = Arm(**shared, model=self.model, tools=list(FILE_TOOLS), instructions=request.system)
-        if self.settings.runner == "headless":
-            return converse(self.run, agent, request.prompt, request.tree, folder, allowance_usd)
-        loop = AgentLoop(
-            agent,
-            request.system,
-            FileTools(request.tree).tools(),
-            Transcript(folder, request.tree),
-            Throttle(self.run.scratch),
-            self._prices,
-            allowance_usd=allowance_usd,
+        arm = self._arm.model_copy(update={"instructions": request.system})
+        task, workspace = Task("judge", ()), Workspace("judge", "judge", request.tree, None)
+        outcome = self._runner.play(
+            Assignment(self.run, arm, task, request.prompt, workspace, folder, allowance_usd)
         )
-        return loop.run(request.prompt)
+        timeline = read_timeline(find_logs(folder))
+        spent = spending_of(timeline, self._prices)
+        # A local server may answer under another name than the one that has the price.
+        cost = self._prices.cost(self.model, spent.usage) if spent.unpriced else spent.cost_usd
+        return outcome, timeline.final_text, cost
 
     @contextmanager
     def _allowance(self) -> Iterator[float | None]:
