@@ -27,6 +27,7 @@ _NAMES = {
     "study.loading": ["load_study"],
     "system.resources": ["find", "find_run"],
     "study.run_folder": ["Run"],
+    "study.records": ["BuildRecord", "TreeRecord"],
 
     # Numbers, text, tables and charts.
     "frames": ["numbers"],
@@ -36,7 +37,7 @@ _NAMES = {
     "pages.charts": ["BASELINE_COLOUR", "INK", "PALETTE", "WIDTH", "arm_colours", "by_arm", "figure"],
     "pages.labels": ["LABELS", "in_units", "label"],
     "pages.cells": ["include"],
-    "pages.privacy": ["with_queries"],
+    "pages.privacy": ["is_local", "unquotable", "with_queries"],
     "pages.tables": ["table"],
     "pages.text": [
         "badge", "bullets", "callout", "code", "code_block", "commit_link", "details", "join", "link",
@@ -61,7 +62,7 @@ _NAMES = {
     "frames.slots": ["slots"],
     "study.runner_table": ["RUNNERS"],
     "pages.languages_pages": ["language_arms", "listed_languages", "version"],
-    "study.grade_records": ["INDEX_CAUSES", "UNDETERMINED"],
+    "study.grade_records": ["INDEX_CAUSES", "UNDETERMINED", "FailureRecord"],
     "study.languages": ["CONFIDENCE_WEIGHTS", "known_languages"],
 
     # Grading by a person.

@@ -22,6 +22,7 @@ SHOWS = {
     "report_fallbacks": ("ab", "new does not send it"),
     "report_server_use": ("ab", "Tool definitions"),
     "report_sessions": ("ab", "toy was called in 2 of 2 sessions"),
+    "set_up": ("ab", "told to use the server"),
     "run_arm": ("ab", "greet.py"),
     "report_structure": ("probe", "grep-and-read"),
     "recall_scores": ("probe", "supported"),

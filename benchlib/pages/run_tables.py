@@ -75,22 +75,9 @@ def attendance(results: Results, arms: Sequence[str] = ()) -> pl.DataFrame:
     return counts.sort(pl.col("arm").cast(pl.Enum(arms), strict=False), maintain_order=True)
 
 
-def attendance_table(counts: pl.DataFrame) -> Rich:
-    rows = []
-    for arm in counts.iter_rows(named=True):
-        lost = sum(arm[name] for name in _LEFT_OUT)
-        row = {"Arm": arm["arm"], "Planned": arm["planned"], "Counted": arm["counted"]}
-        row |= {"Of them capped": arm["capped"]} | {name.title(): arm[name] for name in _LEFT_OUT}
-        row |= {"Not run": arm["not_run"], "Failed, then redone": (arm["failed_attempts"] or 0) - lost}
-        if counts["spent_usd"].count():
-            is_partial = arm["spent_more"] and arm["spent_usd"] is not None
-            row["Spent"] = numbers.amount(numbers.dollars(arm["spent_usd"]), is_partial, arm["notional"])
-        rows.append(row)
-    return table(rows)
-
-
-def attendance_warning(counts: pl.DataFrame) -> Rich | None:
-    return note("{sentences}", sentences=join(gaps(counts), " ")) if gaps(counts) else None
+def attendance_warning(results: Results) -> Rich | None:
+    sentences = gaps(attendance(results))
+    return note("{sentences}", sentences=join(sentences, " ")) if sentences else None
 
 
 def gaps(counts: pl.DataFrame) -> list[Rich]:

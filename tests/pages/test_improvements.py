@@ -102,9 +102,9 @@ def test_a_languages_page_has_the_evidence_and_the_summary_has_the_counts(report
     assert analysis.count(" FAIL — ") == 5, "a first attempt that was retried is not analysed"
     for text in [
         "0 results for prices",
-        "`fetch_prices` at `shop/cart.py:10` (`function_definition`)",
+        "| `fetch_prices` | `shop/cart.py:10` | `function_definition` |",
         "`LABEL_MISMATCH` (by experiment)",
-        "The node type of `vat` at line 5 is `call`.",
+        "The node type of `vat` at `shop/pay.py:5` is `call`.",
     ]:
         assert text in analysis
     counts = sections(reports / "SUMMARY.md")["The MCP Arm's Failures by Cause"]

@@ -1,10 +1,10 @@
 from pathlib import Path
 
-import polars as pl
 import pytest
 
 from benchlib.frames.results import Results
 from benchlib.pages import method
+from benchlib.pages.cells import include
 from benchlib.study.records import BuildRecord
 from benchlib.study.run_folder import Manifest, Run
 from tests.support.gate_tables import study_of
@@ -19,9 +19,9 @@ def test_only_arms_that_are_the_same_are_said_to_show_noise(tmp_path, new_hash, 
     for arm, digest in (("baseline", "a"), ("new", new_hash)):
         run.save(BuildRecord(arm=arm, server="s", origin="version", hash=digest))
     results = Results(tmp_path, run, run.study)
-    changes = pl.DataFrame(schema=dict.fromkeys(("target", "low", "method", "p"), pl.String))
     assert ("A/A" in method.title(results).markdown) == is_a_a
-    assert ("noise" in method.method(results, changes).markdown) == is_a_a
+    rules = include("set_up", results=results).rules
+    assert any(applied for rule, applied in rules.items() if "noise" in rule) == is_a_a
 
 
 def test_the_title_says_which_logs_unless_the_report_is_public():
