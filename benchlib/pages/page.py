@@ -3,7 +3,15 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import jinja2
+
 TEMPLATES = Path(__file__).parent / "templates"
+template = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(TEMPLATES),
+    autoescape=jinja2.select_autoescape(["html.j2"]),
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+).get_template
 
 
 @dataclass(frozen=True)

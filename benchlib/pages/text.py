@@ -225,11 +225,15 @@ def trial_link(trial: str, text: object = None) -> Rich:
     return _on_page(f'<a class="trial" href="#{trial_anchor(trial)}">', label, "</a>")
 
 
+def tone_of(word: str) -> Tone:
+    return _TONES.get(word.lower(), "plain")
+
+
 def badge(word: str | None, tone: Tone | None = None) -> Rich:
     """A verdict or a status, in colour. Common words such as `pass` and `worse` need no `tone`."""
     if word is None:
         return plain(None)
-    label, tone = plain(word), tone or _TONES.get(word.lower(), "plain")
+    label, tone = plain(word), tone or tone_of(word)
     label = say("**{label}**", label=label) if tone == "bad" else label
     return _on_page(f'<span class="badge {tone}">', label, "</span>")
 
