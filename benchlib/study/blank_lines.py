@@ -7,12 +7,10 @@ from benchlib.study.records import Record
 
 class BlankLines(Record):
     folder = "blanks"
+    keyed_by = ("digest",)
     digest: str
     # For each text file, a hexadecimal number whose bit n is set if line n has more than whitespace.
     filled: dict[str, str]
-
-    def key(self) -> tuple[str, ...]:
-        return (self.digest,)
 
     def without_blanks(self, path: str, lines: Iterable[int]) -> list[int]:
         """Lines past the file's end go too. A file that the tree lacks keeps all of them."""

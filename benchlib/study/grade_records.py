@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from statistics import fmean
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from benchlib.study.questions import Place
-from benchlib.study.records import Record
+from benchlib.study.records import Record, Stored
 
 Grader = Literal["source", "judge", "person"]
 Grade = Literal["PASS", "PARTIAL", "FAIL"]
@@ -33,6 +33,7 @@ class GradeRecord(Record):
     """One grader's grade of one answer. With an `error`, the grader failed and the answer is ungraded."""
 
     folder = "grades"
+    keyed_by = ("grader", "trial", "question")
     trial: str
     question: str
     grader: Grader
@@ -47,21 +48,16 @@ class GradeRecord(Record):
     missed: list[Place] = Field(default_factory=list)
     error: str | None = None
 
-    def key(self) -> tuple[str, ...]:
-        return (self.grader, self.trial, self.question)
-
 
 class VerdictRecord(Record):
     """A well-formed reply of the judge, kept so that the same request is never paid for twice."""
 
     folder = "verdicts"
+    keyed_by = ("digest",)
     digest: str
     model: str
     text: str
     cost_usd: float | None = None
-
-    def key(self) -> tuple[str, ...]:
-        return (self.digest,)
 
 
 Cause = Literal["LABEL_MISMATCH", "EXTRACTION_GAP", "CALLS_MISSING", "QUERY_STRATEGY", "PARSE_ERROR"]
@@ -73,11 +69,7 @@ UNDETERMINED = "undetermined"
 INDEX_CAUSES: tuple[Cause, ...] = ("EXTRACTION_GAP", "CALLS_MISSING", "PARSE_ERROR")
 
 
-class _Part(BaseModel):
-    model_config = ConfigDict(defer_build=True)
-
-
-class Returned(_Part):
+class Returned(Stored):
     """One of the agent's server calls, with the beginning of its result."""
 
     tool: str
@@ -88,7 +80,7 @@ class Returned(_Part):
     is_error: bool = False
 
 
-class Sample(_Part):
+class Sample(Stored):
     """Real lines of source around `place`, whose `node_type` is the one that tree-sitter gives."""
 
     place: Place
@@ -99,7 +91,7 @@ class Sample(_Part):
     code: str
 
 
-class LookupResult(_Part):
+class LookupResult(Stored):
     """What the experiments showed about one place that should have been found."""
 
     cause: Cause | None = None
@@ -110,7 +102,7 @@ class LookupResult(_Part):
     sample: Sample
 
 
-class Opinion(_Part):
+class Opinion(Stored):
     """The judge's view. The last three need the server's source, in which `spec_file` was seen to exist."""
 
     cause: Cause | None = None
@@ -124,6 +116,7 @@ class FailureRecord(Record):
     """One failed answer. `findings` has an item for each of `missed`."""
 
     folder = "failures"
+    keyed_by = ("trial", "question")
     trial: str
     question: str
     server_calls: int = 0
@@ -134,9 +127,6 @@ class FailureRecord(Record):
     # Why the server was not asked. The next `grade` tries again.
     not_probed: str | None = None
     opinion: Opinion | None = None
-
-    def key(self) -> tuple[str, ...]:
-        return (self.trial, self.question)
 
     @property
     def proven_cause(self) -> Cause | None:

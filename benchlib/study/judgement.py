@@ -3,13 +3,14 @@
 from pathlib import Path
 from typing import Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import ValidationError
+
+from benchlib.study.records import Stored
 
 PATCH, JUDGEMENT = "patch.diff", "tests.json"
 
 
-class Judgement(BaseModel):
-    model_config = ConfigDict(defer_build=True)
+class Judgement(Stored):
     resolved: bool
     # Why not: a sentence, the required tests that did not pass, and the end of the command's output.
     reason: str | None = None

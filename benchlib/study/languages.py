@@ -158,14 +158,12 @@ class SourceCounts(Record):
     """Text files of any listed language, and their lines. None where that is not known."""
 
     folder = "counts"
+    keyed_by = ("target",)
     target: str
     files: int | None = None
     loc: int | None = None
     language_files: int | None = None
     language_loc: int | None = None
-
-    def key(self) -> tuple[str, ...]:
-        return (self.target,)
 
 
 def source_counts(run: Run, target: str) -> SourceCounts:

@@ -3,8 +3,7 @@
 import copy
 import re
 import shlex
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,7 +20,7 @@ from benchlib.study.presets import Preset
 from benchlib.study.questions import DRAWN, QuestionSet
 from benchlib.study.run_folder import MANIFEST, Manifest, Run
 from benchlib.study.schema import Arm, Study
-from benchlib.study.settings import name_from, read_toml, validate, where
+from benchlib.study.settings import located, name_from, read_toml, validate, where
 from benchlib.study.sources import anchored
 from benchlib.study.swe_bench import is_task_file, targets_of
 from benchlib.system import resources
@@ -41,13 +40,8 @@ class StudyFile:
     path: Path | None
     folder: Path
 
-    @contextmanager
-    def at(self, *key: str | int) -> Iterator[None]:
-        """Puts the file and the line of `key` before an error's message."""
-        try:
-            yield
-        except BenchlibError as error:
-            raise type(error)(f"{where(self.path, key)}{error}") from None
+    def at(self, *key: str | int) -> AbstractContextManager[None]:
+        return located(self.path, *key)
 
     def presets(self) -> dict[str, Preset]:
         """By arm. An arm that names no origin gets the preset's default version."""
@@ -149,10 +143,8 @@ def _add_languages(table: dict[str, Any], path: Path | None, folder: Path) -> No
     names = [names] if isinstance(names, str) else names
     if not (isinstance(names, list) and isinstance(own, dict) and all(isinstance(n, str) for n in names)):
         return
-    try:
+    with located(path, "languages"):
         targets = language_targets(names, folder, replace_scarce=table.get("replace_scarce") is True)
-    except BenchlibError as error:
-        raise BenchlibError(f"{where(path, ['languages'])}{error}") from None
     for name, target in own.items():
         listed = targets.get(name, {})
         if isinstance(target, dict) and "source" in target:
@@ -166,12 +158,10 @@ def _expand_task_files(table: dict[str, Any], path: Path | None, folder: Path) -
     for name, target in list(targets.items()) if isinstance(targets, dict) else ():
         if isinstance(target, dict) and is_task_file(target.get("questions")):
             del table["targets"][name]
-            try:
+            with located(path, "targets", name, "questions"):
                 expanded = targets_of(name, target, folder)
                 if twice := expanded.keys() & table["targets"].keys():
                     raise BenchlibError(f'its target "{min(twice)}" is in the study already')
-            except BenchlibError as error:
-                raise BenchlibError(f"{where(path, ['targets', name, 'questions'])}{error}") from None
             table["targets"] |= expanded
 
 

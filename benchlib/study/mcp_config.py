@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from pydantic import AliasChoices, ConfigDict, Field
 
-from benchlib.study.settings import MAX_SETTINGS_BYTES, Settings, read_toml, validate
+from benchlib.study.settings import MAX_SETTINGS_BYTES, Settings, map_strings, read_toml, validate
 from benchlib.system.errors import BenchlibError, suggest
 from benchlib.system.files import is_file, read_text, user_path
 
@@ -73,7 +73,8 @@ def entries_named(server: str, folder: Path) -> tuple[Path, list[Entry]] | None:
 def read_server(path: Path, entry: Entry) -> ConfiguredServer:
     """With each client's variables rewritten as benchlib's `{tree}` and `${NAME}`."""
     try:
-        server = validate(ConfiguredServer, _rewritten(entry.table, entry.project), None)
+        rewrite = functools.partial(_REFERENCE.sub, lambda found: _meaning(found, entry.project))
+        server = validate(ConfiguredServer, map_strings(entry.table, rewrite), None)
         if server.type.lower() in ("sse", "ws"):
             raise BenchlibError(f"benchlib speaks stdio and streamable HTTP, not {server.type}")
         if server.envFile:
@@ -134,14 +135,6 @@ def _listed(document: Any, project: Path) -> dict[str, Entry]:
 def _tables(document: Any, key: str) -> dict[str, Any]:
     found = document.get(key) if isinstance(document, dict) else None
     return found if isinstance(found, dict) and any(isinstance(each, dict) for each in found.values()) else {}
-
-
-def _rewritten(value: Any, project: Path) -> Any:
-    if isinstance(value, dict):
-        return {key: _rewritten(inner, project) for key, inner in value.items() if inner is not None}
-    if isinstance(value, list):
-        return [_rewritten(inner, project) for inner in value]
-    return _REFERENCE.sub(lambda found: _meaning(found, project), value) if isinstance(value, str) else value
 
 
 def _meaning(found: re.Match[str], project: Path) -> str:

@@ -14,26 +14,16 @@ from benchlib.study.own_code import INTERPRETER, SCRIPT, Locator, is_input, modu
 from benchlib.study.presets import Install, Preset, Recipe, Serve
 from benchlib.study.schema import Arm
 from benchlib.study.settings import validate
+from benchlib.study.sources import PACKAGES
 from benchlib.system import resources
 from benchlib.system.errors import BenchlibError
 from benchlib.system.files import is_file, user_path
 from benchlib.system.withholding import CODE_PATHS, withheld, withheld_command
 
-_NPM_PACKAGE = re.compile(r"(?P<name>(@\w[\w.-]*/)?\w[\w.-]*)(@(?P<version>[\w^~<>=*][\w.+^~<>=* -]*))?")
 _PYPI_PACKAGE = re.compile(r"(?P<name>\w[\w.-]*)(?P<extras>\[[\w,. -]*\])?(?P<version>(@|[<>=~!])[^/]*)?")
 _GIT_PACKAGE = re.compile(r"git\+(?P<url>\w+://([^/@]+@)?[^@#]+)(@(?P<ref>[^#]+))?(?P<fragment>#.*)?")
-_NPX_SWITCHES = (
-    "-y",
-    "--yes",
-    "-q",
-    "--quiet",
-    "-s",
-    "--silent",
-    "--prefer-offline",
-    "--prefer-online",
-    "--",
-)
-_UVX_SWITCHES = ("-q", "--quiet", "--isolated", "--refresh", "--no-cache", "--")
+_NPX_SWITCHES = ("-y", "--yes", "-q", "--quiet", "-s", "--silent", "--prefer-offline", "--prefer-online")
+_UVX_SWITCHES = ("-q", "--quiet", "--isolated", "--refresh", "--no-cache")
 # `uv tool install` takes these just as uvx does.
 _UVX_OPTIONS = ("--with", "-w", "--python", "-p", "--index", "--default-index", "--index-url", "--prerelease")
 # Links the program that npx would run: the one asked for, or else the package's only one.
@@ -66,7 +56,7 @@ def launched(words: list[str]) -> Launched | None:
 
 def _npx(words: list[str]) -> Launched | None:
     options, rest = _options(words, _NPX_SWITCHES, ("-p", "--package"))
-    found = _NPM_PACKAGE.fullmatch(options[0][1] if options else rest[0]) if rest else None
+    found = PACKAGES["npm"].fullmatch(options[0][1] if options else rest[0]) if rest else None
     if not found or len(options) > 1 or rest[0].startswith("-"):
         return None
     name = found["name"]
@@ -115,7 +105,7 @@ def _options(
 ) -> tuple[list[tuple[str, str]], list[str]]:
     """The launcher's leading options that have a value, and the words after all that it knows."""
     options, rest = [], list(words)
-    while rest and (flag := rest[0].partition("=")[0]) in (*ignored, *with_value):
+    while rest and (flag := rest[0].partition("=")[0]) in (*ignored, *with_value, "--"):
         _, equals, value = rest.pop(0).partition("=")
         if flag in with_value and (equals or rest):
             options.append((flag, value if equals else rest.pop(0)))
@@ -168,11 +158,8 @@ def withheld_server(server: str, folder: Path) -> str:
     """`server` as a run may store it."""
     if _is_url(server):
         return withheld(server.strip())
-    if (
-        entries_named(server, folder)
-        or is_file(folder / server)
-        or not (line := read_one_line(server, folder))
-    ):
+    names_a_file = entries_named(server, folder) or is_file(folder / server)
+    if names_a_file or not (line := read_one_line(server, folder)):
         return server
     words = [*(f"{name}={value}" for name, value in line.env.items()), *line.words]
     return server if words == split_command(server) else shlex.join(words)
@@ -204,7 +191,9 @@ def preset_of(line: OneLine, arm: Arm, sources: Sequence[str]) -> Preset:
         words = [str(local), *launch.arguments] if launch.name in words else words
     words = locator.command(words)
     if line.has_cwd:
-        preset.serve.cwd = _start_folder(line, locator)
+        # A server's own project can be large, so it is not copied.
+        is_project = any(is_file(line.folder / name) for name in _PROJECT_FILES)
+        preset.serve.cwd = locator.path("./", is_code=is_project)
     if arm.checkout:
         if module_flag(words) is None and not any("{build}" in word for word in [*words, preset.serve.cwd]):
             raise BenchlibError(
@@ -272,11 +261,6 @@ def _configured(path: Path, entry: Entry) -> OneLine:
             words[place] = f"{flag}./{os.path.relpath(project / rest, start)}"
     assigned, words = _parts(words, all_values=True)
     return OneLine(entry.name, start, words, env | assigned, has_cwd=start != project)
-
-
-def _start_folder(line: OneLine, locator: Locator) -> str:
-    """A server's own project can be large, so it is not copied."""
-    return locator.path("./", is_code=any(is_file(line.folder / name) for name in _PROJECT_FILES))
 
 
 def _is_url(server: str) -> bool:

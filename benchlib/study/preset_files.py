@@ -9,7 +9,7 @@ from benchlib.study.own_code import anchored_command
 from benchlib.study.presets import Preset
 from benchlib.study.probe_rules import PROBE_VALUES, placeholders
 from benchlib.study.questions import ToolCall
-from benchlib.study.settings import read_toml, validate, where
+from benchlib.study.settings import located, map_strings, read_toml, validate, where
 from benchlib.system import resources
 from benchlib.system.errors import BenchlibError, suggest
 from benchlib.system.files import read_text
@@ -73,7 +73,8 @@ def _read(path: Path, extending: tuple[Path, ...]) -> Preset:
         merged[key] = merged[key] | value if is_table else value
     # Commands are split into words first, so that a folder with a space in its name stays one word.
     preset = validate(Preset, merged, path)
-    preset = Preset.model_validate(_with_folder(preset.model_dump(exclude_unset=True), str(path.parent)))
+    given, folder = preset.model_dump(exclude_unset=True), str(path.parent)
+    preset = Preset.model_validate(map_strings(given, lambda text: text.replace("{preset_dir}", folder)))
     if preset.program:
         preset.program = anchored_command(preset.program, path.parent)
     if preset.install and preset.install.locks:
@@ -82,15 +83,13 @@ def _read(path: Path, extending: tuple[Path, ...]) -> Preset:
 
 
 def _base_path(base: str, path: Path, extending: tuple[Path, ...]) -> Path:
-    try:
+    with located(path, "extend"):
         found = resources.named(base, "servers", near=path.parent).resolve()
         if found == path and (shipped := resources.SHIPPED / "data/servers" / f"{base}.toml").is_file():
             # A user's data/servers/codegraph.toml may extend the shipped preset that it replaces.
             found = shipped
         if found in (*extending, path):
-            raise BenchlibError(f"{base} leads back to this preset")
-    except BenchlibError as error:
-        raise BenchlibError(f"{where(path, ['extend'])}extend: {error}") from None
+            raise BenchlibError(f"extend: {base} leads back to this preset")
     return found
 
 
@@ -100,11 +99,3 @@ def _lock(lock: list[str], preset: Path) -> list[str]:
         return lock
     lines = (line.partition("#")[0].strip() for line in read_text(preset.parent / lock[0]).splitlines())
     return list(filter(None, lines))
-
-
-def _with_folder(value: Any, folder: str) -> Any:
-    if isinstance(value, dict):
-        return {key: _with_folder(inner, folder) for key, inner in value.items()}
-    if isinstance(value, list):
-        return [_with_folder(inner, folder) for inner in value]
-    return value.replace("{preset_dir}", folder) if isinstance(value, str) else value

@@ -1,10 +1,10 @@
 """A preset: how one MCP server is installed or built, indexed, served and stopped."""
 
 import re
-from typing import Annotated, Self
+from typing import Annotated
 from urllib.parse import parse_qsl
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field
 
 from benchlib.study.probe_rules import Probes, Reader
 from benchlib.study.questions import ToolCall
@@ -27,6 +27,18 @@ def _no_password(url: str) -> str:
     return url
 
 
+def _pattern(pattern: str, needs_group: bool = False) -> str:
+    try:
+        groups = re.compile(pattern).groups
+    except re.error as error:
+        raise ValueError(f"it is no regular expression: {error}") from error
+    if needs_group and groups != 1:
+        raise ValueError("it needs exactly one (group)")
+    return pattern
+
+
+Pattern = Annotated[str, AfterValidator(_pattern)]
+OneGroup = Annotated[str, AfterValidator(lambda pattern: _pattern(pattern, needs_group=True))]
 Location = Annotated[str, AfterValidator(_no_password)]
 Seconds = Annotated[float, Field(gt=0)]
 
@@ -34,23 +46,8 @@ Seconds = Annotated[float, Field(gt=0)]
 class SetupCall(ToolCall):
     """A call that indexes or warms a server, and whose response may hold a value for later calls."""
 
-    keep: dict[str, str] = {}
+    keep: dict[str, OneGroup] = {}
     """For each name, a regular expression whose group is its value. Later calls use it as `{name}`."""
-
-    @model_validator(mode="after")
-    def _patterns_have_a_group(self) -> Self:
-        for name, pattern in self.keep.items():
-            _check_pattern(f"keep.{name}", pattern, needs_group=True)
-        return self
-
-
-def _check_pattern(key: str, pattern: str, *, needs_group: bool) -> None:
-    try:
-        groups = re.compile(pattern).groups
-    except re.error as error:
-        raise ValueError(f"{key} is no regular expression: {error}") from error
-    if needs_group and groups != 1:
-        raise ValueError(f"{key} needs exactly one (group)")
 
 
 class Recipe(Settings):
@@ -97,13 +94,13 @@ class Index(Settings):
     """Run first, and not timed."""
     stats: Command | ToolCall | None = None
     """Adds to the index's report, which is the last command's or call's output."""
-    nodes: str | None = None
+    nodes: OneGroup | None = None
     """A regular expression whose group is the node count in that report."""
-    edges: str | None = None
+    edges: OneGroup | None = None
     """Likewise for the edge count."""
-    failed: str | None = None
+    failed: Pattern | None = None
     """A regular expression that the report matches when indexing failed without saying so."""
-    parse_errors: str | None = None
+    parse_errors: OneGroup | None = None
     """A regular expression whose group is each file that the report says could not be parsed."""
     writes_tree: bool = True
     """Whether the server writes inside the tree. If not, arms share one copy of it."""
@@ -201,10 +198,3 @@ class Preset(Settings):
     @property
     def kept_names(self) -> list[str]:
         return [name for call in (*self.index.calls, *self.serve.warm) for name in call.keep]
-
-    @model_validator(mode="after")
-    def _patterns_compile(self) -> Self:
-        for name in ("nodes", "edges", "failed", "parse_errors"):
-            if (pattern := getattr(self.index, name)) is not None:
-                _check_pattern(f"index.{name}", pattern, needs_group=name != "failed")
-        return self

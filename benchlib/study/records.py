@@ -11,20 +11,25 @@ Status = Literal["ok", "capped", "invalid", "error", "incomplete"]
 COUNTED_STATUSES = ("ok", "capped")
 
 
-class Record(BaseModel):
+class Stored(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+
+class Record(Stored):
     """One JSON file of a run, at `<folder>/<key>.json`."""
 
-    model_config = ConfigDict(defer_build=True)
     folder: ClassVar[str]
+    keyed_by: ClassVar[tuple[str, ...]]
 
     def key(self) -> tuple[str, ...]:
-        raise NotImplementedError
+        return tuple(getattr(self, name) for name in self.keyed_by)
 
 
 class BuildRecord(Record):
     """The server build that an arm ran."""
 
     folder = "builds"
+    keyed_by = ("arm",)
     arm: str
     server: str
     origin: Literal["version", "ref", "working tree", "command", "url"]
@@ -47,14 +52,12 @@ class BuildRecord(Record):
         """Whether the hash covers the whole build. What lies behind a command or a URL is unknown."""
         return self.origin not in ("command", "url")
 
-    def key(self) -> tuple[str, ...]:
-        return (self.arm,)
-
 
 class TreeRecord(Record):
     """A target as it was pinned. With an `error`, it could not be had."""
 
     folder = "targets"
+    keyed_by = ("target",)
     target: str
     source: str
     version: str | None = None
@@ -68,25 +71,21 @@ class TreeRecord(Record):
     no_history: str | None = None
     error: str | None = None
 
-    def key(self) -> tuple[str, ...]:
-        return (self.target,)
-
 
 class FileList(Record):
     """The length in lines of each file of a tree (None if binary), so that analysis needs no source."""
 
     folder = "files"
+    keyed_by = ("digest",)
     digest: str
     lines: dict[str, int | None]
-
-    def key(self) -> tuple[str, ...]:
-        return (self.digest,)
 
 
 class IndexRecord(Record):
     """One cold index, and what the server offered once it had it. With an `error`, it failed."""
 
     folder = "indexes"
+    keyed_by = ("target", "arm")
     target: str
     arm: str
     index_ms: float | None = None
@@ -106,33 +105,26 @@ class IndexRecord(Record):
     kept: bool = False
     error: str | None = None
 
-    def key(self) -> tuple[str, ...]:
-        return (self.target, self.arm)
-
 
 class KeywordRecall(Record):
     """BM25's recall on each of a target's questions from history."""
 
     folder = "bm25"
+    keyed_by = ("target",)
     target: str
     recall: dict[str, float]
-
-    def key(self) -> tuple[str, ...]:
-        return (self.target,)
 
 
 class Reservation(Record):
     """Money in a remote worker's hands. One that outlives its block counts as spent."""
 
     folder = "reservations"
+    keyed_by = ("id",)
     id: str
     target: str
     repeat: int
     usd: float
     tasks: tuple[str, ...] = ()
-
-    def key(self) -> tuple[str, ...]:
-        return (self.id,)
 
 
 class Slot(NamedTuple):
@@ -144,10 +136,9 @@ class Slot(NamedTuple):
     repeat: int
 
 
-class Outcome(BaseModel):
+class Outcome(Stored):
     """What a runner knows about a trial that its transcript cannot say."""
 
-    model_config = ConfigDict(defer_build=True)
     status: Status = "incomplete"
     reason: str | None = None
     # From the question to the answer, less `waited_s`: time lost to rate limits and retries.
@@ -197,8 +188,7 @@ class TrialRecord(Outcome):
 DIAGNOSTIC = "diagnostic.jsonl"
 
 
-class ReplayedCall(BaseModel):
-    model_config = ConfigDict(defer_build=True)
+class ReplayedCall(Stored):
     # The trial's own call.
     call_id: str
     tool: str
@@ -227,6 +217,7 @@ class TourRecord(Record):
     """How one build answered calls of all its safe tools, and whether it noticed changed files."""
 
     folder = "tours"
+    keyed_by = ("target", "arm")
     target: str
     arm: str
     calls: list[TourCall] = []
@@ -244,14 +235,12 @@ class TourRecord(Record):
     # The time of all its calls, those about changed files included.
     server_s: float = 0
 
-    def key(self) -> tuple[str, ...]:
-        return (self.target, self.arm)
-
 
 class ReplayRecord(Record):
     """With an `error`, `calls` are those that were answered before it."""
 
     folder = "replays"
+    keyed_by = ("trial", "arm")
     trial: str
     arm: str
     tree_path: str | None = None
@@ -259,6 +248,3 @@ class ReplayRecord(Record):
     diagnostic: str = ""
     error: str | None = None
     attempts: int = 1
-
-    def key(self) -> tuple[str, ...]:
-        return (self.trial, self.arm)

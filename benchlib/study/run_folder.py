@@ -9,12 +9,12 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import Field, ValidationError
 
 from benchlib.study.answer_keys import is_answer, split_answer
 from benchlib.study.presets import Preset
 from benchlib.study.questions import Mining, Question, Task, tasks_of
-from benchlib.study.records import FileList, Record, Slot, TreeRecord, TrialRecord
+from benchlib.study.records import FileList, Record, Slot, Stored, TreeRecord, TrialRecord
 from benchlib.study.schema import Study
 from benchlib.system.errors import BenchlibError
 from benchlib.system.files import matches, read_text, user_path, write_atomically
@@ -26,14 +26,13 @@ TRANSCRIPT = "transcript.jsonl"
 FINISHED = "trial.json"
 _STARTED = "started.json"
 
-M = TypeVar("M", bound=BaseModel)
+M = TypeVar("M", bound=Stored)
 R = TypeVar("R", bound=Record)
 
 
-class Manifest(BaseModel):
+class Manifest(Stored):
     """`run.json`: all that was decided before the first trial."""
 
-    model_config = ConfigDict(defer_build=True)
     format: int = FORMAT
     id: str = Field(default_factory=lambda: uuid.uuid4().hex[:12])
     benchlib: str = Field(default_factory=lambda: version("benchlib"))
@@ -211,8 +210,8 @@ class Run:
         records = filter(None, map(self.trial, self.trial_ids(target, arm, repeat, tasks)))
         return sorted(records, key=lambda record: (*record.slot, record.attempt))
 
-    def each_trial(self, target: str = "*", arm: str = "*", repeat: int | str = "*") -> Iterator[TrialRecord]:
-        return filter(None, map(self.trial, self.trial_ids(target, arm, repeat)))
+    def each_trial(self, arm: str = "*") -> Iterator[TrialRecord]:
+        return filter(None, map(self.trial, self.trial_ids(arm=arm)))
 
     def _write_trial(self, record: TrialRecord, name: str) -> Path:
         path = self.trial_folder(record.trial) / name

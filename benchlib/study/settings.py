@@ -3,18 +3,12 @@
 import re
 import shlex
 import tomllib
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_args
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    StringConstraints,
-    ValidationError,
-)
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError
 from pydantic_core import ErrorDetails
 
 from benchlib.study.answer_keys import composed
@@ -32,6 +26,7 @@ class Settings(BaseModel):
 
 
 S = TypeVar("S", bound=Settings)
+Key = tuple[str | int, ...]
 
 
 def name_from(text: str, fallback: str) -> str:
@@ -65,7 +60,7 @@ def _joined(value: object) -> object:
     return re.sub(r"\{(tests|junit)\}", r"'\g<0>'", shlex.join(value))
 
 
-def _filled(command: list[str]) -> list[str]:
+def _filled(command: Sequence[str]) -> Sequence[str]:
     if not command:
         raise ValueError("the command is empty")
     return command
@@ -78,7 +73,7 @@ Strings = Annotated[list[str], BeforeValidator(listed)]
 # Split before placeholders are filled and never given to a shell, so a path with spaces stays one word.
 Command = Annotated[list[str], BeforeValidator(_split), AfterValidator(_filled)]
 Commands = Annotated[list[Command], BeforeValidator(listed)]
-ShellLine = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1), BeforeValidator(_joined)]
+ShellLine = Annotated[str, AfterValidator(str.strip), AfterValidator(_filled), BeforeValidator(_joined)]
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 
 
@@ -90,11 +85,12 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise BenchlibError(f"{path}: not valid TOML: {error}{_syntax_hint(text, str(error))}") from error
     except RecursionError as error:
         raise BenchlibError(f"{path}: nested more than {MAX_NESTING} deep") from error
-    if _too_deep(table, MAX_NESTING):
-        raise BenchlibError(f"{path}: nested more than {MAX_NESTING} deep")
-    # No path, command or variable can hold one.
-    if (key := _key_of_nul(table)) is not None:
-        raise BenchlibError(f"{where(path, key)}{dotted(key)} has a NUL character (\\u0000); remove it")
+    for key, value in _walk(table):
+        if len(key) > MAX_NESTING:
+            raise BenchlibError(f"{path}: nested more than {MAX_NESTING} deep")
+        # No path, command or variable can hold one.
+        if isinstance(value, str) and "\0" in value:
+            raise BenchlibError(f"{where(path, key)}{dotted(key)} has a NUL character (\\u0000); remove it")
     return table
 
 
@@ -103,7 +99,7 @@ def validate(model: type[S], table: dict[str, Any], path: Path | None, options: 
     try:
         return model.model_validate(table)
     except ValidationError as error:
-        mistakes: dict[tuple[str | int, ...], str] = {}
+        mistakes: dict[Key, str] = {}
         for details in error.errors():
             key = _typed_key(table, details)
             mistakes.setdefault(key, _describe(model, key, details))
@@ -127,18 +123,29 @@ def dotted(key: Sequence[str | int]) -> str:
     return "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in key).lstrip(".")
 
 
-def _too_deep(value: object, room: int) -> bool:
-    children = list(value.values()) if isinstance(value, dict) else value if isinstance(value, list) else []
-    return room < 0 or any(_too_deep(child, room - 1) for child in children)
+@contextmanager
+def located(path: Path | None, *key: str | int) -> Iterator[None]:
+    """Puts the file and the line of `key` before an error's message."""
+    try:
+        yield
+    except BenchlibError as error:
+        raise type(error)(f"{where(path, key)}{error}") from None
 
 
-def _key_of_nul(value: object) -> tuple[str | int, ...] | None:
-    if not isinstance(value, dict | list):
-        return () if isinstance(value, str) and "\0" in value else None
-    for part, child in value.items() if isinstance(value, dict) else enumerate(value):
-        if (rest := _key_of_nul(child)) is not None:
-            return (part, *rest)
-    return None
+def map_strings(value: Any, change: Callable[[str], str]) -> Any:
+    """A copy of nested tables and lists, with each string changed. Nulls are left out, as TOML has none."""
+    if isinstance(value, dict):
+        return {key: map_strings(inner, change) for key, inner in value.items() if inner is not None}
+    if isinstance(value, list):
+        return [map_strings(inner, change) for inner in value if inner is not None]
+    return change(value) if isinstance(value, str) else value
+
+
+def _walk(value: object, key: Key = ()) -> Iterator[tuple[Key, object]]:
+    yield key, value
+    if isinstance(value, dict | list):
+        for part, child in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _walk(child, (*key, part))
 
 
 def _syntax_hint(text: str, message: str) -> str:
@@ -159,7 +166,7 @@ def _syntax_hint(text: str, message: str) -> str:
     return ""
 
 
-def _typed_key(table: dict[str, Any], details: ErrorDetails) -> tuple[str | int, ...]:
+def _typed_key(table: dict[str, Any], details: ErrorDetails) -> Key:
     """The error's location, without the labels that pydantic adds for a union's branches."""
     key: list[str | int] = []
     value: Any = table
@@ -170,7 +177,7 @@ def _typed_key(table: dict[str, Any], details: ErrorDetails) -> tuple[str | int,
     return (*key, details["loc"][-1]) if details["type"] == "missing" else tuple(key)
 
 
-def _describe(model: type[BaseModel], key: tuple[str | int, ...], details: ErrorDetails) -> str:
+def _describe(model: type[BaseModel], key: Key, details: ErrorDetails) -> str:
     name, message = dotted(key), details["msg"].removeprefix("Value error, ")
     if details["type"] == "extra_forbidden":
         return f"{name} is not a setting; {suggest(str(key[-1]), _fields_at(model, key[:-1]))}"
@@ -197,7 +204,7 @@ def _model_in(annotation: object) -> type[BaseModel] | None:
 def _line_of(text: str, key: Sequence[str | int]) -> int | None:
     """The line that sets most of `key`. tomllib keeps no positions, so headers and keys are followed here."""
     table: list[str | int] = []
-    entries: dict[tuple[str | int, ...], int] = {}
+    entries: dict[Key, int] = {}
     best_length, best_line = 0, None
     for number, line in enumerate(text.split("\n"), 1):
         if header := re.match(r"\s*(\[\[?)([^\[\],=]+)\]", line):

@@ -14,7 +14,7 @@ from benchlib.system.errors import BenchlibError
 from benchlib.system.files import user_path, write_atomically
 
 # A registry's name and version only: npm would also take a URL or a folder, and run its scripts.
-_PACKAGES = {
+PACKAGES = {
     "npm": re.compile(r"(?P<name>(@\w[\w.-]*/)?\w[\w.-]*)(@(?P<version>[\w^~<>=*][\w.+^~<>=* -]*))?"),
     "pypi": re.compile(r"(?P<name>\w[\w.-]*)\s*(==\s*(?P<version>[\w.!+*-]+)|[<>~!]=?[\w.,<>=!~* ]+)?"),
 }
@@ -36,7 +36,7 @@ class Source:
     @property
     def name(self) -> str:
         """A name for a target, as in `express`."""
-        text = self._package()["name"] if self.kind in _PACKAGES else self.location
+        text = self._package()["name"] if self.kind in PACKAGES else self.location
         last = re.split(r"[/:]", text.rstrip("/").removesuffix(".git").rstrip("/"))[-1]
         return name_from(last, "repository")
 
@@ -46,7 +46,7 @@ class Source:
         )
 
     def _package(self) -> re.Match[str]:
-        found = _PACKAGES[self.kind].fullmatch(self.location)
+        found = PACKAGES[self.kind].fullmatch(self.location)
         if not found or self.location.endswith((".tgz", ".tar", ".gz")):
             raise BenchlibError(f'"{self.kind}:{self.location}" should look like {_FORMS[self.kind]}')
         return found
@@ -54,7 +54,7 @@ class Source:
 
 def parse_source(text: str) -> Source:
     scheme, _, rest = text.strip().partition(":")
-    if scheme.lower() in _PACKAGES:
+    if scheme.lower() in PACKAGES:
         source = Source("npm" if scheme.lower() == "npm" else "pypi", rest.strip())
         return replace(source, location=source._package()[0])
     if re.match(r"(https?|ssh|git|file)://|[\w.-]+@[\w.-]+:", text.strip()):

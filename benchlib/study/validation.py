@@ -4,7 +4,7 @@ from pathlib import Path
 
 from benchlib.study.answer_keys import HISTORY
 from benchlib.study.loading import StudyFile
-from benchlib.study.schema import Arm, Target
+from benchlib.study.schema import Target
 from benchlib.study.settings import where
 from benchlib.study.sources import parse_source
 from benchlib.system.errors import BenchlibError
@@ -20,8 +20,9 @@ def check_runnable(loaded: StudyFile) -> None:
         with loaded.at("targets", name, "source"):
             _check_target(name, target)
     for name, arm in study.arms.items():
-        with loaded.at("arms", name):
-            _check_arm(name, arm)
+        if arm.checkout and parse_source(arm.checkout).kind == "folder" and not Path(arm.checkout).is_dir():
+            place = where(loaded.path, ["arms", name])
+            raise BenchlibError(f"{place}arms.{name}.checkout: there is no folder {arm.checkout}")
 
 
 def _check_target(name: str, target: Target) -> None:
@@ -39,8 +40,3 @@ def _check_target(name: str, target: Target) -> None:
         raise BenchlibError(f'targets.{name}.pin is for questions = "history"; another tree is chosen by ref')
     if not target.questions:
         raise BenchlibError(f"targets.{name} has no questions")
-
-
-def _check_arm(name: str, arm: Arm) -> None:
-    if arm.checkout and parse_source(arm.checkout).kind == "folder" and not Path(arm.checkout).is_dir():
-        raise BenchlibError(f"arms.{name}.checkout: there is no folder {arm.checkout}")

@@ -16,9 +16,11 @@ from benchlib.logs.sessions import sessions_in
 from benchlib.logs.timeline import Timeline
 from benchlib.servers.tool_choice import QUERY
 from benchlib.servers.tool_safety import only_looks_up
+from benchlib.study.answer_keys import line_entries
 from benchlib.study.call_lines import call_line
 from benchlib.study.presets import Preset
 from benchlib.study.questions import ToolCall
+from benchlib.study.settings import map_strings
 from benchlib.system.errors import BenchlibError
 
 # A longer read shows that the agent wanted the file, but not which of its lines.
@@ -61,7 +63,8 @@ def suite_from_logs(logs: Sequence[Path], tree: Path, preset: Preset, logged_as:
     for number, (calls, used) in enumerate(by_calls.values(), 1):
         written = [call.model_dump() for call in calls]
         text = call_line(calls[0])[:200]
-        suite.questions.append({"id": f"q{number}", "text": text, "calls": written, "answer": _answer(used)})
+        answer = [entry for path in sorted(used) for entry in line_entries(path, used[path]) or [path]]
+        suite.questions.append({"id": f"q{number}", "text": text, "calls": written, "answer": answer})
     if not suite.questions:
         reasons = "; ".join(f"{count} {reason}" for reason, count in suite.left_out.items())
         raise BenchlibError(f"no call of {wanted} can be replayed on {tree}: {reasons}")
@@ -108,21 +111,15 @@ def _calls(
 def _arguments(logged: dict[str, Any], tree: str | None, preset: Preset) -> dict[str, Any]:
     """For any copy of the tree. A project's name or an id that the preset fills in is filled in here too."""
 
-    def moved(value: Any) -> Any:
-        if isinstance(value, dict):
-            # TOML has no null, and to a tool it means the same as leaving the argument out.
-            return {key: moved(inner) for key, inner in value.items() if inner is not None}
-        if isinstance(value, list):
-            return [moved(inner) for inner in value if inner is not None]
-        is_moved = isinstance(value, str) and tree and tree != "/"
-        return re.sub(rf"{re.escape(tree or '')}(?![\w.-])", "{tree}", value) if is_moved else value
+    def moved(text: str) -> str:
+        return re.sub(rf"{re.escape(tree)}(?![\w.-])", "{tree}", text) if tree and tree != "/" else text
 
     filled = {
         name: value
         for name, value in (preset.query.arguments if preset.query else {}).items()
         if name in logged and re.fullmatch(r"\{\w+\}", str(value)) and value not in (QUERY, "{tree}")
     }
-    return dict(moved(logged)) | filled
+    return dict(map_strings(logged, moved)) | filled
 
 
 def _used(turn: list[Step], timeline: Timeline, checker: CitationChecker) -> Iterator[tuple[str, range]]:
@@ -138,13 +135,3 @@ def _used(turn: list[Step], timeline: Timeline, checker: CitationChecker) -> Ite
         elif step.kind == "read" and step.reading:
             is_long = step.reading.delivered_lines > _LONGEST_READ
             yield from ((span.path, range(0) if is_long else span.lines) for span in step.reading.spans)
-
-
-def _answer(used: dict[str, set[int]]) -> list[str]:
-    entries = []
-    for path, lines in sorted(used.items()):
-        firsts = sorted(line for line in lines if line - 1 not in lines)
-        lasts = sorted(line for line in lines if line + 1 not in lines)
-        ranges = [f"{path}:{first}-{last}" for first, last in zip(firsts, lasts, strict=True)]
-        entries += ranges or [path]
-    return entries
