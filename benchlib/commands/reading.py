@@ -1,6 +1,6 @@
 """Commands that read runs and logs."""
 
-import os
+import json
 import shlex
 from pathlib import Path
 from typing import Annotated
@@ -15,21 +15,17 @@ from benchlib.system.errors import BenchlibError
 def inspect_command(
     path: Annotated[
         Path,
-        typer.Argument(
+        Argument(
             help="A stream, a session, a folder of logs or a run; or a repository, for its newest session."
         ),
     ],
     answer: Annotated[
         list[str] | None,
-        typer.Option(metavar="GLOB", help="Files that hold the answer, for envelope shares."),
+        Option(metavar="GLOB", help="Files that hold the answer, for envelope shares."),
     ] = None,
-    generated: Annotated[
-        list[str] | None, typer.Option(metavar="GLOB", help="Generated files, likewise.")
-    ] = None,
+    generated: Annotated[list[str] | None, Option(metavar="GLOB", help="Generated files, likewise.")] = None,
     tree: options.Tree = None,
-    as_json: Annotated[
-        bool, typer.Option("--json", help="Print trials, sections and problems as JSON.")
-    ] = False,
+    as_json: Annotated[bool, Option("--json", help="Print trials, sections and problems as JSON.")] = False,
 ) -> None:
     """Show the tools, tokens and cost in the logs of Claude Code, Codex or OpenCode."""
     from benchlib.commands.support.newest_session import load_logs_or_repository
@@ -54,24 +50,24 @@ def _refuse_a_file(folder: Path) -> Path:
 def import_command(
     folder: Annotated[
         Path,
-        typer.Argument(
+        Argument(
             metavar="DIR", callback=_refuse_a_file, help="Holds the logs of Claude Code, Codex or OpenCode."
         ),
     ],
     layout: Annotated[
         str,
-        typer.Option(
+        Option(
             metavar="PATTERN",
             help="Where each transcript lies in DIR, with {arm} and any of {target}, {task}, {repeat} and *.",
         ),
     ],
-    out: Annotated[Path, typer.Option(metavar="RUN", help="The new run's folder.")],
+    out: Annotated[Path, Option(metavar="RUN", help="The new run's folder.")],
     baseline: Annotated[
-        str | None, typer.Option(metavar="ARM", help="The arm that the others are compared with.")
+        str | None, Option(metavar="ARM", help="The arm that the others are compared with.")
     ] = None,
     study: Annotated[
         str | None,
-        typer.Option(metavar="FILE", help="Take bars, and targets' sources and questions, from it."),
+        Option(metavar="FILE", help="Take bars, and targets' sources and questions, from it."),
     ] = None,
     tree: options.Tree = None,
 ) -> None:
@@ -86,22 +82,20 @@ def import_command(
 
 
 def report_command(
-    run: Annotated[Path, typer.Argument(help="A run, a log, a folder of logs or a metrics table.")],
+    run: Annotated[Path, Argument(help="A run, a log, a folder of logs or a metrics table.")],
     public: Annotated[
         bool,
-        typer.Option(
+        Option(
             "--public", help="Write a copy with no source, transcripts, local paths or internal analysis."
         ),
     ] = False,
-    out: Annotated[
-        Path | None, typer.Option(help="The folder to write to; by default the run's reports/.")
-    ] = None,
+    out: Annotated[Path | None, Option(help="The folder to write to; by default the run's reports/.")] = None,
     study: Annotated[
-        str | None, typer.Option(help="Judge by this study's bars and baseline, as a metrics table needs.")
+        str | None, Option(help="Judge by this study's bars and baseline, as a metrics table needs.")
     ] = None,
     notebook: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Export this notebook instead, as a report of the same name."),
+        Option(metavar="FILE", help="Export this notebook instead, as a report of the same name."),
     ] = None,
     tree: options.Tree = None,
 ) -> None:
@@ -112,26 +106,23 @@ def report_command(
 
 
 def gate_command(
-    run_or_table: Annotated[Path, typer.Argument(help="A run, or a metrics table: CSV, TSV or parquet.")],
+    run_or_table: Annotated[Path, Argument(help="A run, or a metrics table: CSV, TSV or parquet.")],
     study: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Judge by this study's bars; a table needs one.")
+        str | None, Option(metavar="FILE", help="Judge by this study's bars; a table needs one.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the verdicts as JSON.")] = False,
-    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write JUnit XML.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print the verdicts as JSON.")] = False,
+    junit: Annotated[Path | None, Option(metavar="FILE", help="Also write JUnit XML.")] = None,
     markdown: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Also write a short summary for a pull request.")
+        Path | None, Option(metavar="FILE", help="Also write a short summary for a pull request.")
     ] = None,
     accept: options.Accept = None,
 ) -> None:
     """Judge the bars and the built-in checks. Exits with 0 for pass, 1 for fail and 3 for inconclusive."""
-    import json
-
     from benchlib.frames.load import load
     from benchlib.gating.verdict import gate, under_study
     from benchlib.pages.findings import terminal_summary
     from benchlib.pages.gate_files import junit_xml, markdown_summary, write_output
     from benchlib.pages.text import printable
-    from benchlib.system.errors import BenchlibError
 
     if run_or_table.suffix == ".toml":
         raise BenchlibError(f"{run_or_table} is a study; run it, and give `gate` the run's folder")
@@ -162,14 +153,7 @@ def lab_command(
     browser: Annotated[bool, Option(help="Open a browser, or only print the address.")] = True,
 ) -> None:
     """Open a run in JupyterLab, in a copy of the explore notebook that is yours to edit."""
-    from benchlib.commands.support import lab
+    from benchlib.commands.support.lab import open_in_jupyterlab, own_notebook
     from benchlib.system.resources import find_run
 
-    options = [] if port is None else [f"--port={port}"]
-    if not browser:
-        options.append("--no-browser")
-    # Containers and CI often have no other user.
-    if os.geteuid() == 0:
-        options.append("--allow-root")
-    arguments = lab.lab_command(lab.own_notebook(run or find_run(), study), options)
-    os.execve(arguments[0], arguments, lab.lab_environment())
+    open_in_jupyterlab(own_notebook(run or find_run(), study), port, browser)

@@ -61,20 +61,20 @@ def run_command(
 
 
 def bisect_command(
-    study: Annotated[str, typer.Argument(help="A study file, a shipped study's name, or a run's folder.")],
+    study: Annotated[str, Argument(help="A study file, a shipped study's name, or a run's folder.")],
     bar: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="Only this bar; by default all that the bad build fails."),
+        Option(metavar="NAME", help="Only this bar; by default all that the bad build fails."),
     ] = None,
     good: Annotated[
         str | None,
-        typer.Option(metavar="REV", help="A version or commit that passes; by default the baseline's."),
+        Option(metavar="REV", help="A version or commit that passes; by default the baseline's."),
     ] = None,
     bad: Annotated[
-        str | None, typer.Option(metavar="REV", help="A later one that fails; by default the judged arm's.")
+        str | None, Option(metavar="REV", help="A later one that fails; by default the judged arm's.")
     ] = None,
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Keeps each step's run; by default runs/<name>-bisect.")
+        Path | None, Option(metavar="DIR", help="Keeps each step's run; by default runs/<name>-bisect.")
     ] = None,
 ) -> None:
     """Find, by replay, the first published version or commit at which a bar fails."""

@@ -1,11 +1,13 @@
 """Making a regression suite from logs."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from benchlib.commands import options
+from benchlib.system.errors import BenchlibError
 
 _PRIVACY = "This study holds the queries that were sent in your sessions. Read it before you share it."
 
@@ -22,8 +24,6 @@ def suite_command(
     index_call: options.IndexCall = None,
 ) -> None:
     """Turn the server calls in real sessions into a regression suite that replays for free."""
-    import shlex
-
     import tomli_w
 
     from benchlib.commands.server_options import one_server
@@ -33,7 +33,6 @@ def suite_command(
     from benchlib.study.bars import answer_bars, history_bars
     from benchlib.study.sources import parse_source
     from benchlib.system.environment import scrub
-    from benchlib.system.errors import BenchlibError
     from benchlib.system.files import user_path, write_atomically
 
     out, tree, logs = user_path(out), user_path(tree).resolve(), [user_path(path) for path in logs]
@@ -72,8 +71,6 @@ def suite_command(
 
 def _from_anywhere(arm: dict[str, Any]) -> dict[str, Any]:
     """A study's paths start from its own folder, which need not be this one."""
-    import shlex
-
     from benchlib.study.one_line import read_one_line, split_command
     from benchlib.study.own_code import anchored_command
 
@@ -88,7 +85,6 @@ def _from_anywhere(arm: dict[str, Any]) -> dict[str, Any]:
 
 def _commit_of(tree: Path) -> str | None:
     """None unless the tree is a git repository whose files are all as they were committed."""
-    from benchlib.system.errors import BenchlibError
     from benchlib.trees.git import git, resolve
 
     try:

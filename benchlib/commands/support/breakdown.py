@@ -2,12 +2,12 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Sequence
 from itertools import groupby
 from typing import Any
 
 import polars as pl
 
+from benchlib.frames.metrics import format_of
 from benchlib.frames.numbers import amount, dollars, number, percent, plural, seconds
 from benchlib.frames.results import Results
 from benchlib.logs.call_kinds import SHELL, split_tool
@@ -25,6 +25,9 @@ MAX_TOOLS_LISTED = 20
 MAX_STEPS_LISTED = 40
 MAX_FILES_LISTED = 20
 MAX_PROBLEMS_LISTED = 10
+
+_OVERVIEW = ["trial", "status", "calls", "server_calls", "reads", "searches", "tokens", "cost_usd"]
+_OVERVIEW += ["answer_share", "generated_share", "answers_missed"]
 
 Row = dict[str, Any]
 
@@ -44,12 +47,11 @@ def trial_breakdown(results: Results, trial: str) -> str:
     row = results.trials.row(by_predicate=pl.col("trial") == trial, named=True)
     timeline = results.timeline(trial)
     facts = (row["status"] + (f" ({row['reason']})" if row["reason"] else ""), row["model"], row["client"])
+    delegated = [call for call in timeline.calls if call.thread != MAIN]
     blocks = [
         [" · ".join(filter(None, facts)), *_subagents(timeline, row["status"] == "ok"), *_figures(row)],
         _tools("Main thread", [call for call in timeline.calls if call.thread == MAIN]),
-        _tools("Subagents", [call for call in timeline.calls if call.thread != MAIN])
-        if timeline.threads[1:]
-        else [],
+        _tools("Subagents", delegated) if timeline.threads[1:] else [],
         _envelope(results.sections.filter(trial=trial), row),
         [*_sequence(timeline.calls), *_lookups(row), _verdict(results, trial, timeline)],
     ]
@@ -69,19 +71,11 @@ def _verdict(results: Results, trial: str, timeline: Timeline) -> str:
 
 
 def overview_by_arm(results: Results) -> str:
-    rows = [
-        (
-            arm,
-            _counted(Counter(trials["status"])),
-            number(int(trials["calls"].sum())),
-            total(trials, "cost_usd"),
-        )
-        for (arm,), trials in results.trials.group_by("arm", maintain_order=True)
-    ]
-    heading = (
-        f"{plural(results.trials.height, 'trial')} on {plural(results.trials['target'].n_unique(), 'target')}"
-    )
-    table = "\n".join([heading, *aligned([("arm", "trials", "calls", "cost"), *rows], texts=2)])
+    trials, rows = results.trials, [("arm", "trials", "calls", "cost")]
+    for (arm,), own in trials.group_by("arm", maintain_order=True):
+        rows.append((arm, _statuses(own), f"{own['calls'].sum():,}", total(own, "cost_usd")))
+    heading = f"{plural(trials.height, 'trial')} on {plural(trials['target'].n_unique(), 'target')}"
+    table = "\n".join([heading, *aligned(rows, texts=2)])
     return printable("\n\n".join(filter(None, (_problems(results), table))))
 
 
@@ -119,10 +113,8 @@ def _subagents(timeline: Timeline, finished: bool) -> list[str]:
         messages = [message for message in timeline.messages if message.thread == thread]
         calls = sum(call.thread == thread for call in timeline.calls)
         tokens = sum(message.usage.context + message.usage.output for message in messages)
-        parts = [
-            plural(calls, "tool use"),
-            f"{amount(number(tokens), any(map(has_placeholder, messages)))} tokens",
-        ]
+        is_partial = any(map(has_placeholder, messages))
+        parts = [plural(calls, "tool use"), f"{amount(number(tokens), is_partial)} tokens"]
         starter = starters.get(thread)
         if starter and starter.at and messages and messages[-1].at:
             # A background subagent's call returns at once.
@@ -196,60 +188,41 @@ def _envelope(sections: pl.DataFrame, row: Row) -> list[str]:
         (path, role, f"{chars:,}", percent(chars / row["envelope_chars"]))
         for path, role, chars in files.sort("chars", "path", descending=[True, False]).iter_rows()
     ]
-    return [
-        f"Envelope: {', '.join(parts)}",
-        *aligned(rows[:MAX_FILES_LISTED], texts=2),
-        *_more(rows, MAX_FILES_LISTED),
-    ]
+    return [f"Envelope: {', '.join(parts)}", *_first(aligned(rows, texts=2), MAX_FILES_LISTED)]
 
 
 def _overview(results: Results) -> str:
     trials = results.trials
     if trials.is_empty():
         return f"{results.path} has no trials yet."
-    shown: dict[str, Callable[[Any], str]] = {
-        "trial": str,
-        "status": str,
-        "calls": number,
-        "server_calls": number,
-        "reads": number,
-        "searches": number,
-        "tokens": number,
-        "cost_usd": dollars,
-        "answer_share": percent,
-        "generated_share": percent,
-        "answers_missed": number,
-    }
-    columns = [name for name in shown if trials[name].null_count() < trials.height]
+    columns = [name for name in _OVERVIEW if trials[name].count()]
+    shown = {name: format_of(name) for name in columns} | {"trial": str, "status": str}
     last = trials.tail(MAX_TRIALS_LISTED).iter_rows(named=True)
     table = aligned([columns, *([shown[name](row[name]) for name in columns] for row in last)], texts=2)
     if trials.height > MAX_TRIALS_LISTED:
         table.append(f"  (the last {MAX_TRIALS_LISTED}; --json has all)")
-    tools = Counter(results.calls["tool"]).most_common()
-    counts = [(tool, f"{count:,}") for tool, count in tools]
-    totals = [f"{plural(trials.height, 'trial')}: {_counted(Counter(trials['status']))}"]
+    tools = aligned((tool, f"{count:,}") for tool, count in Counter(results.calls["tool"]).most_common())
+    totals = [f"{plural(trials.height, 'trial')}: {_statuses(trials)}"]
     if trials["tokens"].null_count() < trials.height:
         totals.append(f"Tokens: {total(trials, 'tokens')}. Cost: {total(trials, 'cost_usd')}.")
     if led := trials["led_with_server"].drop_nulls().to_list():
         totals.append(f"Led with a server: {sum(led):,} of the {len(led):,} that looked anything up.")
-    by_tool = ["Calls by tool", *aligned(counts[:MAX_TOOLS_LISTED]), *_more(counts, MAX_TOOLS_LISTED)]
+    by_tool = ["Calls by tool", *_first(tools, MAX_TOOLS_LISTED)]
     return "\n\n".join("\n".join(block) for block in (table, by_tool if tools else [], totals) if block)
 
 
 def _problems(results: Results) -> str:
-    problems = results.problems
     root = results.path if results.path.is_dir() else results.path.parent
     lines = [
         f"  {(file or '').removeprefix(f'{root}/')}{f':{line}' if line else ''}: {message}"
-        for file, line, message in problems.head(MAX_PROBLEMS_LISTED).iter_rows()
+        for file, line, message in results.problems.iter_rows()
     ]
-    more = _more(range(problems.height), MAX_PROBLEMS_LISTED)
-    return "\n".join([plural(problems.height, "problem"), *lines, *more]) if lines else ""
+    return "\n".join([plural(len(lines), "problem"), *_first(lines, MAX_PROBLEMS_LISTED)]) if lines else ""
 
 
-def _counted(counts: Counter[str]) -> str:
-    return ", ".join(f"{count:,} {name}" for name, count in counts.most_common())
+def _statuses(trials: pl.DataFrame) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in Counter(trials["status"]).most_common())
 
 
-def _more(items: Sequence[object], shown: int) -> list[str]:
-    return [f"  and {len(items) - shown:,} more"] if len(items) > shown else []
+def _first(lines: list[str], most: int) -> list[str]:
+    return [*lines[:most], f"  and {len(lines) - most:,} more"] if lines[most:] else lines

@@ -186,21 +186,19 @@ def _read(path: Path, **slot: Any) -> _Found:
         return _Found(record, files, {})
     status, reason = ending_of(timeline)
     start, seconds, waited = times_of(timeline)
-    record = TrialRecord.model_validate(
-        {
-            **slot,
-            "runner": logs[0].runner or ("headless" if any(log.is_stream for log in logs) else "interactive"),
-            "status": status,
-            "reason": reason,
-            "started_at": None if start is None else datetime.fromtimestamp(start, UTC),
-            "duration_s": seconds,
-            "waited_s": waited,
-            "client": logs[0].client,
-            "notional_cost": any(log.subscription for log in logs),
-            "model": main_model(timeline),
-            "prompt": timeline.prompt,
-            "tree_path": timeline.tree,
-        }
+    record = TrialRecord(
+        **slot,
+        runner=logs[0].runner or ("headless" if any(log.is_stream for log in logs) else "interactive"),
+        status=status,
+        reason=reason,
+        started_at=None if start is None else datetime.fromtimestamp(start, UTC),
+        duration_s=seconds,
+        waited_s=waited,
+        client=logs[0].client,
+        notional_cost=any(log.subscription for log in logs),
+        model=main_model(timeline),
+        prompt=timeline.prompt,
+        tree_path=timeline.tree,
     )
     calls = Counter(call.server for call in timeline.calls)
     return _Found(record, files, {server: calls[server] for server in servers_of(timeline)})
@@ -229,13 +227,8 @@ def _study(name: str, found: list[_Found], baseline: str | None, given: Study | 
         "repeats": max(record.repeat for record in records),
         "ask": given.ask if given else "separately",
         "baseline": baseline,
-        "arms": {
-            arm: _arm(by_arm[arm], servers[arm]) for arm in sorted(arms, key=lambda arm: arm != baseline)
-        },
-        "targets": {
-            target: _target([record for record in records if record.target == target], given)
-            for target in targets
-        },
+        "arms": {arm: _arm(by_arm[arm], servers[arm]) for arm in dict.fromkeys([baseline, *arms])},
+        "targets": {at: _target([each for each in records if each.target == at], given) for at in targets},
         "bars": given.bars if given else [],
     }
     return validate(Study, table, None)

@@ -5,6 +5,7 @@ import os
 import re
 import sys
 from pathlib import Path
+from typing import NoReturn
 from urllib.parse import quote
 
 import nbformat
@@ -96,18 +97,17 @@ def _read(path: Path) -> nbformat.NotebookNode:
     return notebook
 
 
-def lab_command(notebook: Path, options: list[str]) -> list[str]:
+def open_in_jupyterlab(notebook: Path, port: int | None, browser: bool) -> NoReturn:
     root = Path.cwd() if notebook.is_relative_to(Path.cwd()) else notebook.parent
-    return [
-        *(sys.executable, "-m", "jupyterlab"),
+    arguments = [
+        *(sys.executable, "-m", "jupyterlab", *_OPTIONS),
         f"--ServerApp.root_dir={root}",
         f"--LabApp.default_url=/lab/tree/{quote(notebook.relative_to(root).as_posix())}",
-        *_OPTIONS,
-        *options,
+        *[f"--port={port}"] * (port is not None),
+        *["--no-browser"] * (not browser),
+        # Containers and CI often have no other user.
+        *["--allow-root"] * (os.geteuid() == 0),
     ]
-
-
-def lab_environment() -> dict[str, str]:
-    """The `python3` kernel must be this interpreter, whatever other kernels the user has."""
+    # The `python3` kernel must be this interpreter, whatever other kernels the user has.
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
-    return {**os.environ, "PATH": path, "JUPYTER_PREFER_ENV_PATH": "1"}
+    os.execve(sys.executable, arguments, {**os.environ, "PATH": path, "JUPYTER_PREFER_ENV_PATH": "1"})
