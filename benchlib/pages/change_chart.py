@@ -8,7 +8,8 @@ import polars as pl
 
 from benchlib.frames import numbers
 from benchlib.frames.metrics import format_of
-from benchlib.pages.charts import INK, Figure, by_arm, figure
+from benchlib.pages.chart_style import INK
+from benchlib.pages.charts import Figure, by_arm, figure
 from benchlib.pages.labels import change_shown_as, label
 
 ALL_TARGETS = "All targets"

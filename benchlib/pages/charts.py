@@ -10,21 +10,8 @@ from dataclasses import dataclass
 import altair as alt
 import vl_convert
 
-from benchlib.pages.chart_style import (
-    BASELINE_COLOUR,
-    INK,
-    NARROW_SVG,
-    NARROW_WIDTH,
-    PALETTE,
-    STYLE,
-    WIDEST_NARROW_PLOT,
-    WIDTH,
-    Specification,
-    narrowed,
-    styled,
-)
-
-__all__ = ["BASELINE_COLOUR", "INK", "PALETTE", "WIDTH", "Figure", "arm_colours", "by_arm", "figure"]
+from benchlib.pages import chart_style as style
+from benchlib.pages.chart_style import Specification
 
 _LEAST_PLOT_WIDTH = 100
 
@@ -39,7 +26,7 @@ class Figure:
     narrow_svg: str
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
-        return {"image/svg+xml": self.svg, NARROW_SVG: self.narrow_svg}
+        return {"image/svg+xml": self.svg, style.NARROW_SVG: self.narrow_svg}
 
     def __repr__(self) -> str:
         return self.description
@@ -53,17 +40,19 @@ def figure(chart: alt.TopLevelMixin, description: str) -> Figure:
 
 def _figure(specification: Specification, description: str) -> Figure:
     own = {key: value for key, value in specification.get("config", {}).items() if key != "view"}
-    specification = styled(specification | {"config": STYLE}, own)
+    specification = style.styled(specification | {"config": style.STYLE}, own)
     svg = _drawn(specification)
-    return Figure(svg, description, svg if _width(svg) <= NARROW_WIDTH else _drawn_narrow(specification))
+    return Figure(
+        svg, description, svg if _width(svg) <= style.NARROW_WIDTH else _drawn_narrow(specification)
+    )
 
 
 def arm_colours(arms: Iterable[str], baseline: str | None = None) -> dict[str, str]:
     """Grey for the baseline. Given all the study's arms, in order, each keeps its colour throughout."""
     names = list(arms)
     others = [name for name in names if name != baseline]
-    colours = {name: PALETTE[index % len(PALETTE)] for index, name in enumerate(others)}
-    return {name: colours.get(name, BASELINE_COLOUR) for name in names}
+    colours = {name: style.PALETTE[index % len(style.PALETTE)] for index, name in enumerate(others)}
+    return {name: colours.get(name, style.BASELINE_COLOUR) for name in names}
 
 
 def by_arm(colours: dict[str, str], field: str = "arm", legend: bool = True) -> alt.Color:
@@ -78,10 +67,10 @@ def _drawn(specification: Specification) -> str:
 
 def _drawn_narrow(specification: Specification) -> str:
     """How much room the labels take is known only once they are drawn, so the plot shrinks until all fits."""
-    plot_width = WIDEST_NARROW_PLOT
+    plot_width = style.WIDEST_NARROW_PLOT
     for _ in range(3):
-        svg = _drawn(narrowed(specification, plot_width))
-        if (excess := _width(svg) - NARROW_WIDTH) <= 0 or plot_width == _LEAST_PLOT_WIDTH:
+        svg = _drawn(style.narrowed(specification, plot_width))
+        if (excess := _width(svg) - style.NARROW_WIDTH) <= 0 or plot_width == _LEAST_PLOT_WIDTH:
             break
         plot_width = max(plot_width - excess - 10, _LEAST_PLOT_WIDTH)
     return svg

@@ -25,7 +25,6 @@ from benchlib.pages.text import (
     code_block,
     join,
     note,
-    phrase,
     say,
     stack,
     trial_link,
@@ -264,4 +263,4 @@ class Decision:
         if row["after"] is not None and row["metric"] != COST:
             facts.append(f"{numbers.dollars(row['after'])} against {numbers.dollars(row['before'])}")
         links = join(map(trial_link, (row["trials"][0], row["baseline_trials"][0])), " and ")
-        return two_lines(f"{title}: {', '.join(facts)}.", phrase("Timelines: {links}", links=links))
+        return two_lines(f"{title}: {', '.join(facts)}.", say("Timelines: {links}", links=links))

@@ -23,33 +23,9 @@ from benchlib.pages.labels import LABELS
 from benchlib.pages.method import build_version
 from benchlib.pages.privacy import unquotable, with_queries
 from benchlib.pages.run_tables import attendance, gaps
-from benchlib.pages.summary import (
-    CHANGED,
-    HELD_BACK,
-    LOST_MOST,
-    NOT_MEASURED,
-    NOTE,
-    Build,
-    arm_titles,
-    checks_list,
-    listed,
-    summary_of,
-)
+from benchlib.pages.summary import Build, Heading, arm_titles, checks_list, listed, summary_of
 from benchlib.pages.tables import table
-from benchlib.pages.text import (
-    Rich,
-    as_text,
-    badge,
-    callout,
-    code,
-    code_block,
-    join,
-    note,
-    phrase,
-    plain,
-    say,
-    stack,
-)
+from benchlib.pages.text import Rich, as_text, badge, callout, code, code_block, join, note, plain, say, stack
 from benchlib.study.records import BuildRecord
 from benchlib.study.run_folder import Run
 
@@ -71,16 +47,12 @@ def summarise(
     evidence = Evidence(results)
     compared = changes(results, *metrics_to_compare(results)) if compared is None else compared
     pairs = {arm: evidence.baseline_of(arm) for arm in evidence.compared_arms}
-    # An error is quick and short, and would pass for a gain.
-    refused = pl.col("arm").is_in(set(evidence.refused.values())) & (pl.col("finding") == "better")
-    shown = compared.filter(~refused.any().over("arm", "metric"))
     gains = {arm: gain for arm in pairs if (gain := held_back_gain(evidence, arm))}
+    # Neither is a gain: errors, which are quick and short, and recall that rose only on the questions shown.
+    refused = pl.col("arm").is_in(set(evidence.refused.values()))
     fitted = pl.col("arm").is_in([arm for arm, gain in gains.items() if gain.is_only_on_shown])
-    shown = shown.filter(
-        ~(fitted & (pl.col("metric") == "recall") & (pl.col("finding") == "better"))
-        .any()
-        .over("arm", "metric")
-    )
+    is_false = (refused | (fitted & (pl.col("metric") == "recall"))) & (pl.col("finding") == "better")
+    shown = compared.filter(~is_false.any().over("arm", "metric"))
     notes = [refusals(evidence.refused), *gaps(attendance(results, evidence.arms))]
     if filtered := results.filtered_out.height:
         total = filtered + results.trials.height
@@ -90,11 +62,11 @@ def summarise(
     notes += bm25_sentences(results)
     remarks = {
         # Where answers name lines, the questions that lost most say more than a list of files.
-        CHANGED: [] if results.expected["line"].count() else _losses(results),
-        HELD_BACK: [plain(gain.sentence) for gain in gains.values()],
-        LOST_MOST: _lost_questions(results, unquotable(results, public)),
-        NOT_MEASURED: [plain(sentence) for sentence in _unmeasured(evidence, compared)],
-        NOTE: [sentence for sentence in notes if sentence],
+        Heading.CHANGED: [] if results.expected["line"].count() else _losses(results),
+        Heading.HELD_BACK: [plain(gain.sentence) for gain in gains.values()],
+        Heading.LOST_MOST: _lost_questions(results, unquotable(results, public)),
+        Heading.NOT_MEASURED: [plain(sentence) for sentence in _unmeasured(evidence, compared)],
+        Heading.NOTE: [sentence for sentence in notes if sentence],
     }
     builds = _builds(results.run)
     if evidence.replayed or len(pairs) != 1 or not pairs.keys() <= builds.keys():
@@ -107,17 +79,15 @@ def summarise(
         rest = shown.filter(~pl.col("metric").is_in(list(decision.looks)))
         blocks = [summary_of(gate, rest, pairs, builds, remarks), decision.figures()]
     else:
-        blocks = [_advice(decision, gate, remarks[NOTE], public)]
+        blocks = [_advice(decision, gate, remarks[Heading.NOTE], public)]
     return stack(*blocks, decision.extremes(public))
 
 
 def _advice(decision: Decision, gate: Gate | None, notes: list[Rich], public: bool) -> Rich:
     advice, tone = decision.advice()
     if gate and tone == "good" and (doubt := next((bar for bar in gate.all if bar.verdict != "pass"), None)):
-        advice, tone = (
-            f'Hold off on {decision.name}: it shows a gain, but "{doubt.name}" did not pass.',
-            "unsure",
-        )
+        advice = f'Hold off on {decision.name}: it shows a gain, but "{doubt.name}" did not pass.'
+        tone = "unsure"
     caveats = gate.caveats if gate else []
     return callout(
         say("**{advice}**", advice=advice),
@@ -149,7 +119,7 @@ def refusals(refused: Mapping[str, str]) -> Rich | None:
     """A warning, from `Evidence.refused`, that a server answered with nothing but errors."""
     arms = [f"{numbers.plural(count, 'trial')} of {arm}" for arm, count in Counter(refused.values()).items()]
     template = "**The server answered every call with an error** in {arms}."
-    return phrase(template, arms=join(arms, last=" and ")) if arms else None
+    return say(template, arms=join(arms, last=" and ")) if arms else None
 
 
 def lost_files_table(results: Results, public: bool, most: int = 1000) -> Rich:
@@ -211,18 +181,9 @@ def _losses(results: Results) -> list[Rich]:
             template += " An answer lies in {answers}."
         elif not files["is_answer"].has_nulls():
             template += " None of them holds that query's answer."
-        values = {
-            "baseline": baseline,
-            "arm": arm,
-            "parts": join(parts, ", and "),
-            "answers": listed(answers),
-        }
-        sentences.append(phrase(template, **values))
+        verbs = join(parts, ", and ")
+        sentences.append(say(template, baseline=baseline, arm=arm, parts=verbs, answers=listed(answers)))
     return sentences
-
-
-def _quoted(question: str) -> str:
-    return ', "' + shorten(question, _QUESTION_CHARS, placeholder="...") + '"'
 
 
 def _lost_questions(results: Results, unquoted: set[str]) -> list[Rich]:
@@ -235,10 +196,10 @@ def _lost_questions(results: Results, unquoted: set[str]) -> list[Rich]:
     for target, task, _, trial, before, after, ranges in worst_losses(results, _QUESTIONS_SHOWN).iter_rows():
         text = None if target in unquoted else texts.get((target, task))
         lines.append(
-            phrase(
+            say(
                 "{name}{text}: recall fell from {before} to {after}. Lost: {lines}. See it: {command}",
                 name=f"{target}/{task}",
-                text=_quoted(text) if text else "",
+                text=f', "{shorten(text, _QUESTION_CHARS, placeholder="...")}"' if text else "",
                 before=numbers.percent(before, 0),
                 after=numbers.percent(after, 0),
                 lines=join(map(code, ranges or [])),

@@ -12,7 +12,7 @@ from benchlib.frames.results import Results
 from benchlib.frames.slots import slots
 from benchlib.pages.labels import LABELS, label
 from benchlib.pages.tables import table
-from benchlib.pages.text import Rich, badge, join, note, phrase, say, stack, trial_link, two_lines
+from benchlib.pages.text import Rich, badge, join, note, say, stack, trial_link, two_lines
 
 # Past this many, a cell gives the range.
 MAX_RUNS = 10
@@ -92,11 +92,9 @@ def gaps(counts: pl.DataFrame) -> list[Rich]:
         if parts := [
             f"{count:,} of {planned:,} in {arm}" for arm, count, planned in arms.iter_rows() if count
         ]:
-            sentences.append(phrase(sentence, arms=join(parts)))
+            sentences.append(say(sentence, arms=join(parts)))
     if counts["notional"].any():
-        sentences.append(
-            phrase("Where a subscription paid, dollars are notional: what the API would charge.")
-        )
+        sentences.append(say("Where a subscription paid, dollars are notional: what the API would charge."))
     return sentences
 
 

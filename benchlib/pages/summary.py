@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from enum import StrEnum
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -18,7 +19,6 @@ from benchlib.pages.text import (
     callout,
     details,
     note,
-    phrase,
     plain,
     say,
     stack,
@@ -28,23 +28,23 @@ from benchlib.pages.text import (
 
 Row = Mapping[str, Any]
 
-BETTER, WORSE, UNCHECKED, ALLOWED = "Better", "Worse", "Worse, and not checked", "Worse, but within its bar"
-CHANGED, SAME, UNDECIDED = "Also changed", "The same", "No clear change"
-NOT_MEASURED, NOTE = "Not measured", "Note"
-HELD_BACK, LOST_MOST = "Held back", "The questions that lost most"
-_HEADINGS = (
-    WORSE,
-    BETTER,
-    HELD_BACK,
-    UNCHECKED,
-    ALLOWED,
-    CHANGED,
-    SAME,
-    UNDECIDED,
-    NOT_MEASURED,
-    LOST_MOST,
-    NOTE,
-)
+
+class Heading(StrEnum):
+    """In the order in which they are shown."""
+
+    WORSE = "Worse"
+    BETTER = "Better"
+    HELD_BACK = "Held back"
+    UNCHECKED = "Worse, and not checked"
+    ALLOWED = "Worse, but within its bar"
+    CHANGED = "Also changed"
+    SAME = "The same"
+    UNDECIDED = "No clear change"
+    NOT_MEASURED = "Not measured"
+    LOST_MOST = "The questions that lost most"
+    NOTE = "Note"
+
+
 _TONES: dict[str, Tone] = {"pass": "good", "fail": "bad", "inconclusive": "unsure"}
 _MAX_NAMED = 4
 _MAX_LINES = 6
@@ -63,29 +63,31 @@ def summary_of(
     changes: pl.DataFrame,
     pairs: Mapping[str, str],
     builds: Mapping[str, Build],
-    remarks: Mapping[str, Sequence[Rich]] | None = None,
+    remarks: Mapping[Heading, Sequence[Rich]] | None = None,
 ) -> Rich:
     """`pairs` gives each compared arm's baseline, and `builds` what is known of each arm's server.
 
     `remarks` are further sentences, by their heading.
     """
     checked = sorted(gate.all if gate else [], key=lambda bar: (bar.verdict == "pass", bar.verdict != "fail"))
-    sections: dict[str, list[Rich]] = defaultdict(list)
+    sections: dict[Heading, list[Rich]] = defaultdict(list)
     decisions, undecided = [], []
     for arm, baseline in pairs.items():
         its_bars = [bar for bar in checked if bar.arm in (arm, "")]
         found = _sorted_changes(changes.filter(arm=arm), its_bars, bool(checked))
         for heading, rows in found.items():
-            is_list = heading in (SAME, UNDECIDED)
+            is_list = heading in (Heading.SAME, Heading.UNDECIDED)
             lines = [f"{_labels(rows)}."] if is_list else [_sentence(row) for row in rows]
             if lines[_MAX_LINES:]:
                 lines[_MAX_LINES:] = [f"And {len(lines) - _MAX_LINES:,} more."]
             template = "{line}" if len(pairs) == 1 else "**{arm}**: {line}"
-            sections[heading] += [phrase(template, arm=arm, line=line) for line in lines]
+            sections[heading] += [say(template, arm=arm, line=line) for line in lines]
         if gate and checked:
             verdict = gate.verdict if len(pairs) == 1 else verdict_of([(b.verdict, b.hard) for b in its_bars])
             # Only a gain on something that the study judges makes an arm better.
-            gains = [row for row in found.get(BETTER, []) if row["metric"] in {b.metric for b in its_bars}]
+            gains = [
+                row for row in found.get(Heading.BETTER, []) if row["metric"] in {b.metric for b in its_bars}
+            ]
             decisions += [_ruling(verdict, arm, baseline, builds)] if its_bars else []
             decisions += [f"It is better on {_labels(gains)}."] if gains and verdict == "pass" else []
         elif arm not in changes["arm"]:
@@ -99,7 +101,7 @@ def summary_of(
         decisions.append(f"These runs do not decide whether {arms} is better or worse than {baselines}.")
     for heading, sentences in (remarks or {}).items():
         sections[heading] += sentences
-    sections[NOTE] += map(plain, gate.caveats if gate else [])
+    sections[Heading.NOTE] += map(plain, gate.caveats if gate else [])
     if gate and checked:
         template = "**{decision}** {reason}" if decisions else "**{reason}**"
         opening = [
@@ -107,7 +109,7 @@ def summary_of(
             checks_list(gate, checked),
         ]
         return callout(*opening, *_blocks(sections, gate.verdict == "fail"), tone=_TONES[gate.verdict])
-    sections[NOTE] += [plain(gate.reason)] if gate else []
+    sections[Heading.NOTE] += [plain(gate.reason)] if gate else []
     decision = say("**{text}**", text=" ".join(decisions) or "There is only one arm, so nothing is compared.")
     return callout(decision, *_blocks(sections, has_failed=False))
 
@@ -134,12 +136,12 @@ def _reason(bar: BarResult) -> Rich:
     return Rich(re.sub(names, lambda found: links[found[0]], reason) if links else reason)
 
 
-def _blocks(sections: Mapping[str, Sequence[Rich]], has_failed: bool) -> Iterator[Rich]:
-    for heading in filter(sections.get, _HEADINGS):
+def _blocks(sections: Mapping[Heading, Sequence[Rich]], has_failed: bool) -> Iterator[Rich]:
+    for heading in filter(sections.get, Heading):
         lines = sections[heading]
-        if heading == NOTE:
+        if heading == Heading.NOTE:
             yield from (note("Note: {line}", line=line) for line in lines)
-        elif heading == LOST_MOST and not has_failed:
+        elif heading == Heading.LOST_MOST and not has_failed:
             yield details(f"{heading}:", bullets(lines))
         elif lines[1:]:
             yield stack(say("**{heading}:**", heading=heading), bullets(lines))
@@ -154,9 +156,11 @@ def listed(names: Sequence[str], last: str = "and") -> str:
     return f"{', '.join(names[:-1])} {last} {names[-1]}" if names[1:] else "".join(names)
 
 
-def _sorted_changes(changes: pl.DataFrame, bars: Sequence[BarResult], is_gated: bool) -> dict[str, list[Row]]:
+def _sorted_changes(
+    changes: pl.DataFrame, bars: Sequence[BarResult], is_gated: bool
+) -> dict[Heading, list[Row]]:
     """One arm's changes by heading. A metric goes under one heading, so that no line contradicts another."""
-    found: dict[str, list[Row]] = defaultdict(list)
+    found: dict[Heading, list[Row]] = defaultdict(list)
     # A broken build answers quickly and sends little, which must not read as a gain.
     is_broken = any(
         (bar.rule == BUILT_IN and bar.arm) or (bar.metric == "recall" and bar.verdict == "fail")
@@ -167,7 +171,7 @@ def _sorted_changes(changes: pl.DataFrame, bars: Sequence[BarResult], is_gated: 
         if verdicts - {"pass"}:
             # The bar's reason has the figures.
             continue
-        worse = ALLOWED if verdicts else UNCHECKED if is_gated else WORSE
+        worse = Heading.ALLOWED if verdicts else Heading.UNCHECKED if is_gated else Heading.WORSE
         overall = rows.filter(pl.col("target").is_null()).row(0, named=True)
         targets, finding = rows.drop_nulls("target"), overall["finding"]
         if finding == "undecided" and targets.height > 1 and targets["finding"].n_unique() == 1:
@@ -183,11 +187,11 @@ def _sorted_changes(changes: pl.DataFrame, bars: Sequence[BarResult], is_gated: 
         if finding == "worse":
             found[worse].append(overall)
         elif finding == "better" and not is_broken:
-            found[BETTER].append(overall)
+            found[Heading.BETTER].append(overall)
         elif finding in ("higher", "lower") and _is_notable(overall):
-            found[CHANGED].append(overall)
+            found[Heading.CHANGED].append(overall)
         elif finding in ("same", "undecided") and not verdicts:
-            found[SAME if finding == "same" else UNDECIDED].append(overall)
+            found[Heading.SAME if finding == "same" else Heading.UNDECIDED].append(overall)
     return {heading: rows for heading, rows in found.items() if rows}
 
 
@@ -252,13 +256,13 @@ def _ruling(verdict: GateVerdict, arm: str, baseline: str, builds: Mapping[str, 
     }[verdict]
 
 
-def _trend(found: Mapping[str, Sequence[Row]], new: str, old: str) -> str | None:
+def _trend(found: Mapping[Heading, Sequence[Row]], new: str, old: str) -> str | None:
     """The decision where there are no bars; None if the runs decide nothing."""
-    better, worse = found.get(BETTER, []), found.get(WORSE, [])
+    better, worse = found.get(Heading.BETTER, []), found.get(Heading.WORSE, [])
     overall = [metric_named(row["metric"]).in_sentence for row in worse if row["target"] is None]
     losses = listed([*overall, *dict.fromkeys(row["target"] for row in worse if row["target"])])
     if better:
         return f"{new} is better than {old} on {_labels(better)}{f', but worse on {losses}' * bool(worse)}."
     if worse:
         return f"{new} is worse than {old} on {losses}."
-    return None if UNDECIDED in found else f"{new} is neither better nor worse than {old}."
+    return None if Heading.UNDECIDED in found else f"{new} is neither better nor worse than {old}."
