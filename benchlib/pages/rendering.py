@@ -8,12 +8,11 @@ from functools import cache
 from typing import Any, Self
 from urllib.parse import quote
 
-import jinja2
 from nbconvert import TemplateExporter
 from nbformat import NotebookNode
 
 from benchlib.pages.chart_style import NARROW_SVG, with_dark_scheme
-from benchlib.pages.page import TEMPLATES
+from benchlib.pages.page import TEMPLATES, template
 from benchlib.pages.privacy import Scrub
 from benchlib.pages.text import TABLE_WIDTHS, code_block, escape_html, escape_markdown, markdown_to_html
 
@@ -82,30 +81,22 @@ def whole_page(body: str) -> str:
         return f'<h{level} id="{anchor}">{found[2]}</h{level}>'
 
     body = _HEADING.sub(anchored, body)
-    return _pages().get_template("page.html.j2").render(body=body, headings=headings, widths=TABLE_WIDTHS)
+    return template("page.html.j2").render(body=body, headings=headings, widths=TABLE_WIDTHS)
 
 
-def _export(notebook: NotebookNode, template: str, images: Images) -> str:
+def _export(notebook: NotebookNode, name: str, images: Images) -> str:
     resources: dict[str, Any] = {"images": images, "image_types": list(_IMAGE_ENDINGS)}
-    text: str = _exporter(template).from_notebook_node(notebook, resources)[0]
+    text: str = _exporter(name).from_notebook_node(notebook, resources)[0]
     return text
 
 
 @cache
-def _exporter(template: str) -> TemplateExporter:
+def _exporter(name: str) -> TemplateExporter:
     return TemplateExporter(
-        raw_template=(TEMPLATES / template).read_text(encoding="utf-8"),
+        raw_template=(TEMPLATES / name).read_text(encoding="utf-8"),
         default_preprocessors=[],
         filters={
             "own_markdown": lambda source: markdown_to_html(source, allow_html=True),
             "code_block": code_block,
         },
-    )
-
-
-@cache
-def _pages() -> jinja2.Environment:
-    loader = jinja2.FileSystemLoader(TEMPLATES)
-    return jinja2.Environment(
-        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
     )

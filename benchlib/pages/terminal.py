@@ -8,13 +8,11 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from benchlib.frames import numbers
-from benchlib.frames.history_scores import history_scores
 from benchlib.frames.metrics import format_of
 from benchlib.frames.results import Results
 from benchlib.frames.slots import slots
 from benchlib.gating.comparison import changes
-from benchlib.gating.recall import answered_by_all, paired_leads
+from benchlib.gating.recall import answered_by_all
 from benchlib.gating.verdict import Gate, gate
 from benchlib.pages.agent_command import agent_command
 from benchlib.pages.answer_key import answer_key, uncut_recalls
@@ -22,19 +20,11 @@ from benchlib.pages.findings import terminal_summary
 from benchlib.pages.labels import label
 from benchlib.pages.text import Rich, as_text, escape_markdown, printable
 from benchlib.study.answer_keys import HISTORY
-from benchlib.study.presets import BASELINES
 from benchlib.study.probe_rules import NOT_OFFERED
 
-_TRIAL_COLUMNS = [
-    "answer_share",
-    "answers_missed",
-    "envelope_chars",
-    "reads",
-    "tokens",
-    "cost_usd",
-    "duration_s",
-]
-_PROBE_COLUMNS = ["recall", "uncut_recall", "precision", "response_chars", "tokens", "cost_usd", "duration_s"]
+_COSTS = ["tokens", "cost_usd", "duration_s"]
+_TRIAL_COLUMNS = ["answer_share", "answers_missed", "envelope_chars", "reads", *_COSTS]
+_PROBE_COLUMNS = ["recall", "uncut_recall", "precision", "response_chars", *_COSTS]
 _INDEX_COLUMNS = ["files", "loc", "index_ms", "nodes", "edges"]
 _MAX_TARGETS = 12
 
@@ -43,23 +33,23 @@ def print_summary(results: Results, judged: Gate | None = None, page: Path | Non
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = 140
-    _print_results(console, results, judged)
-    if page and (causes := _largest_causes(results, page)):
+    report = page.with_suffix(".md").read_text(encoding="utf-8") if page else ""
+    _print_results(console, results, judged, report)
+    baseline = results.study.baseline_arm if results.study else ""
+    if causes := _list_after(r"^## Why lines were missed\n+", report, but=baseline):
         console.print(f"Why lines were missed:\n{as_text(causes)}\n", soft_wrap=True)
     if command := agent_command(results, public=False):
         console.print(f"{as_text(command)}\n", soft_wrap=True)
 
 
-def _largest_causes(results: Results, page: Path) -> Rich:
-    """From the report, so that `miss_causes` need not run twice. The baseline's line is left out."""
-    report = page.with_suffix(".md").read_text(encoding="utf-8")
-    found = re.search(r"(?m)^## Why lines were missed\n+((?:- .*\n)*)", report)
-    lines = found[1].splitlines() if found else []
-    baseline = f"- **{escape_markdown(results.study.baseline_arm)}** " if results.study else ()
-    return Rich("\n".join(line for line in lines if not line.startswith(baseline)))
+def _list_after(opening: str, report: str, but: str = "") -> Rich:
+    """A list of the report, without the line on the arm `but`. Only notebooks compute rankings and causes."""
+    found = re.search(rf"(?m){opening}((?:(?:> )?- .*\n)+)", report)
+    lines = [line.removeprefix("> ") for line in found[1].splitlines()] if found else []
+    return Rich("\n".join(line for line in lines if not line.startswith(f"- **{escape_markdown(but)}** ")))
 
 
-def _print_results(console: Console, results: Results, judged: Gate | None) -> None:
+def _print_results(console: Console, results: Results, judged: Gate | None, report: str) -> None:
     if results.trials.is_empty():
         console.print(_table(results.indexes, ["target", "arm"], _INDEX_COLUMNS, caption=None))
         return
@@ -87,7 +77,8 @@ def _print_results(console: Console, results: Results, judged: Gate | None) -> N
     if key := answer_key(results):
         console.print(key, soft_wrap=True)
     if results.study and results.study.kind in ("probe", "searches"):
-        _print_ranking(console, results)
+        if ranking := _list_after("^(?=>)", report):
+            console.print(f"\n{as_text(ranking)}", soft_wrap=True)
         for arm, catch_up in results.indexes.select("arm", "catch_up").drop_nulls().iter_rows():
             console.print(f"{printable(arm)} notices changed files: {catch_up}", soft_wrap=True)
     if results.study and results.study.traits.published and not results.study.bars:
@@ -98,22 +89,6 @@ def _print_results(console: Console, results: Results, judged: Gate | None) -> N
         console.print(f"\n{terminal_summary(results, judged)}\n", soft_wrap=True)
     elif judged.all or judged.caveats:
         console.print(f"\n{judged!r}\n", soft_wrap=True)
-
-
-def _print_ranking(console: Console, results: Results) -> None:
-    """Each server against BM25, on the questions from history or a model's searches."""
-    scores = history_scores(results).drop_nulls("recall")
-    common = scores.filter(pl.n_unique("arm").over("target", "question") == pl.n_unique("arm"))
-    servers = set(common.filter(~pl.col("server").is_in(BASELINES))["arm"])
-    leads = paired_leads(common).filter(pl.col("arm").is_in(servers), other="bm25")
-    if leads.height:
-        console.print("\nThat recall, against bm25:")
-    for row in leads.sort("lead", descending=True).to_dicts():
-        lead = f"{numbers.points(row['lead'])} ({numbers.span(row['low'], row['high'], numbers.points)})"
-        doubt = "" if row["decided"] else ", which this sample cannot decide"
-        if doubt and row["low"] is not None and row["low"] * row["high"] > 0:
-            doubt += " among so many arms"
-        console.print(f"  {printable(row['arm'])}: {lead}{doubt}", soft_wrap=True)
 
 
 def _averages(results: Results, metrics: list[str], keys: list[str]) -> pl.DataFrame:

@@ -55,7 +55,7 @@ def test_a_repository_with_history_is_ranked_on_it_first(tmp_path):
     assert re.search(r"repo-history +bm25 +4/4 +100% +100%", done.stdout) and "uncut recall" in done.stdout
     assert re.search(r"repo +grep-and-read +4/4 +100% +— ", done.stdout)
     assert "the lines that a commit changed, within 16,000 characters" in done.stdout
-    assert re.search(r"against bm25:\n  toy: .*cannot decide\n", done.stdout)
+    assert re.search(r"\n  toy: recall .* against bm25 .*cannot decide.\n", done.stdout)
     report = (tmp_path / "run/reports/report.md").read_text()
     (standing,) = re.findall(r"(?m)^> - .*", report)
     assert re.match(r"> - \*\*toy\*\*: recall \d+% \(\d+% uncut\) in a median of .* against bm25", standing)
