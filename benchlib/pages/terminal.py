@@ -35,11 +35,12 @@ def print_summary(results: Results, judged: Gate | None = None, page: Path | Non
         console.width = 140
     report = page.with_suffix(".md").read_text(encoding="utf-8") if page else ""
     _print_results(console, results, judged, report)
-    baseline = results.study.baseline_arm if results.study else ""
+    baseline = results.study.baseline_arm if results.study and results.study.kind == "ab" else ""
     if causes := _list_after(r"^## Why lines were missed\n+", report, but=baseline):
-        console.print(f"Why lines were missed:\n{as_text(causes)}\n", soft_wrap=True)
+        console.print(f"\nWhy lines were missed:\n{as_text(causes)}", soft_wrap=True)
     if command := agent_command(results, public=False):
-        console.print(f"{as_text(command)}\n", soft_wrap=True)
+        console.print(f"\n{as_text(command)}", soft_wrap=True)
+    console.print()
 
 
 def _list_after(opening: str, report: str, but: str = "") -> Rich:
@@ -81,14 +82,19 @@ def _print_results(console: Console, results: Results, judged: Gate | None, repo
             console.print(f"\n{as_text(ranking)}", soft_wrap=True)
         for arm, catch_up in results.indexes.select("arm", "catch_up").drop_nulls().iter_rows():
             console.print(f"{printable(arm)} notices changed files: {catch_up}", soft_wrap=True)
-    if results.study and results.study.traits.published and not results.study.bars:
-        # Its arms are different servers, so the checks for a broken build say nothing.
-        return
-    judged = judged or gate(results)
     if is_comparison:
-        console.print(f"\n{terminal_summary(results, judged)}\n", soft_wrap=True)
-    elif judged.all or judged.caveats:
-        console.print(f"\n{judged!r}\n", soft_wrap=True)
+        console.print(f"\n{terminal_summary(results, judged or gate(results))}", soft_wrap=True)
+    elif judged or (results.study and results.study.bars):
+        console.print(f"\n{judged or gate(results)!r}", soft_wrap=True)
+    elif results.study and not results.study.traits.published:
+        _print_warnings(console, gate(results))
+
+
+def _print_warnings(console: Console, found: Gate) -> None:
+    """A ranking is no gate, so what the checks found has no verdict, and there is nothing to accept."""
+    reasons = [check.reason.partition(" If that is intended")[0] for check in found.failed_checks]
+    for line in [*(f"Warning: {each}" for each in reasons), *(f"Note: {each}" for each in found.caveats)]:
+        console.print(printable(line), soft_wrap=True)
 
 
 def _averages(results: Results, metrics: list[str], keys: list[str]) -> pl.DataFrame:

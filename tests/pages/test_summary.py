@@ -7,6 +7,7 @@ import pytest
 
 import benchlib
 from benchlib.gating.comparison import changes, metrics_to_compare
+from benchlib.gating.rules import Ruling
 from benchlib.pages.findings import summarise
 from benchlib.pages.summary import Build, summary_of
 from benchlib.pages.terminal import print_summary
@@ -125,6 +126,21 @@ def test_a_misspelt_metric_is_refused():
 def test_arms_that_only_crashed_are_not_called_equal():
     text = text_of(results_with({"reads": {"a": arms([1], [CRASHED])}}))
     assert text.startswith("new cannot be compared with baseline")
+
+
+@pytest.mark.parametrize("is_gated", [False, True])
+def test_a_ranking_warns_of_what_the_checks_found_and_only_a_gate_has_a_verdict(
+    capsys, monkeypatch, is_gated
+):
+    found = [
+        ("The index is not empty", "new", Ruling("fail", "new indexed nothing.", accept=["empty-index"]))
+    ]
+    monkeypatch.setattr("benchlib.gating.verdict.run_checks", lambda *_: found)
+    results = results_with({"reads": {"a": arms([1], [2])}}, study_of(kind="probe"), runner="replay")
+    print_summary(results, benchlib.gate(results) if is_gated else None)
+    shown = capsys.readouterr().out
+    assert ("Warning: new indexed nothing.\n" in shown) != is_gated
+    assert {words in shown for words in ("FAIL", "--accept", "The gate fails")} == {is_gated}
 
 
 def test_the_terminals_table_has_the_averages_that_the_summary_quotes(capsys):
