@@ -7,6 +7,7 @@ from typer.testing import CliRunner
 
 import benchlib
 from benchlib.commands.app import app
+from benchlib.gating.checks.arms import ArmPair, Finding
 from benchlib.gating.checks.lookups import probes_hold
 from benchlib.servers.tool_arguments import calls_of
 from benchlib.study.records import IndexRecord, TourRecord
@@ -196,3 +197,9 @@ def test_a_kind_of_probe_that_gains_on_the_whole_does_not_fail():
     tours = [(tour(0.01, 0.01, 0.03, 0.03), tour(0, 0, 0.08, 0.08))]
     pair = SimpleNamespace(arm="new", tours=tours, rule=lambda findings, passed: findings)
     assert probes_hold(pair) == []
+
+
+def test_a_failed_check_names_every_finding_to_accept_though_it_describes_only_the_first():
+    tools = [f"tool_{number}" for number in range(7)]
+    ruling = ArmPair(None, None, "new", "old").rule([Finding(tool, "It is gone.") for tool in tools], "")
+    assert (ruling.reason.endswith("And 3 more."), ruling.accept) == (True, tools)

@@ -158,7 +158,7 @@ class ArmPair:
             return Ruling("pass", caveat if len(remarks) > len(notes) and caveat else if_none, caveat=caveat)
         shown, rest = standing[:_FINDINGS_SHOWN], len(standing) - _FINDINGS_SHOWN
         reason = " ".join(each.sentence for each in shown) + (f" And {rest} more." if rest > 0 else "")
-        names = list(dict.fromkeys(each.name for each in shown))
+        names = list(dict.fromkeys(each.name for each in standing))
         return Ruling("fail", reason, caveat=caveat, example=shown[0].example, accept=names)
 
     def calls_of(self, arm: str) -> pl.DataFrame:
