@@ -4,7 +4,7 @@ from contextlib import AbstractContextManager
 from itertools import groupby
 
 from benchlib.grading.citations.check import CitationChecker
-from benchlib.grading.judge.judging import Panel, judge_grades, panels_of
+from benchlib.grading.judge.judging import Panel, panels_of
 from benchlib.grading.judge.model import JudgeModel
 from benchlib.grading.source_grades import source_grade
 from benchlib.grading.submissions import submissions
@@ -38,7 +38,7 @@ class Grading:
                 self._panels += panels_of(run, target, answers, checker)
         if not self._source_grades:
             raise BenchlibError("\n".join(self._lost) or "no question with a known answer was answered")
-        self.requests = list({each.request: None for panel in self._panels for each in panel.passes})
+        self.requests = list(dict.fromkeys(request for panel in self._panels for request in panel.requests))
 
     def preview(self) -> str:
         lines = [*self._lost, f"Source check: {len(self._source_grades):,} answers, free."]
@@ -50,7 +50,7 @@ class Grading:
         """Whether the run already has all of the judge's grades."""
         if (judge := self._judge) is None or judge.unanswered(self.requests):
             return False
-        records = (record for panel in self._panels for record in judge_grades(panel, judge))
+        records = (record for panel in self._panels for record in panel.grades(judge))
         return all(self._run.find(GradeRecord, *record.key()) == record for record in records)
 
     def store(self) -> None:
@@ -60,7 +60,7 @@ class Grading:
             return
         waiting = judge.unanswered(self.requests)
         if judge.has_replied or not waiting or len(waiting) < len(self.requests):
-            self._run.save_changed(record for panel in self._panels for record in judge_grades(panel, judge))
+            self._run.save_changed(record for panel in self._panels for record in panel.grades(judge))
 
 
 def grading_alone(run: Run) -> AbstractContextManager[object]:

@@ -52,10 +52,6 @@ def person_grade(trial: str, question: str, typed: Mapping[str, str]) -> GradeRe
     )
 
 
-def withdraw(run: Run, trial: str, question: str) -> None:
-    run.forget(GradeRecord(grader="person", trial=trial, question=question))
-
-
 def review_table(run: Run) -> pl.DataFrame:
     """A row for each answer, with the other graders' grades and then the person's own.
 

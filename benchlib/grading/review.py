@@ -8,7 +8,7 @@ import ipywidgets as widgets
 import polars as pl
 
 from benchlib.grading.citations.check import Citation, CitationChecker
-from benchlib.grading.person import NOT_APPLICABLE, person_grade, withdraw
+from benchlib.grading.person import NOT_APPLICABLE, person_grade
 from benchlib.pages.text import Rich, badge, code, code_block, note, say, stack
 from benchlib.study.grade_records import POINTS, GradeRecord
 from benchlib.study.run_folder import Run
@@ -86,7 +86,8 @@ class ReviewPanel:
             self._run.save(own.model_copy(update={"reason": reason}))
 
     def _withdraw(self) -> None:
-        withdraw(self._run, *self._answer)
+        if own := self._run.find(GradeRecord, "person", *self._answer):
+            self._run.forget(own)
         self._show(self._index)
 
     def _show(self, index: int) -> None:
@@ -115,18 +116,12 @@ class ReviewPanel:
         blocks = []
         for grader, title in (("source", "Source check"), ("judge", "Judge")):
             if record := self._run.find(GradeRecord, grader, *self._answer):
-                blocks.append(
-                    say("**{title}:** {grade}", title=title, grade=badge(record.grade or "no grade"))
-                )
+                grade = badge(record.grade or "no grade")
+                blocks.append(say("**{title}:** {grade}", title=title, grade=grade))
                 blocks.append(code_block(record.error or record.reason))
-                blocks += [
-                    say(
-                        "Missed: {name} at {place}",
-                        name=code(each.symbol),
-                        place=code(f"{each.path}:{each.line}"),
-                    )
-                    for each in record.missed
-                ]
+                for each in record.missed:
+                    name, place = code(each.symbol), code(f"{each.path}:{each.line}")
+                    blocks.append(say("Missed: {name} at {place}", name=name, place=place))
         return stack(*blocks) if blocks else note("No other grader has graded it.")
 
     def _source(self, target: str, answer: str) -> Rich:

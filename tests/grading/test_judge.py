@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import benchlib
 from benchlib.grading.graders import Grading
 from benchlib.grading.judge.blinding import ArmHider
-from benchlib.grading.judge.model import MalformedVerdict, read_verdict
+from benchlib.grading.judge.verdicts import MalformedVerdict, read_verdict
 from benchlib.study.grade_records import GradeRecord
 from benchlib.study.run_folder import Run
 from benchlib.system.errors import BenchlibError, RunStopped

@@ -4,26 +4,20 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from benchlib.grading.diagnosis.index_probes import Edge, IndexProbes
+from benchlib.grading.diagnosis.index_probes import Edge, Finding, IndexProbes
 from benchlib.grading.submissions import Submission
 from benchlib.logs.call_kinds import split_tool
 from benchlib.logs.events import Call
 from benchlib.logs.timeline import Timeline
 from benchlib.servers.readiness import call_when_ready
-from benchlib.servers.server import Server
 from benchlib.servers.tool_safety import may_repeat, moved
 from benchlib.structure.call_graph import CallGraph
-from benchlib.structure.missed import call_at, definition_at, has_word
+from benchlib.structure.missed import call_at, definition_at, has_word, sample_of
 from benchlib.study.grade_records import Cause, LookupResult
 from benchlib.study.questions import Place
-from benchlib.study.records import IndexRecord
-from benchlib.trees.folder import SourceTree
 from benchlib.trees.syntax import Definition
-
-if TYPE_CHECKING:
-    from benchlib.servers.connection import Connection
 
 MAX_EDGES = 5
 MAX_FILES_WITH_A_NAME = 200
@@ -64,47 +58,40 @@ class _Wanted:
         return is_named and (self.other is None or has_word(f"{asked}\n{result}", self.other))
 
 
-class Experiments:
+@dataclass
+class Experiments(IndexProbes):
     """Tests one arm's server on one target. `offered` are the tools that its agents had."""
 
-    def __init__(
-        self,
-        server: Server,
-        connection: "Connection",
-        index: IndexRecord,
-        tree: SourceTree,
-        offered: set[str],
-    ) -> None:
-        self._server, self._connection, self._tree, self._offered = server, connection, tree, offered
-        self._probes = IndexProbes(server, connection, index, tree)
-        self._index = index
+    offered: set[str]
 
     def finding(self, place: Place, answer: Submission, timeline: Timeline) -> LookupResult:
-        definition, name = definition_at(self._tree, place), place.symbol or ""
-        if definition and (finding := self._probes.why_no_definition(definition)):
+        about, evidence, cause, is_indexed = self._examine(place, answer, timeline)
+        return LookupResult(
+            cause=cause, evidence=evidence, is_indexed=is_indexed, sample=sample_of(self.tree, about)
+        )
+
+    def _examine(self, place: Place, answer: Submission, timeline: Timeline) -> Finding:
+        definition, name = definition_at(self.tree, place), place.symbol or ""
+        if definition and (finding := self.why_no_definition(definition)):
             return finding
         asked = f"{answer.question.kind or ''} {answer.question.text}"
         if definition and not _ABOUT_CALLS.search(asked):
             if _ABOUT_OTHER_LINKS.search(asked) and answer.question.subject is None:
-                evidence = (
-                    f"The index has {name}, but no probe shows whether it has the links that were asked for."
-                )
-                return self._probes.finding(place, None, evidence)
+                doubt = "no probe shows whether it has the links that were asked for"
+                return Finding(place, f"The index has {name}, but {doubt}.")
             return self._agents_part(place, _Wanted(name, place.path, definition.role), timeline)
-        if not (definition or call_at(self._tree, place)):
-            evidence = (
-                f"No definition or call of {name} was parsed there, and no probe asks for anything else."
-            )
-            return self._probes.finding(place, None, evidence)
+        if not (definition or call_at(self.tree, place)):
+            doubt = "no probe asks for anything else"
+            return Finding(place, f"No definition or call of {name} was parsed there, and {doubt}.")
 
         edges = self._edges(place, definition, self._talked_about(answer, timeline))
         if not edges:
             has = f"The index has {name}. " if definition else ""
             evidence = f"{has}The source alone does not settle which call of or by {name} the question needs."
-            return self._probes.finding(place, None, evidence)
+            return Finding(place, evidence)
         findings = []
         for edge in edges:
-            if finding := self._probes.why_no_edge(edge):
+            if finding := self.why_no_edge(edge):
                 findings.append(finding)
                 continue
             # One call that the server has would have led the agent there.
@@ -117,32 +104,30 @@ class Experiments:
         """The text of the agent's answer and calls, which shows the function that it chose to discuss."""
         if subject := answer.question.subject:
             return subject.symbol or ""
-        probes = [
-            probe for kind, probe in self._server.preset.probe.items() if kind in ("callers", "callees")
-        ]
-        tracers = {call.tool for probe in probes for call in probe.calls}
-        calls = [
-            call for call in timeline.calls if call.server and (_tool(call) in tracers or not answer.text)
-        ]
+        probes = self.server.preset.probe
+        tracers = {
+            call.tool for kind in probes.keys() & {"callers", "callees"} for call in probes[kind].calls
+        }
+        calls = [c for c in timeline.calls if c.server and (_tool(c) in tracers or not answer.text)]
         return "\n".join([answer.question.text, answer.text, *(_words(call.input) for call in calls)])
 
     def _edges(self, place: Place, definition: Definition | None, talk: str) -> list[Edge]:
         """The call at `place`, or the calls between its function and those that the `talk` names."""
         if definition is None:
-            calls = [(place.path, call) for call in filter(None, [call_at(self._tree, place)])]
+            calls = [(place.path, call) for call in filter(None, [call_at(self.tree, place)])]
         else:
             paths = dict.fromkeys([place.path, *self._files_with(definition.name)])
             calls = [
                 (facts.path, call)
-                for facts in filter(None, map(self._tree.facts, paths))
+                for facts in filter(None, map(self.tree.facts, paths))
                 for call in facts.calls
                 if call.caller and (call.caller is definition) != (call.name == definition.name)
                 if has_word(talk, call.name if call.caller is definition else call.caller.name)
             ]
         edges: dict[tuple[object, ...], Edge] = {}
         for path, call in calls:
-            facts, files = self._tree.facts(path), self._files_with(call.name)
-            callee = CallGraph(self._tree, files).callee(facts, call) if facts and files else None
+            facts, files = self.tree.facts(path), self._files_with(call.name)
+            callee = CallGraph(self.tree, files).callee(facts, call) if facts and files else None
             if callee and definition in (None, callee, call.caller):
                 edges.setdefault((call.caller, callee), Edge(path, call, callee))
             if len(edges) == MAX_EDGES:
@@ -150,13 +135,13 @@ class Experiments:
         return list(edges.values())
 
     def _files_with(self, name: str) -> list[str]:
-        files = self._tree.files_mentioning(name)
+        files = self.tree.files_mentioning(name)
         return files if len(files) <= MAX_FILES_WITH_A_NAME else []
 
-    def _agents_part(self, place: Place, wanted: _Wanted, timeline: Timeline) -> LookupResult:
+    def _agents_part(self, place: Place, wanted: _Wanted, timeline: Timeline) -> Finding:
         cause, why = self._why_not_retrieved(wanted, timeline)
         has = f"the call between {wanted.other} and {wanted.name}" if wanted.other else wanted.name
-        return self._probes.finding(place, cause, f"The index has {has}. {why}", is_indexed=True)
+        return Finding(place, f"The index has {has}. {why}", cause, is_indexed=True)
 
     def _why_not_retrieved(self, wanted: _Wanted, timeline: Timeline) -> tuple[Cause | None, str]:
         if not timeline.messages:
@@ -164,18 +149,18 @@ class Experiments:
         for call in timeline.calls:
             if call.kind != "subagent" and not call.is_error and wanted.is_in(call.result or "", call.input):
                 return None, f"The agent got it from {_tool(call)}, so the fault may lie in the answer alone."
-        calls = [call for call in timeline.calls if call.server == self._server.name]
+        calls = [call for call in timeline.calls if call.server == self.server.name]
         answered = [call for call in calls if call.is_error is False]
         if calls and not answered:
             return None, "None of the agent's server calls succeeded."
         doubt = None
         for call in answered:
             tool = _tool(call)
-            arguments = moved(call.input, timeline.tree, str(self._server.tree))
+            arguments = moved(call.input, timeline.tree, str(self.server.tree))
             loosened = list(_without_labels(arguments, wanted))
             if not loosened and not has_word(_words(arguments), wanted.other or wanted.name):
                 continue
-            if not may_repeat(tool, self._server.preset, self._index):
+            if not may_repeat(tool, self.server.preset, self.index):
                 doubt = f"The agent's call of {tool} was not made again, since it may change the index."
             elif self._gives(tool, arguments, wanted):
                 return None, f"The agent's own call of {tool} returns it now, and did not in the trial."
@@ -190,22 +175,19 @@ class Experiments:
 
     def _way_to(self, wanted: _Wanted) -> str | None:
         """How an agent could have found it. It is not to blame if that takes a tool that it lacked."""
-        preset = self._server.preset
-        tools = list(
-            dict.fromkeys(
-                call.tool for call in preset.probe["callers" if wanted.other else "definition"].calls
-            )
-        )
-        if self._offered.issuperset(tools):
+        preset = self.server.preset
+        probe = preset.probe["callers" if wanted.other else "definition"]
+        tools = dict.fromkeys(call.tool for call in probe.calls)
+        if self.offered.issuperset(tools):
             return " or ".join(tools)
-        if preset.query and preset.query.tool in self._offered:
-            arguments = self._server.fill(preset.query, query=wanted.other or wanted.name)
+        if preset.query and preset.query.tool in self.offered:
+            arguments = self.server.fill(preset.query, query=wanted.other or wanted.name)
             if self._gives(preset.query.tool, arguments, wanted):
                 return preset.query.tool
         return None
 
     def _gives(self, tool: str, arguments: dict[str, Any], wanted: _Wanted) -> bool:
-        result = call_when_ready(self._server, self._connection, tool, arguments)
+        result = call_when_ready(self.server, self.connection, tool, arguments)
         return not result.is_error and wanted.is_in(result.text, arguments)
 
 

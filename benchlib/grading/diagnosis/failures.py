@@ -15,29 +15,15 @@ from benchlib.frames.runs import load_run
 from benchlib.grading.citations.check import CitationChecker
 from benchlib.grading.citations.in_source import own_name
 from benchlib.grading.diagnosis.experiments import Experiments
-from benchlib.grading.judge.model import (
-    JudgeModel,
-    JudgeRequest,
-    MalformedVerdict,
-    fingerprint,
-    last_json_object,
-    validated,
-)
+from benchlib.grading.judge.model import JudgeModel, JudgeRequest
+from benchlib.grading.judge.verdicts import fingerprint, read_opinion
 from benchlib.grading.submissions import Submission, submissions
 from benchlib.logs.call_kinds import split_tool
 from benchlib.logs.timeline import Timeline
 from benchlib.runners.prompts import render
 from benchlib.servers.workspace import borrowed, release
 from benchlib.structure.missed import has_word, sample_of, verified_places
-from benchlib.study.grade_records import (
-    UNDETERMINED,
-    FailureRecord,
-    GradeRecord,
-    LookupResult,
-    Opinion,
-    Origin,
-    Returned,
-)
+from benchlib.study.grade_records import FailureRecord, GradeRecord, LookupResult, Opinion, Origin, Returned
 from benchlib.study.questions import Place
 from benchlib.study.records import IndexRecord
 from benchlib.study.run_folder import Run
@@ -48,50 +34,7 @@ from benchlib.system.errors import BenchlibError
 from benchlib.trees.folder import SourceTree
 from benchlib.trees.pinned import fetch_tree, pinned_tree
 
-
-def request_about(
-    run: Run, answer: Submission, failure: FailureRecord, tree: Path, server_source: Path | None, grade: str
-) -> JudgeRequest:
-    """The judge's tools read the server's source if there is one, and else the repository."""
-    system = render("failure-system", run.folder, has_server_source=server_source is not None)
-    preset = run.manifest.presets.get(answer.arm)
-    prompt = render(
-        "failure",
-        run.folder,
-        server=preset.name if preset else None,
-        question=answer.question,
-        answer=answer.text,
-        failure=failure,
-        grade=grade,
-        # No text can hold its own hash, so none can close the tag.
-        mark=fingerprint((answer.text, failure.returned, failure.findings)),
-    )
-    return JudgeRequest(system, prompt, server_source or tree, read_opinion)
-
-
-def read_opinion(text: str) -> Opinion:
-    fields = last_json_object(text, "assessment")
-    if fields.get("cause") == UNDETERMINED:
-        fields["cause"] = None
-    opinion = validated(Opinion, fields)
-    if not opinion.assessment.strip():
-        raise MalformedVerdict("its assessment is empty")
-    return opinion
-
-
-def checked_opinion(text: str, server_source: Path | None) -> Opinion:
-    """Drops a fix that the judge made without the server's source, and a file that does not exist."""
-    opinion = read_opinion(text)
-    if server_source is None:
-        return Opinion(cause=opinion.cause, assessment=opinion.assessment)
-    path = (opinion.spec_file or "").removeprefix(f"{server_source}/").removeprefix("./")
-    opinion.spec_file = path if path and SourceTree(server_source).source(path) is not None else None
-    return opinion
-
-
 MAX_RETURNED, MAX_RETURNED_CHARS = 12, 1500
-
-_Claims = Iterator[tuple[Origin, list[Place]]]
 
 
 class _Case(NamedTuple):
@@ -123,7 +66,7 @@ class FailureAnalysis:
             cases = [case for _, cases in self._by_target(load_run(self._run)) for case in cases]
             most = sum(
                 bool(case.record.not_probed and self._may_probe)
-                or len(judge.unanswered(list(self._requests([case]).values())))
+                or len(judge.unanswered(self._requests(case)))
                 for case in cases
             )
         else:
@@ -147,15 +90,14 @@ class FailureAnalysis:
 
     def requests(self) -> list[JudgeRequest]:
         """What the judge is asked after `experiment`."""
-        return list(dict.fromkeys(self._requests(self._cases).values()))
+        return list(dict.fromkeys(request for case in self._cases for request in self._requests(case)))
 
     def store_opinions(self) -> None:
-        requests = self._requests(self._cases)
         for case in self._cases:
-            request = requests.get(case.record.key())
-            if self._judge and request and (reply := self._judge.reply(request)) is not None:
-                case.record.opinion = checked_opinion(reply, self._server_source)
-                self._run.save_changed([case.record])
+            for request in self._requests(case):
+                if self._judge and (reply := self._judge.reply(request)) is not None:
+                    case.record.opinion = _checked(read_opinion(reply), self._server_source)
+                    self._run.save_changed([case.record])
 
     def account(self) -> list[str]:
         lines = [f"{', '.join(targets)}: {notice}" for notice, targets in self._notices.items()]
@@ -187,28 +129,41 @@ class FailureAnalysis:
             cases = []
             for answer in own:
                 grade = failed[answer.trial, answer.question.id]
-                claims = _claimed_places(self._run, results, answer, grade, answers, checker)
-                record = self._record(results, answer, claims, checker.tree)
+                missed = _missed_places(self._run, results, answer, grade, answers, checker)
+                record = self._record(results, answer, *missed, checker.tree)
                 cases.append(_Case(answer, record, checker.tree.root, grade))
             yield checker.tree, cases
 
-    def _requests(self, cases: list[_Case]) -> dict[tuple[str, ...], JudgeRequest]:
-        """A failure whose cause is proven needs the judge only for a fix."""
-        return {
-            record.key(): request_about(self._run, answer, record, tree, self._server_source, grade)
-            for answer, record, tree, grade in cases
-            if self._judge and (self._server_source or record.proven_cause is None)
-        }
+    def _requests(self, case: _Case) -> list[JudgeRequest]:
+        """One or none. A failure whose cause is proven needs the judge only for a fix."""
+        (answer, record, tree, grade), run, server_source = case, self._run, self._server_source
+        if self._judge is None or (record.proven_cause and not server_source):
+            return []
+        preset = run.manifest.presets.get(answer.arm)
+        system = render("failure-system", run.folder, has_server_source=server_source is not None)
+        prompt = render(
+            "failure",
+            run.folder,
+            server=preset.name if preset else None,
+            question=answer.question,
+            answer=answer.text,
+            failure=record,
+            grade=grade,
+            # No text can hold its own hash, so none can close the tag.
+            mark=fingerprint((answer.text, record.returned, record.findings)),
+        )
+        # The judge's tools read the server's source if there is one, and else the repository.
+        return [JudgeRequest(system, prompt, server_source or tree, read_opinion)]
 
     def _record(
-        self, results: Results, answer: Submission, claims: _Claims, tree: SourceTree
+        self,
+        results: Results,
+        answer: Submission,
+        origin: Origin | None,
+        missed: list[Place],
+        tree: SourceTree,
     ) -> FailureRecord:
         """The stored record if it is about the same places, or else a new one with no experiments yet."""
-        origin, missed = None, []
-        for source, claimed in claims:
-            if missed := verified_places(tree, claimed):
-                origin = source
-                break
         earlier = self._run.find(FailureRecord, answer.trial, answer.question.id)
         if earlier and (earlier.origin, earlier.missed) == (origin, missed):
             return earlier
@@ -276,37 +231,47 @@ class FailureAnalysis:
             self._notices[notice].append(about)
 
 
-def _claimed_places(
+def _checked(opinion: Opinion, server_source: Path | None) -> Opinion:
+    """Drops a fix that the judge made without the server's source, and a file that does not exist."""
+    if server_source is None:
+        return Opinion(cause=opinion.cause, assessment=opinion.assessment)
+    path = (opinion.spec_file or "").removeprefix(f"{server_source}/").removeprefix("./")
+    opinion.spec_file = path if path and SourceTree(server_source).source(path) is not None else None
+    return opinion
+
+
+def _missed_places(
     run: Run,
     results: Results,
     answer: Submission,
     grade: str,
     answers: list[Submission],
     checker: CitationChecker,
-) -> _Claims:
-    """The lists of places that the answer missed, the most trustworthy list first."""
+) -> tuple[Origin | None, list[Place]]:
+    """The places that the answer missed, from the most trustworthy origin that has any true ones."""
     question, own = answer.question, {"trial": answer.trial, "question": answer.question.id}
     unfound = results.expected.filter(~pl.col("found"), **own).select("path", "line", "symbol")
     # A known caller is given by the line of its call, where the name is the subject's.
     called = question.subject.symbol if question.subject and question.kind == "callers" else None
     known = [Place(path=path, line=line, symbol=called or symbol) for path, line, symbol in unfound.rows()]
-    yield "known answer", known
+    if missed := verified_places(checker.tree, known):
+        return "known answer", missed
     judged = run.find(GradeRecord, "judge", answer.trial, question.id)
-    yield "judge", judged.missed if judged else []
+    if judged and (missed := verified_places(checker.tree, judged.missed)):
+        return "judge", missed
     better = set(
         results.grades.filter(scored, ~pl.col("grade").is_in(["FAIL", grade]), question=question.id)["trial"]
     )
-    yield (
-        "other arm",
-        [
-            Place(path=cited.path, line=cited.line, symbol=cited.symbol)
-            for other in answers
-            if other.question.id == question.id and other.arm != answer.arm and other.trial in better
-            for cited in checker.citations(other.text)
-            if cited.verdict == "confirmed" and cited.path and cited.symbol
-            if not has_word(answer.text, own_name(cited.symbol))
-        ],
-    )
+    theirs = [
+        Place(path=cited.path, line=cited.line, symbol=cited.symbol)
+        for other in answers
+        if other.question.id == question.id and other.arm != answer.arm and other.trial in better
+        for cited in checker.citations(other.text)
+        if cited.verdict == "confirmed" and cited.path and cited.symbol
+        if not has_word(answer.text, own_name(cited.symbol))
+    ]
+    missed = verified_places(checker.tree, theirs)
+    return "other arm" if missed else None, missed
 
 
 def _returned(timeline: Timeline) -> list[Returned]:

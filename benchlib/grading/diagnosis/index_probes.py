@@ -2,16 +2,17 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from benchlib.matching.line_index import index_of
 from benchlib.matching.places import Hit, from_root
 from benchlib.servers.server import Server
-from benchlib.structure.missed import has_word, place_of, sample_of
+from benchlib.structure.missed import has_word, place_of
 from benchlib.structure.probing import ask
 from benchlib.structure.question_kinds import mark
-from benchlib.study.grade_records import Cause, LookupResult
+from benchlib.study.grade_records import Cause
 from benchlib.study.questions import MinedKind, Place, Question, ToolCall
 from benchlib.study.records import IndexRecord
 from benchlib.trees.folder import SourceTree
@@ -34,89 +35,90 @@ class Edge(NamedTuple):
     callee: Definition
 
 
+class Finding(NamedTuple):
+    """A `LookupResult`, before the source at its place is added."""
+
+    place: Place
+    evidence: str
+    cause: Cause | None = None
+    is_indexed: bool | None = None
+
+
 class _Reply(NamedTuple):
     hits: list[Hit]
     text: str
     is_error: bool
 
 
+@dataclass
 class IndexProbes:
     """Each `why_no_...` method returns None if the index has the thing, and else what is known of why."""
 
-    def __init__(
-        self, server: Server, connection: "Connection", index: IndexRecord, tree: SourceTree
-    ) -> None:
-        self._server, self._connection, self._index, self._tree = server, connection, index, tree
-        pattern = server.preset.index.parse_errors
-        self._unparsed = set(re.findall(pattern, index.output, re.MULTILINE)) if pattern else set()
+    server: Server
+    connection: "Connection"
+    index: IndexRecord
+    tree: SourceTree
+
+    def __post_init__(self) -> None:
+        pattern = self.server.preset.index.parse_errors
+        self._unparsed = set(re.findall(pattern, self.index.output, re.MULTILINE)) if pattern else set()
         self._replies: dict[tuple[object, ...], _Reply] = {}
 
     def is_unparsed(self, path: str) -> bool:
         """Whether the indexer reported that it could not parse the file, in any copy of the tree."""
         return any(
-            from_root(listed, str(self._server.tree)) == path
+            from_root(listed, str(self.server.tree)) == path
             or re.fullmatch(rf"/.*/[0-9a-f]{{12,}}/tree/{re.escape(path)}", listed)
             for listed in self._unparsed
         )
 
-    def why_no_definition(self, definition: Definition) -> LookupResult | None:
+    def why_no_definition(self, definition: Definition) -> Finding | None:
         place, name = place_of(definition), definition.name
-        if "definition" not in self._server.preset.probe:
-            return self.finding(place, None, "The server's preset has no probe for definitions.")
         if self._has(definition):
             return None
         reply = self._ask("definition", place)
         rivals = [hit for hit in reply.hits if hit.symbol is None or hit.names(name)]
         if reply.is_error:
-            return self.finding(place, None, f"Asked for {name}, the server gave an error.")
+            return Finding(place, f"Asked for {name}, the server gave an error.")
         if len(rivals) >= CUT_LIST:
-            return self.finding(place, None, f"The server's list of places named {name} may have been cut.")
+            return Finding(place, f"The server's list of places named {name} may have been cut.")
         if any(hit.path in (None, place.path) for hit in rivals):
-            return self.finding(place, None, f"The server has a {name}, which may or may not be this one.")
+            return Finding(place, f"The server has a {name}, which may or may not be this one.")
         cause, why = self._why_absent(definition)
         absent = f"Asked for {name}, a {definition.node_type} node, the server does not give it."
-        return self.finding(place, cause, f"{absent} {why}", is_indexed=False if cause else None)
+        return Finding(place, f"{absent} {why}", cause, is_indexed=False if cause else None)
 
-    def why_no_edge(self, edge: Edge) -> LookupResult | None:
+    def why_no_edge(self, edge: Edge) -> Finding | None:
         caller, callee = edge.call.caller, edge.callee
         site = Place(path=edge.path, line=edge.call.line, symbol=callee.name)
         for end in filter(None, (callee, caller)):
             if finding := self.why_no_definition(end):
                 return finding
-        if "callers" not in self._server.preset.probe:
-            return self.finding(site, None, "The server's preset has no probe for callers.")
+        if "callers" not in self.server.preset.probe:
+            return Finding(site, "The server's preset has no probe for callers.")
         if caller is None:
-            return self.finding(
-                site, None, "The call is in no function, and servers differ in how they list it."
-            )
+            return Finding(site, "The call is in no function, and servers differ in how they list it.")
         reply = self._ask("callers", place_of(callee))
         if _is_among(reply.hits, "callers", place_of(caller), place_of(callee)):
             return None
         asked = f"Asked for the callers of {callee.name}, the server"
         if reply.is_error:
-            return self.finding(site, None, f"{asked} gave an error.")
+            return Finding(site, f"{asked} gave an error.")
         if len(reply.hits) >= CUT_LIST:
-            return self.finding(site, None, f"{asked} gives a list that may have been cut.")
+            return Finding(site, f"{asked} gives a list that may have been cut.")
         if has_word(reply.text, caller.name):
-            return self.finding(site, None, f"{asked} names {caller.name}, but not clearly as this caller.")
+            return Finding(site, f"{asked} names {caller.name}, but not clearly as this caller.")
         lacks = f"{asked} leaves out {caller.name}, whose call is a {edge.call.node_type} node."
         if self.is_unparsed(edge.path):
-            return self.finding(site, None, f"{lacks} The file was parsed only in part, which may be why.")
-        return self.finding(site, "CALLS_MISSING", f"{lacks} It has both functions.", is_indexed=False)
-
-    def finding(
-        self, place: Place, cause: Cause | None, evidence: str, is_indexed: bool | None = None
-    ) -> LookupResult:
-        return LookupResult(
-            cause=cause, evidence=evidence, is_indexed=is_indexed, sample=sample_of(self._tree, place)
-        )
+            return Finding(site, f"{lacks} The file was parsed only in part, which may be why.")
+        return Finding(site, f"{lacks} It has both functions.", "CALLS_MISSING", is_indexed=False)
 
     def _why_absent(self, definition: Definition) -> tuple[Cause | None, str]:
         """An empty reply proves absence only if the same probe finds something else."""
-        tree, path = self._tree, definition.path
+        tree, path = self.tree, definition.path
         if self.is_unparsed(path):
             return "PARSE_ERROR", f"Its index report lists {path} among the files that it could not parse."
-        if self._index.nodes == 0:
+        if self.index.nodes == 0:
             return "EXTRACTION_GAP", "It extracted nothing from this repository."
         if control := self._first_known(iter([path]), definition):
             return "EXTRACTION_GAP", f"It has {control.name} from the same file, so it read the file."
@@ -125,21 +127,19 @@ class IndexProbes:
         if self._first_known((other for other in others if tree.language(other) == language), definition):
             return None, "Nothing was found from that file, which it may have skipped or failed to parse."
         if self._first_known((other for other in others if tree.language(other) != language), definition):
-            return (
-                "EXTRACTION_GAP",
-                f"It has other languages' definitions, and none that was tried in {language}.",
-            )
+            tried = f"none that was tried in {language}"
+            return "EXTRACTION_GAP", f"It has other languages' definitions, and {tried}."
         return None, "Nor does it give any other definition that was tried, so the probe may not work."
 
     def _first_known(self, paths: Iterator[str], missed: Definition) -> Definition | None:
         """Tries a few definitions, spread over the files, and plain functions and types first."""
         ranked = []
-        for facts in filter(None, map(self._tree.facts, islice(paths, MAX_CONTROL_FILES))):
+        for facts in filter(None, map(self.tree.facts, islice(paths, MAX_CONTROL_FILES))):
             others = [each for each in facts.definitions if each.name != missed.name]
             others.sort(
                 key=lambda each: (each.node_type == missed.node_type, each.role not in ("function", "type"))
             )
-            ranked += [(not self._tree.is_code(facts.path), rank, each) for rank, each in enumerate(others)]
+            ranked += [(not self.tree.is_code(facts.path), rank, each) for rank, each in enumerate(others)]
         ranked.sort(key=lambda item: item[:2])
         return next((control for _, _, control in ranked[:MAX_CONTROLS] if self._has(control)), None)
 
@@ -154,11 +154,11 @@ class IndexProbes:
             results = []
 
             def send(call: ToolCall, values: Mapping[str, object]) -> str:
-                results.append(self._connection.call(call.tool, self._server.fill(call, **values)))
+                results.append(self.connection.call(call.tool, self.server.fill(call, **values)))
                 return "" if results[-1].is_error else results[-1].text
 
-            server = self._server
-            hits = ask(server.preset, kind, subject, send, str(server.tree), index_of(self._tree.root))
+            server = self.server
+            hits = ask(server.preset, kind, subject, send, str(server.tree), index_of(self.tree.root))
             text = "\n".join(result.text for result in results)
             self._replies[key] = _Reply(hits, text, not results or results[-1].is_error)
         return self._replies[key]

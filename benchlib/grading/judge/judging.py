@@ -1,22 +1,20 @@
 """The judge's grades. It sees all arms' answers to a question side by side, blind and in both orders."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
 from benchlib.grading.citations.check import CitationChecker
 from benchlib.grading.judge.blinding import ArmHider
-from benchlib.grading.judge.model import Assessment, JudgeModel, JudgeRequest, fingerprint, read_verdict
+from benchlib.grading.judge.model import JudgeModel, JudgeRequest
+from benchlib.grading.judge.verdicts import Verdict, fingerprint, read_verdict
 from benchlib.grading.source_grades import summary, true_share
 from benchlib.grading.submissions import Submission
 from benchlib.runners.prompts import render
 from benchlib.structure.missed import MAX_MISSED, places_near
 from benchlib.study.grade_records import DIMENSIONS, GradeRecord, grade_of
 from benchlib.study.run_folder import Run
-from benchlib.trees.folder import SourceTree
 
 NOT_REACHED = "Not judged yet: --max-cost was reached."
 
@@ -28,107 +26,82 @@ class Shown(NamedTuple):
     evidence: str
 
 
-@dataclass(frozen=True)
-class Entry:
-    submission: Submission
-    # None for a missing answer, which fails without being judged.
-    shown: Shown | None
-    true_share: float | None = None
-
-
-@dataclass(frozen=True)
-class JudgePass:
-    request: JudgeRequest
-    labels: dict[Shown, str]
-
-
-@dataclass(frozen=True)
 class Panel:
-    """The answers to one question in one round, and a pass of the judge for each order."""
+    """The answers to one question in one round, and a request to the judge for each order."""
 
-    entries: list[Entry]
-    passes: list[JudgePass]
-
-
-def panels_of(
-    run: Run, target: str, submissions: Sequence[Submission], checker: CitationChecker
-) -> list[Panel]:
-    tree = checker.tree.root
-    hider = ArmHider(run, target, tree)
-    system = render("judge-system", run.folder)
-    grouped: dict[tuple[str, int], list[Entry]] = {}
-    for submission in submissions:
-        entry = Entry(submission, None)
-        if submission.text:
-            citations = checker.citations(submission.text)
-            shown = Shown(hider.apply(submission.text), hider.apply(summary(citations)))
-            entry = Entry(submission, shown, true_share(citations))
-        grouped.setdefault((submission.question.id, submission.repeat), []).append(entry)
-
-    panels = []
-    for entries in grouped.values():
+    def __init__(
+        self, run: Run, answers: list[Submission], checker: CitationChecker, hider: ArmHider
+    ) -> None:
+        self._answers, self._tree = answers, checker.tree
+        # By text. A missing answer fails without being judged.
+        self._citations = {each.text: checker.citations(each.text) for each in answers if each.text}
+        self._shown = {
+            text: Shown(hider.apply(text), hider.apply(summary(cited)))
+            for text, cited in self._citations.items()
+        }
         # Ordered by their words, so that the request is the same whichever arm said which.
-        distinct = sorted({entry.shown for entry in entries if entry.shown}, key=fingerprint)
-        orders = [distinct, distinct[::-1]][: len(distinct)]
-        passes = [_judge_pass(run, entries[0].submission, order, system, tree) for order in orders]
-        panels.append(Panel(entries, passes))
-    return panels
+        distinct = sorted(set(self._shown.values()), key=fingerprint)
+        self._orders = [distinct, distinct[::-1]][: len(distinct)]
+        self.requests = [self._request(run, order) for order in self._orders]
+
+    def grades(self, judge: JudgeModel) -> list[GradeRecord]:
+        """From the verdicts that the judge has given. Unless it has given both, the answers are ungraded."""
+        verdicts, error = [], None
+        for request, order in zip(self.requests, self._orders, strict=True):
+            if (reply := judge.reply(request)) is None:
+                error = judge.failures.get(request) or error or NOT_REACHED
+            else:
+                verdicts.append(read_verdict(reply, _labels(order).values()))
+        return [self._grade(answer, verdicts, error) for answer in self._answers]
+
+    def _request(self, run: Run, order: list[Shown]) -> JudgeRequest:
+        first, labels = self._answers[0], _labels(order)
+        prompt = render(
+            "judge",
+            run.folder,
+            question=first.question,
+            language=run.study.targets[first.target].language,
+            answers={label: shown for shown, label in labels.items()},
+            # No answer can hold its own hash, so none can close its tag.
+            mark=fingerprint(order),
+        )
+        check = partial(read_verdict, labels=labels.values())
+        return JudgeRequest(render("judge-system", run.folder), prompt, self._tree.root, check)
+
+    def _grade(self, answer: Submission, verdicts: list[Verdict], error: str | None) -> GradeRecord:
+        if not answer.text:
+            return answer.fail_as_missing("judge")
+        if error:
+            return answer.record("judge", error=error)
+        labels = [_labels(order)[self._shown[answer.text]] for order in self._orders]
+        assessments = [verdict.answers[label] for verdict, label in zip(verdicts, labels, strict=True)]
+        marks = {name: round(fmean(getattr(each, name) for each in assessments), 9) for name in DIMENSIONS}
+        reason = " In the other order: ".join(dict.fromkeys(each.reason for each in assessments))
+        if (share := true_share(self._citations[answer.text])) is not None and share < marks["correctness"]:
+            marks["correctness"] = share
+            reason += f" Correctness is capped at {share:.2f}, the share of citations that are true."
+        claims = [missed for each in assessments for missed in each.missed]
+        places = [
+            at for claim in claims for at in places_near(self._tree, claim.file, claim.name, claim.line)[:1]
+        ]
+        distinct = {(place.path, place.line, place.symbol): place for place in places}
+        return answer.record(
+            "judge",
+            **marks,
+            grade=grade_of(marks.values()),
+            reason=reason,
+            applies=any(verdict.applies for verdict in verdicts),
+            missed=list(distinct.values())[:MAX_MISSED],
+        )
 
 
-def judge_grades(panel: Panel, judge: JudgeModel) -> list[GradeRecord]:
-    """From the verdicts that the judge has given. Unless it has given both, the answers are ungraded."""
-    verdicts, error = [], None
-    for judge_pass in panel.passes:
-        if (reply := judge.reply(judge_pass.request)) is None:
-            error = judge.failures.get(judge_pass.request) or error or NOT_REACHED
-        else:
-            verdicts.append((judge_pass.labels, read_verdict(reply, judge_pass.labels.values())))
-    records = []
-    for entry in panel.entries:
-        if entry.shown is None:
-            records.append(entry.submission.fail_as_missing("judge"))
-        elif error:
-            records.append(entry.submission.record("judge", error=error))
-        else:
-            assessments = [verdict.answers[labels[entry.shown]] for labels, verdict in verdicts]
-            applies = any(verdict.applies for _, verdict in verdicts)
-            records.append(_grade(entry, assessments, applies, panel.passes[0].request.tree))
-    return records
+def panels_of(run: Run, target: str, answers: Sequence[Submission], checker: CitationChecker) -> list[Panel]:
+    hider = ArmHider(run, target, checker.tree.root)
+    grouped: dict[tuple[str, int], list[Submission]] = {}
+    for answer in answers:
+        grouped.setdefault((answer.question.id, answer.repeat), []).append(answer)
+    return [Panel(run, group, checker, hider) for group in grouped.values()]
 
 
-def _judge_pass(run: Run, submission: Submission, order: list[Shown], system: str, tree: Path) -> JudgePass:
-    labels = {shown: str(number) for number, shown in enumerate(order, 1)}
-    prompt = render(
-        "judge",
-        run.folder,
-        question=submission.question,
-        language=run.study.targets[submission.target].language,
-        answers={label: shown for shown, label in labels.items()},
-        # No answer can hold its own hash, so none can close its tag.
-        mark=fingerprint(order),
-    )
-    return JudgePass(
-        JudgeRequest(system, prompt, tree, partial(read_verdict, labels=labels.values())), labels
-    )
-
-
-def _grade(entry: Entry, assessments: list[Assessment], applies: bool, tree: Path) -> GradeRecord:
-    marks = {name: round(fmean(getattr(each, name) for each in assessments), 9) for name in DIMENSIONS}
-    reasons = list(dict.fromkeys(each.reason for each in assessments))
-    reason = " In the other order: ".join(reasons)
-    if entry.true_share is not None and entry.true_share < marks["correctness"]:
-        marks["correctness"] = entry.true_share
-        reason += f" Correctness is capped at {entry.true_share:.2f}, the share of citations that are true."
-    source, claims = SourceTree(tree), [missed for each in assessments for missed in each.missed]
-    places = [
-        place for claim in claims for place in places_near(source, claim.file, claim.name, claim.line)[:1]
-    ]
-    distinct = {(place.path, place.line, place.symbol): place for place in places}
-    return entry.submission.record(
-        "judge",
-        **marks,
-        grade=grade_of(marks.values()),
-        reason=reason,
-        applies=applies,
-        missed=list(distinct.values())[:MAX_MISSED],
-    )
+def _labels(order: list[Shown]) -> dict[Shown, str]:
+    return {shown: str(number) for number, shown in enumerate(order, 1)}

@@ -1,22 +1,20 @@
-"""Asking the judge's model about a tree and reading its verdict: within a budget, and never twice."""
+"""Asking the judge's model about a tree: within a budget, and never twice."""
 
 import hashlib
 import json
 import threading
 import uuid
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
-from typing import Annotated, Any, TypeVar
-
-from pydantic import BaseModel, Field, ValidationError
 
 from benchlib.agents.api_runner import ApiAgent
 from benchlib.agents.claude_code.headless import Headless
+from benchlib.grading.judge.verdicts import MalformedVerdict
 from benchlib.logs.finding import find_logs
 from benchlib.logs.prices import load_prices, no_price
 from benchlib.logs.timeline import read_timeline
@@ -31,83 +29,13 @@ from benchlib.study.run_folder import Run
 from benchlib.study.schema import FILE_TOOLS, Agent, Arm, Judge
 from benchlib.system.errors import BenchlibError, RunStopped
 
-MAX_VERDICT_CHARS = 200_000
-
-_StrictMark = Annotated[float, Field(ge=0, le=1, strict=True)]
-M = TypeVar("M", bound=BaseModel)
-
-
-class MalformedVerdict(ValueError):
-    pass
-
-
-class Missed(BaseModel, defer_build=True):
-    name: str
-    file: str
-    line: int | None = None
-
-
-class Assessment(BaseModel, defer_build=True):
-    correctness: _StrictMark
-    completeness: _StrictMark
-    specificity: _StrictMark
-    reason: Annotated[str, Field(min_length=1)]
-    missed: list[Missed] = Field(default_factory=list)
-
-
-class Verdict(BaseModel, defer_build=True):
-    applies: bool
-    answers: dict[str, Assessment]
-
-
-def fingerprint(value: object) -> str:
-    return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
-
-
-def validated(kind: type[M], fields: dict[str, Any]) -> M:
-    try:
-        return kind.model_validate(fields)
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise MalformedVerdict(f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from error
-
-
-def last_json_object(text: str, key: str) -> dict[str, Any]:
-    """The last outermost JSON object that has `key`. An earlier one may be quoted from an answer."""
-    if len(text) > MAX_VERDICT_CHARS:
-        raise MalformedVerdict(f"it is longer than {MAX_VERDICT_CHARS:,} characters")
-    decoder, found = json.JSONDecoder(strict=False), None
-    start = text.find("{")
-    while start >= 0:
-        try:
-            value, end = decoder.raw_decode(text, start)
-        except json.JSONDecodeError as error:
-            # What lies inside a broken object is no verdict of its own.
-            value, end = {}, max(error.pos, start + 1)
-        except (RecursionError, ValueError) as error:
-            raise MalformedVerdict("its JSON is nested too deeply, or has too long a number") from error
-        if key in value:
-            found = value
-        start = text.find("{", end)
-    if found is None:
-        raise MalformedVerdict(f'it has no JSON object with "{key}"')
-    return dict(found)
-
-
-def read_verdict(text: str, labels: Collection[str]) -> Verdict:
-    verdict = validated(Verdict, last_json_object(text, "answers"))
-    if set(verdict.answers) != set(labels):
-        raise MalformedVerdict(f"it should grade exactly the answers {', '.join(labels)}")
-    return verdict
+DEFAULT_WORKERS = 4
+MAX_ERRORS_IN_A_ROW = 4
 
 
 class _ApiJudge(ApiAgent):
     def system_prompt(self, has_tools: bool) -> str:
         return self.arm.instructions
-
-
-DEFAULT_WORKERS = 4
-MAX_ERRORS_IN_A_ROW = 4
 
 
 @dataclass(frozen=True)
