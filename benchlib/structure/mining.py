@@ -107,6 +107,8 @@ def _questions(
                 subjects.sort(key=lambda subject: -asked[_construct(facts, subject)])
                 while subjects:
                     subject = subjects.pop()
+                    if subject and kind.needs_unique_name and not known.graph.is_unique(subject):
+                        continue
                     key = kind.key(known, facts, subject)
                     if key and 1 <= len(key.expected) <= kind.max_answers:
                         asked[_construct(facts, subject)] += 1

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from statistics import harmonic_mean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -185,13 +185,15 @@ class Key(NamedTuple):
 class Kind:
     # What a file offers to ask about. None stands for the file itself.
     subjects: Callable[[FileFacts], list[Definition] | list[None]]
-    # None if the source does not settle the answer.
-    key: Callable[[Knowledge, FileFacts, Definition | None], Key | None]
+    # From a file and one of those subjects. None if the source does not settle the answer.
+    key: Callable[[Knowledge, FileFacts, Any], Key | None]
     mark: Callable[[Question, list[Hit]], Marks]
     # The places that an agent listed, as a server would give them.
     from_agent: Callable[[list[Hit], str | None], list[Hit]]
     # Whether the language's query must find calls and imports.
     needs_calls: bool = True
+    # Whether a subject is asked about only if nothing else has its name.
+    needs_unique_name: bool = True
     max_answers: int = 25
     # Whether the answer has blank lines, which count as delivered even if a layout leaves them out.
     needs_blank_lines: bool = False
@@ -219,14 +221,6 @@ def _functions(facts: FileFacts) -> list[Definition]:
     return [each for each in _definitions(facts) if each.role == "function"]
 
 
-def _of_unique_name(
-    key: Callable[[Knowledge, FileFacts, Definition], Key | None],
-) -> Callable[[Knowledge, FileFacts, Definition | None], Key | None]:
-    return lambda known, facts, subject: (
-        key(known, facts, subject) if subject and known.graph.is_unique(subject) else None
-    )
-
-
 def _located(known: Knowledge, definition: Definition, text: str) -> Key | None:
     # One call often gives both a definition's place and its source, so a shared subject would count twice.
     if definition in known.located:
@@ -247,9 +241,8 @@ def _callers(known: Knowledge, facts: FileFacts, function: Definition) -> Key:
     return _callers_key(known, function, function.name, known.graph.calls_of(function) or [])
 
 
-def _ambiguous_callers(known: Knowledge, facts: FileFacts, method: Definition | None) -> Key | None:
-    calls = known.method_calls.calls_of(method) if known.method_calls and method else None
-    if method is None or calls is None:
+def _ambiguous_callers(known: Knowledge, facts: FileFacts, method: Definition) -> Key | None:
+    if not (calls := known.method_calls and known.method_calls.calls_of(method)):
         return None
     key = _callers_key(known, method, f"{method.owner}.{method.name}", calls.certain)
     key.subject.owner = method.owner
@@ -297,7 +290,7 @@ def _callees(known: Knowledge, facts: FileFacts, function: Definition) -> Key:
     return Key(text, place_of(function), list(callees.values()), tolerated)
 
 
-def _imports(known: Knowledge, facts: FileFacts, subject: Definition | None) -> Key | None:
+def _imports(known: Knowledge, facts: FileFacts, subject: None) -> Key | None:
     # `from . import a` and `use {a, b}` have no module that an answer could name.
     if facts.errors or not all(re.match(r"[^{\w]*\w", item.module) for item in facts.imports):
         return None
@@ -326,24 +319,24 @@ def _without_subject(hits: list[Hit], symbol: str | None) -> list[Hit]:
     return [hit for hit in hits if hit.path or not hit.names(symbol)]
 
 
+def _files_as_modules(hits: list[Hit], symbol: str | None) -> list[Hit]:
+    """A module that is written as `lua.h` or `./util.js` was read as that file, if the tree has it."""
+    return [hit if hit.line or hit.symbol else Hit(symbol=f"{hit.path} ./{hit.path}") for hit in hits]
+
+
 KINDS: dict[MinedKind, Kind] = {
     "definition": Kind(
-        _definitions,
-        _of_unique_name(_definition),
-        by_place(is_definition),
-        _named_as_asked,
-        needs_calls=False,
+        _definitions, _definition, by_place(is_definition), _named_as_asked, needs_calls=False
     ),
     "source": Kind(
-        _short_definitions,
-        _of_unique_name(_source),
-        by_lines,
-        _ranges_as_source,
-        needs_calls=False,
-        needs_blank_lines=True,
+        _short_definitions, _source, by_lines, _ranges_as_source, needs_calls=False, needs_blank_lines=True
     ),
-    "callers": Kind(_functions, _of_unique_name(_callers), by_place(is_caller), _without_subject),
-    "callees": Kind(_functions, _of_unique_name(_callees), by_place(is_callee), _without_subject),
-    "imports": Kind(lambda facts: [None], _imports, by_place(is_import), _without_subject),
-    "ambiguous_callers": Kind(_functions, _ambiguous_callers, by_calls, _without_subject, max_answers=100),
+    "callers": Kind(_functions, _callers, by_place(is_caller), _without_subject),
+    "callees": Kind(_functions, _callees, by_place(is_callee), _without_subject),
+    "imports": Kind(
+        lambda facts: [None], _imports, by_place(is_import), _files_as_modules, needs_unique_name=False
+    ),
+    "ambiguous_callers": Kind(
+        _functions, _ambiguous_callers, by_calls, _without_subject, needs_unique_name=False, max_answers=100
+    ),
 }

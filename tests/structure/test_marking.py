@@ -1,8 +1,8 @@
 import pytest
 
-from benchlib.matching.places import Hit
-from benchlib.structure.question_kinds import mark
-from benchlib.study.questions import Question
+from benchlib.matching.places import Hit, listed_places
+from benchlib.structure.question_kinds import KINDS, mark
+from benchlib.study.questions import Place, Question
 from tests.support.shop import FILES, QUESTIONS
 
 PRICES, BASKET = FILES
@@ -35,3 +35,14 @@ ASKED = {question["kind"]: Question(**question) for question in QUESTIONS}
 def test_marks(kind, hits, recall, precision):
     marks = mark(ASKED[kind], kind, hits)
     assert (marks.recall, marks.precision) == (recall, precision)
+
+
+@pytest.mark.parametrize("answer", ["lua.h\n./util.js", "main.c:1 lua.h\nmain.c:2 ./util.js"])
+def test_an_agent_is_right_about_an_import_that_is_written_like_a_file_of_the_tree(answer):
+    expected = [
+        Place(path="main.c", line=1, symbol="lua.h"),
+        Place(path="main.c", line=2, symbol="./util.js"),
+    ]
+    question = Question(id="a", text="?", subject=Place(path="main.c"), expected=expected)
+    hits = KINDS["imports"].from_agent(listed_places(answer, {"main.c", "lua.h", "util.js"}), None)
+    assert mark(question, "imports", hits).f1 == 1
