@@ -10,16 +10,8 @@ from tempfile import TemporaryDirectory
 from benchlib.system.errors import BenchlibError
 from benchlib.trees import git
 
-# Spelled out, so that no user's configuration changes a patch.
-DIFF_OPTIONS = (
-    "-p",
-    "--binary",
-    "--full-index",
-    "--no-renames",
-    "--no-color",
-    "--no-ext-diff",
-    "--no-textconv",
-)
+# Spelled out, so that no user's configuration changes a patch. `--binary` implies `--patch`.
+DIFF_OPTIONS = ("--binary", "--full-index", "--no-renames", "--no-color", "--no-ext-diff", "--no-textconv")
 # What running the tests leaves, which not every repository ignores.
 _LEFTOVERS = ("__pycache__/", "*.pyc", ".pytest_cache/", "node_modules/")
 
@@ -37,18 +29,8 @@ def take_patch(before: Path, after: Path, ignored: Sequence[str], destination: P
         with suppress(BenchlibError):
             run(after, "add", "--all", "--ignore-errors")
         left_out = [f":(exclude,literal){name}" for name in ignored]
-        output = f"--output={destination.absolute()}"
-        run(
-            after,
-            "diff-index",
-            "--cached",
-            "--ignore-submodules",
-            *DIFF_OPTIONS,
-            output,
-            start,
-            "--",
-            *left_out,
-        )
+        options = ("--cached", "--ignore-submodules", *DIFF_OPTIONS, f"--output={destination.absolute()}")
+        run(after, "diff-index", *options, start, "--", *left_out)
 
 
 def apply_patch(patch: str, tree: Path) -> bool:

@@ -20,11 +20,14 @@ from benchlib.system import cache
 from benchlib.system.errors import BenchlibError, RunStopped
 from benchlib.system.execute import last_lines
 from benchlib.system.files import write_atomically
+from benchlib.tasks.commit_mining import is_code
 
 MAX_SECONDS = 600
 # Once so many real changes have failed since the last task, the history is too old for the test command.
 MAX_BROKEN = 10
 _BROKEN = "its tests do not pass with the real change"
+# Rust's unit tests and examples, and Python's doctests. A whole suite would require them of any patch.
+_TEST_IN_SOURCE = re.compile(r"\s*(#\[(\w+::)?test\b|//[/!] ```|>>> )")
 
 
 class Proof(BaseModel):
@@ -180,6 +183,11 @@ def _unfit(
 ) -> Proof | None:
     if "{tests}" in command and not change.tests:
         return Proof(reason="it changes no test file that can be run")
+    added = (
+        line for path, part in by_file(change.patch).items() if is_code(path) for line in added_lines(part)
+    )
+    if "{tests}" not in command and any(map(_TEST_IN_SOURCE.match, added)):
+        return Proof(reason="it adds tests inside its source, which another patch would lack")
     if len(names) > MAX_NAMES:
         return Proof(reason=f"its tests need over {MAX_NAMES} names that the message does not give")
     if any(re.fullmatch(r"_\w*[^\W_]", name) for name in names):

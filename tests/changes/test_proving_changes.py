@@ -7,7 +7,7 @@ from benchlib.changes.set_up import tree_at
 from benchlib.study.questions import Change
 from benchlib.system.errors import BenchlibError
 from benchlib.trees.pinned import copy_tree
-from tests.support.calculator import MENDED, MESSAGE, TEST_MEAN, calculator, diff, drawn
+from tests.support.calculator import MENDED, MESSAGE, TEST_MEAN, WITH_JUNIT, calculator, diff, drawn
 from tests.support.history import commit
 from tests.support.studies import write_files
 
@@ -52,6 +52,20 @@ def test_a_terse_message_gets_its_changelog_entry_and_a_private_name_is_unfair(t
         "The tests expect these new names and texts:\n- `median`"
     ]
     assert found.dropped == {private[:12]: "its tests use a private name that the change brings in"}
+
+
+@slow
+def test_a_whole_suite_cannot_require_tests_that_only_the_real_patch_has(tmp_path):
+    _, mends = calculator(tmp_path)
+    source = MENDED + 'def double(a):\n    """\n    >>> double(2)\n    4\n    """\n    return 2 * a\n'
+    tests = TEST_MEAN + "def test_double():\n    assert calc.double(1) == 2\n"
+    doubles = commit(
+        tmp_path, "Offer the double of a number", {"calc.py": source, "tests/test_calc.py": tests}
+    )
+
+    _, found = drawn(tmp_path, WITH_JUNIT.replace("{tests}", "tests/*.py"))
+    assert [task.id for task in found.questions] == [mends[:12]]
+    assert "tests inside its source" in found.dropped[doubles[:12]]
 
 
 @slow
