@@ -15,7 +15,6 @@ MOVED_ON, ASKED_AGAIN, SEARCHED = "moved on", "asked again", "searched"
 READ_PART, READ_UNSENT, READ_WHOLE = "read partly sent", "read unsent", "read sent whole"
 # The log does not say which file it was, or whether it had been sent whole.
 READ = "read"
-STEPS = (MOVED_ON, ASKED_AGAIN, READ_PART, READ_UNSENT, READ_WHOLE, READ, SEARCHED)
 
 _PATH = re.compile(r"[\w@$+~.\[\]/-]+")
 

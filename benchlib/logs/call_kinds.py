@@ -14,21 +14,8 @@ ShellKind = Literal["read", "search", "shell"]
 _READERS = {"cat", "head", "tail", "sed", "awk", "nl", "less", "more", "bat", "tac"}
 _GREPS = {"grep", "egrep", "fgrep", "rg", "ag", "ack", "ugrep"}
 _FINDERS = {"find", "fd", "fdfind", "ast-grep"}
-_PREFIXES = {
-    "sudo",
-    "env",
-    "time",
-    "timeout",
-    "nice",
-    "command",
-    "xargs",
-    "do",
-    "then",
-    "else",
-    "if",
-    "{",
-    "!",
-}
+_KEYWORDS = {"do", "then", "else", "if", "{", "!"}
+_PREFIXES = _KEYWORDS | {"sudo", "env", "time", "timeout", "nice", "command", "xargs"}
 _LOOKERS = _READERS | _GREPS | _FINDERS | {"ls-files", "show"}
 _NO_SEARCH = {"--version", "--help", "-delete"}
 _SHELLS = {"sh", "bash", "zsh"}
