@@ -11,6 +11,7 @@ template = jinja2.Environment(
     autoescape=jinja2.select_autoescape(["html.j2"]),
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
+    auto_reload=False,
 ).get_template
 
 
