@@ -8,8 +8,7 @@ from typing import Any, TypeVar
 
 from benchlib.logs.answers import answers_in
 from benchlib.logs.timeline import Timeline
-from benchlib.matching.named_ranges import named_ranges
-from benchlib.matching.places import listed_places
+from benchlib.matching.named_ranges import listed_places, named_ranges
 from benchlib.study.blank_lines import BlankLines
 from benchlib.study.probe_rules import NOT_OFFERED, probing_of
 from benchlib.study.questions import Question, Task

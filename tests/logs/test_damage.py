@@ -18,7 +18,7 @@ from benchlib.frames.spreadsheets import NotANumber, read_number
 from benchlib.logs.call_kinds import files_read, programs_run, shell_kind
 from benchlib.matching.allocations import read_allocations
 from benchlib.matching.envelope import read_answer, read_sections
-from benchlib.matching.places import listed_places
+from benchlib.matching.named_ranges import listed_places
 from tests.frames.test_scorecards import EXPLORER, MCP
 from tests.frames.test_tables import CLEAN
 from tests.logs.test_window import END, START, answering_window, turn

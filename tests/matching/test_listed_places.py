@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchlib.matching.places import Hit, listed_places
+from benchlib.matching.named_ranges import listed_places
+from benchlib.matching.places import Hit
 
 FILES = {"src/a.py", "b.go"}
 
@@ -17,6 +18,10 @@ FILES = {"src/a.py", "b.go"}
         ("It is called by `run` in src/a.py, line 12.", [Hit("src/a.py", 12, None, "run")]),
         ("b.go\nos.path\n./utils", [Hit("b.go"), Hit(symbol="os.path"), Hit(symbol="./utils")]),
         ("It calls `f(x)` and `empty?`.", [Hit(symbol="f"), Hit(symbol="empty?")]),
+        ("src/a.py:12, 40 `run`", [Hit("src/a.py", 12, None, "run"), Hit("src/a.py", 40, None, "run")]),
+        ("| `src/a.py` | 12 | `run` |", [Hit("src/a.py", 12, None, "run")]),
+        ("**src/a.py**\n- line 12: `run`", [Hit("src/a.py", 12, None, "run")]),
+        ("`run`, on line 12 of `a.py`", [Hit("src/a.py", 12, None, "run")]),
         ("I do not know this repository.", []),
     ],
 )

@@ -1,6 +1,7 @@
 import pytest
 
-from benchlib.matching.places import Hit, listed_places
+from benchlib.matching.named_ranges import listed_places
+from benchlib.matching.places import Hit
 from benchlib.structure.question_kinds import KINDS, mark
 from benchlib.study.questions import Place, Question
 from tests.support.shop import FILES, QUESTIONS
