@@ -16,10 +16,12 @@ def build(parts: Sequence[Rows]) -> dict[str, pl.DataFrame]:
         for name in frame_schema.FRAMES
     }
     context = pl.col("input_tokens") + pl.col("cache_read_tokens") + pl.col("cache_write_tokens")
-    messages = _events("messages", [part.messages for part in parts]).with_columns(context_tokens=context)
-    calls = _events("calls", [part.calls for part in parts]).with_columns(pl.col("duration_s").round(6))
-    frames["messages"], frames["calls"] = pl.collect_all([messages, calls])
-    return frames
+    messages = _events("messages", [part.messages for part in parts])
+    calls = _events("calls", [part.calls for part in parts])
+    return frames | {
+        "messages": messages.with_columns(context_tokens=context),
+        "calls": calls.with_columns(pl.col("duration_s").round(6)),
+    }
 
 
 def without_unread_envelopes(frames: dict[str, pl.DataFrame]) -> pl.DataFrame:
@@ -38,17 +40,17 @@ def without_unread_envelopes(frames: dict[str, pl.DataFrame]) -> pl.DataFrame:
     )
 
 
-def _events(name: str, parts: list[Events]) -> pl.LazyFrame:
+def _events(name: str, parts: list[Events]) -> pl.DataFrame:
     counts = [count for part in parts for count in part.counts]
     if not counts:
-        return frame_schema.frame(name).lazy()
+        return frame_schema.frame(name)
     dtypes = frame_schema.dtypes(name)
     written = dtypes | {"started_at": pl.Float64()}
     columns = {key: column for column, key in SHORT_KEYS.items() if column in dtypes}
     keys = {key: written[column] for key, column in columns.items()}
-    table = pl.scan_ndjson(b"".join(part.lines for part in parts), schema=keys).rename(columns)
-    trials = pl.LazyFrame(counts, ["trial", "count"], orient="row")
+    table = pl.read_ndjson(b"".join(part.lines for part in parts), schema=keys).rename(columns)
+    trials = pl.DataFrame(counts, ["trial", "count"], orient="row")
     places = trials.select("trial", seq=pl.int_ranges(1, pl.col("count") + 1)).explode("seq")
     microseconds = (pl.col("started_at") * 1e6).round().cast(pl.Int64)
-    table = pl.concat([places, table], how="horizontal").with_columns(microseconds.cast(dtypes["started_at"]))
-    return table.select(column for column in dtypes if column in ("trial", "seq", *columns.values()))
+    table = places.hstack(table).with_columns(microseconds.cast(dtypes["started_at"]))
+    return table[[column for column in dtypes if column in table]]

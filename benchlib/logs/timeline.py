@@ -66,7 +66,9 @@ class Timeline(Struct, dict=True):
         """
         for call in self.calls:
             if call.server and call.result and not (call.reading or call.is_error):
-                call.sections = deliveries(call.result) or deliveries(call.result, reader_of(call.server))
+                call.sections = deliveries(call.result)
+                if not call.sections and (reader := reader_of(call.server)):
+                    call.sections = deliveries(call.result, reader)
 
     @cached_property
     def prompts(self) -> dict[str, str]:
