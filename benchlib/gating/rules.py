@@ -19,8 +19,9 @@ from benchlib.gating.estimator import (
     estimate,
     is_exact,
 )
-from benchlib.gating.pairs import GAIN, LABEL, complete, flat
+from benchlib.gating.pairs import GAIN, LABEL, MEANS, complete, flat
 from benchlib.gating.statistics import ALPHA, TOLERANCE, flipped_signs_p, holm, upper_bound
+from benchlib.study.answer_keys import HISTORY_BUDGET
 from benchlib.study.bars import Bar
 
 Verdict = Literal["pass", "fail", "inconclusive", "not measured"]
@@ -134,6 +135,24 @@ def judge(case: Case) -> Ruling:
     if ruling.verdict != "not measured":
         reason += f" Of the rest: {ruling.reason}"
     return replace(ruling, verdict="inconclusive", reason=reason, trials=list(missing))
+
+
+def with_room_for_recall(case: Case, ruling: Ruling, recall: pl.DataFrame) -> Ruling:
+    """Recall is counted within a budget, so a build that fills it and finds more has not swollen."""
+    if ruling.verdict not in ("fail", "inconclusive") or complete(recall).is_empty():
+        return ruling
+    gain = estimate(recall)
+    if gain.mean <= 0 or gain.p is None or gain.p >= case.alpha:
+        return ruling
+    at_least_budget = pl.element().clip(lower_bound=HISTORY_BUDGET)
+    beyond = case.pairs.with_columns(pl.col("baseline_values", "values").list.eval(at_least_budget))
+    if judge(replace(case, pairs=beyond.with_columns(MEANS))).verdict != "pass":
+        return ruling
+    reason = (
+        f"{case.arm} has more {case.metric.in_sentence}: {_levels(case.metric, estimate(case.pairs))}. "
+        f"Its recall is clearly better, so responses may grow to {HISTORY_BUDGET:,} characters."
+    )
+    return Ruling("pass", reason, case.trials)
 
 
 def trials_of(pairs: pl.DataFrame) -> list[str]:

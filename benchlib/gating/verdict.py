@@ -20,7 +20,7 @@ from benchlib.gating.estimator import estimate
 from benchlib.gating.evidence import Evidence
 from benchlib.gating.held_back import held_back_gain
 from benchlib.gating.pairs import flat, pairs_of
-from benchlib.gating.rules import Case, Ruling, Verdict, judge, listing
+from benchlib.gating.rules import Case, Ruling, Verdict, judge, listing, with_room_for_recall
 from benchlib.study.bars import Bar
 from benchlib.study.loading import load_study
 from benchlib.study.run_folder import Run
@@ -230,6 +230,9 @@ def _case(evidence: Evidence, study: Study, bar: Bar) -> Case:
 def _result(evidence: Evidence, study: Study, bar: Bar) -> BarResult:
     case = _case(evidence, study, bar)
     ruling = judge(case)
+    if bar.room_for_recall and "recall" in evidence.metrics():
+        recall = _case(evidence, study, bar.model_copy(update={"metric": "recall", "worse": None}))
+        ruling = with_room_for_recall(case, ruling, recall.pairs)
 
     reason, more_runs, more_cost = ruling.reason, None, None
     gain = held_back_gain(evidence, case.arm) if case.metric.name == "recall" else None

@@ -28,6 +28,8 @@ class Bar(Settings):
     """How much worse is tolerated: a fraction for ratios (default 0.1), an amount for differences (0)."""
     worse: Annotated[Literal["higher", "lower"], AnyCase] | None = None
     """Which way is worse. Built-in metrics know."""
+    room_for_recall: bool = False
+    """For `response_chars`: if recall is clearly better, responses may grow to its budget of characters."""
     hard: bool = False
     """Named first when it fails, and keeps the gate from passing when it was not measured."""
     arm: Reference | None = None
@@ -44,15 +46,18 @@ class Bar(Settings):
             raise ValueError(f'at_most, at_least and above need rule = "every", not "{self.rule}"')
         if self.rule == "every" and self.margin is not None:
             raise ValueError('rule = "every" compares with a fixed limit, so it takes no margin')
+        if self.room_for_recall and (self.metric, self.rule) != ("response_chars", "interval"):
+            raise ValueError('room_for_recall needs metric = "response_chars" and rule = "interval"')
         return self
 
 
 def history_bars(with_agents: bool = False) -> list[dict[str, Any]]:
     """The default bars for questions from history. An agent that names everything would win on recall."""
     name, metric = ("F1 holds", "f1") if with_agents else ("Recall holds", "recall")
+    size = {"name": "Responses do not swell", "metric": "response_chars", "margin": 0.25}
     return [
         {"name": name, "metric": metric, "margin": 0.05, "hard": True},
-        {"name": "Responses do not swell", "metric": "response_chars", "margin": 0.25},
+        size if with_agents else size | {"room_for_recall": True},
     ]
 
 

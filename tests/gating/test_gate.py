@@ -11,6 +11,7 @@ from benchlib.gating.evidence import Evidence
 from benchlib.gating.sequential import goes_on, needs_another_round
 from benchlib.gating.verdict import verdict_of
 from benchlib.pages.findings import refusals
+from benchlib.study.bars import history_bars
 from benchlib.study.probe_rules import NOT_OFFERED
 from benchlib.study.run_folder import Manifest, Run
 from tests.support.gate_tables import CRASHED, arms, judged, results_of, study_of
@@ -317,3 +318,25 @@ def test_questions_about_one_file_count_as_one_piece_of_evidence(tmp_path):
     changes = [-0.3 if n % 12 < 4 else 0.3 if n % 12 < 6 else 0 for n in range(240)]
     assert on_history(tmp_path, changes, files=240, unmoved=0).verdict == "fail"
     assert on_history(tmp_path, changes, files=12, unmoved=0).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("chars", "gains", "has_room", "verdict"),
+    [
+        (14_000, [0.3, 0.5], True, "pass"),
+        (14_000, [0.3, 0.5], False, "fail"),
+        (14_000, [0.3, -0.2], True, "fail"),
+        (40_000, [0.3, 0.5], True, "fail"),
+    ],
+)
+def test_responses_may_fill_the_budget_only_for_a_clear_gain_in_recall(
+    monkeypatch, chars, gains, has_room, verdict
+):
+    sizes = {f"a/q{number}": arms([900 + number], [chars + 7 * number]) for number in range(12)}
+    results = results_of("response_chars", sizes, runner="replay")
+    recall = [value for gain in gains * 6 for value in (0.3, 0.3 + gain)]
+    results = replace(results, trials=results.trials.with_columns(recall=pl.Series(recall)))
+    monkeypatch.setattr(Evidence, "is_mined", lambda *_: True)
+    monkeypatch.setattr(Evidence, "_changed_file", lambda *_: None)
+    study = study_of(history_bars()[1] | {"room_for_recall": has_room})
+    assert benchlib.gate(results, study).bars[0].verdict == verdict

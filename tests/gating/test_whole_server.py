@@ -32,12 +32,13 @@ FAULTS = {
     "reversed": ("puts it last", "order"),
     "shifted": ("have moved, most by +2", "search"),
     "cut-short": ("get_source gives wrong lines", "get_source"),
+    "no-docs": ("gives 0 values for symbols[].doc", "get_outline"),
     "swollen": ("and holds little more", "get_outline"),
     "second-call-crashes": ("crashes or hangs when it is called a second time", "search"),
     "noisy": ("lines on stdout that are not MCP messages", "stdout"),
     "stale": ("had not noticed files that were edited, added, deleted", "stale"),
 }
-HARMLESS = ("same", "no-signature", "holds-back")
+HARMLESS = ("same", "no-signature", "holds-back", "less-advice")
 
 
 def study_of(folder, changes):
@@ -180,14 +181,17 @@ def test_arguments_come_from_the_schema_and_no_choice_that_writes_is_taken():
 
 
 def test_a_server_that_finds_names_and_no_commit_message_is_judged_on_its_tour(tmp_path):
-    study = study_of(tmp_path, ["baseline", "same"])
+    study = study_of(tmp_path, ["baseline", "same", "reads-sentences"])
     commit_all(tmp_path / "app")
     for name in ("alpha", "bravo", "charlie", "delta"):
         changed = {f"core/{name}.py": f"def {name}():\n    return 2\n"}
         commit_all(write_files(tmp_path / "app", changed), f"Make the result of {name} twice as large")
     study["targets"]["app"]["questions"] = "history"
-    gate = benchlib.gate(benchlib.load(run_in_process(study, tmp_path / "run").folder))
+    played = study, benchlib.load(run_in_process(study, tmp_path / "run").folder)
+    gate = judge(played, "same")
     assert (gate.verdict, "recall shows nothing" in repr(gate)) == ("pass", True)
+    gate = judge(played, "reads-sentences")
+    assert (gate.verdict, "recall shows nothing" in repr(gate)) == ("pass", False)
 
 
 def test_a_kind_of_probe_that_gains_on_the_whole_does_not_fail():

@@ -64,15 +64,18 @@ def call(tool, value):
         if CHANGE == "outline-crashes":
             sys.exit("out of luck")
         symbols = [place for place in places("^(def|function) ") if place["path"] == value]
+        symbols = [place | {"doc": None if CHANGE == "no-docs" else "It helps."} for place in symbols]
         return {"symbols": symbols, "advice": "Read the files. " * (1000 if CHANGE == "swollen" else 20)}
     if tool == "get_source":
         return {"sources": [source_at(place) for place in places(rf"^(def|function) {re.escape(value)}\(")]}
     uses = places(rf"^ .*\b{re.escape(value)}\(")
     if tool == "find_callers":
-        return {"callers": [] if CHANGE == "no-callers" else uses}
+        hints = ["Read them.", "Search."][: 1 if CHANGE == "less-advice" else None]
+        return {"callers": [] if CHANGE == "no-callers" else uses, "hints": hints}
     if CHANGE == "second-call-crashes" and sent:
         sys.exit("out of luck")
-    found = places(rf"^(def|function) {re.escape(value)}\(") + uses
+    names = value.split() if CHANGE == "reads-sentences" else [value]
+    found = places(rf"^(def|function) ({'|'.join(map(re.escape, names))})\(") + uses
     found = [place for place in found if CHANGE != "holds-back" or place not in sent]
     sent.extend(found)
     return {"results": found[::-1] if CHANGE == "reversed" else found, "advice": "Read the files. " * 20}

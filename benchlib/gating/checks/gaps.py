@@ -29,8 +29,8 @@ def something_was_found(pair: ArmPair) -> Ruling | None:
     only_toured = []
     for (target,), trials in counted.group_by("target", maintain_order=True):
         calls, own = pair.calls_of(arm).filter(target=target), trials.filter(arm=arm)
-        if _only_the_tour_found(pair, str(target), trials):
-            only_toured.append(str(target))
+        if _tour_shows_baseline_works(pair, str(target), trials):
+            only_toured += [str(target)] if _found_no_answer(pair, trials) else []
             continue
         # Naming places is enough, unless the study says which files' source should come.
         enough = SOURCE if own["answers_missed"].count() and pair.evidence.replayed else PLACES
@@ -50,11 +50,11 @@ def something_was_found(pair: ArmPair) -> Ruling | None:
     return found if pair.calls_of(arm).height else None
 
 
-def _only_the_tour_found(pair: ArmPair, target: str, trials: pl.DataFrame) -> bool:
+def _tour_shows_baseline_works(pair: ArmPair, target: str, trials: pl.DataFrame) -> bool:
     """A search by name finds nothing for a commit's message. A written question should be answerable."""
     is_drawn = all(pair.evidence.is_mined((target, task)) for task in trials["task"])
     is_toured = any(old.found and old.target.lower() == target.lower() for old, _ in pair.tours)
-    return is_drawn and is_toured and _found_no_answer(pair, trials)
+    return is_drawn and is_toured
 
 
 def answers_exist(evidence: Evidence) -> Ruling | None:

@@ -143,11 +143,16 @@ def _lost_contents(answers: list[Answer]) -> Problem:
 def _emptied_field(answers: list[Answer]) -> Problem:
     """A field that has gone altogether is a new layout, and `_lost_contents` sees what went with it."""
     counts = [(old.filled, new.filled) for old, new in answers]
+    changes = [(old.lacking_in(new), new.lacking_in(old)) for old, new in answers]
     for field in dict.fromkeys(field for old, new in counts for field in old if field and field in new):
-        lost = [old[field] - new[field] for old, new in counts]
-        before = sum(old[field] for old, _ in counts)
-        if sum(lost) >= min(_MIN_LOST, before) and sum(lost) > _MAX_LOST * before:
-            problem = f"gives {plural(before - sum(lost), 'value')} for {field}, against {before:,}"
+        # A list that is only shorter may hold advice or repeats, and a caveat may give way to results.
+        lost = [
+            old[field] - new[field] if not gained and (gone or not (old[field] and new[field])) else 0
+            for (old, new), (gone, gained) in zip(counts, changes, strict=True)
+        ]
+        before, after = (sum(each[field] for each in side) for side in zip(*counts, strict=True))
+        if sum(lost) >= min(_MIN_LOST, before) and sum(lost) > _MAX_LOST * before and after < before:
+            problem = f"gives {plural(after, 'value')} for {field}, against {before:,}"
             return problem, answers[lost.index(max(lost))]
     return None
 
