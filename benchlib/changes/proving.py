@@ -91,7 +91,10 @@ class Prover:
         proof = self._recalled(kept, commit)
         if proof is None:
             print(f"Testing {candidate.id}; tasks so far: {len(self.tasks)}", file=sys.stderr)
-            proof = self._unsaved[kept] = self._with_fitting_dependencies(commit, change)
+            proof = self._with_fitting_dependencies(commit, change)
+            # With no set-up, the packages are the user's, who may yet install the one that is missing.
+            if self.target.setup or proof.reason != _BROKEN:
+                self._unsaved[kept] = proof
         self._has_worked |= proof.reason != _BROKEN
         if proof.change is None:
             return proof

@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import pytest
 
 from benchlib.changes import proving
@@ -30,8 +32,10 @@ def test_only_a_commit_whose_tests_fail_first_is_a_task_and_its_proof_is_kept(tm
         wrong[:12]: "its tests do not pass with the real change",
         idle[:12]: "its tests pass without the change",
     }
-    monkeypatch.setattr(proving, "prove", None)
+    monkeypatch.setattr(proving, "prove", prove := Mock(wraps=proving.prove))
     assert drawn(tmp_path)[1] == found
+    # Only the commit that may have failed for want of a package is tested again.
+    assert [call.args[1] for call in prove.call_args_list] == [idle]
 
 
 @slow
