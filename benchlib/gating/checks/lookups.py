@@ -71,7 +71,8 @@ def probes_hold(pair: ArmPair) -> Ruling | None:
         old_mean, new_mean = (sum(side) / len(side) for side in zip(*pairs, strict=True))
         if worse >= _MIN_LOST and not better and new_mean < old_mean:
             before, after = percent(old_mean, 0), percent(new_mean, 0)
-            sentence = f"{pair.arm} answers {worse} of {len(pairs)} questions of the kind {kind} worse"
+            asked = f"Asked for the {kind.replace('_', ' ')} of code in the tree"
+            sentence = f"{asked}, {pair.arm} does worse on {worse} of {plural(len(pairs), 'question')}"
             findings.append(Finding(kind, f"{sentence}: its F1 is {after}, against {before}."))
     # A preset's rules may fail to read a new layout of the same answers.
     if findings and all(Contents(old).facts == Contents(new).facts for old, new in pair.toured):
