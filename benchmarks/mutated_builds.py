@@ -48,7 +48,7 @@ class Lab:
         if not self.sound.exists():
             shutil.copytree(checkout / self.settings["code"] / self.package, self.sound / self.package)
             compileall.compile_dir(self.sound, quiet=1)
-        timeouts = "[index]\ntimeout_s = 120\n[serve]\ncall_timeout_s = 90\n"
+        timeouts = "[index]\ntimeout_s = 120\n[serve]\ncall_timeout_s = 15\n"
         (out / "preset.toml").write_text(f'name = "{server}"\nextend = "{server}"\n{timeouts}')
 
     def build(self, name: str, mutant: mutants.Mutant) -> None:
