@@ -321,7 +321,14 @@ def _without_subject(hits: list[Hit], symbol: str | None) -> list[Hit]:
 
 def _files_as_modules(hits: list[Hit], symbol: str | None) -> list[Hit]:
     """A module that is written as `lua.h` or `./util.js` was read as that file, if the tree has it."""
-    return [hit if hit.line or hit.symbol else Hit(symbol=f"{hit.path} ./{hit.path}") for hit in hits]
+    return [hit if hit.line or hit.symbol else Hit(symbol=_spellings(hit.path or "")) for hit in hits]
+
+
+def _spellings(path: str) -> str:
+    """Each way to write a file from one of the folders above it."""
+    parts = path.split("/")
+    endings = ("/".join(parts[first:]) for first in range(len(parts)))
+    return " ".join(f"{ending} ./{ending}" for ending in endings)
 
 
 KINDS: dict[MinedKind, Kind] = {

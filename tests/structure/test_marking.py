@@ -39,11 +39,13 @@ def test_marks(kind, hits, recall, precision):
 
 
 @pytest.mark.parametrize("answer", ["lua.h\n./util.js", "main.c:1 lua.h\nmain.c:2 ./util.js"])
-def test_an_agent_is_right_about_an_import_that_is_written_like_a_file_of_the_tree(answer):
+@pytest.mark.parametrize("folder", ["", "src/core/"])
+def test_an_agent_is_right_about_an_import_that_is_written_like_a_file_of_the_tree(answer, folder):
     expected = [
         Place(path="main.c", line=1, symbol="lua.h"),
         Place(path="main.c", line=2, symbol="./util.js"),
     ]
     question = Question(id="a", text="?", subject=Place(path="main.c"), expected=expected)
-    hits = KINDS["imports"].from_agent(listed_places(answer, {"main.c", "lua.h", "util.js"}), None)
+    files = {"main.c", f"{folder}lua.h", f"{folder}util.js"}
+    hits = KINDS["imports"].from_agent(listed_places(answer, files), None)
     assert mark(question, "imports", hits).f1 == 1
