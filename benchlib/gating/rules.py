@@ -139,7 +139,7 @@ def judge(case: Case) -> Ruling:
 
 def with_room_for_recall(case: Case, ruling: Ruling, recall: pl.DataFrame) -> Ruling:
     """Recall is counted within a budget, so a build that fills it and finds more has not swollen."""
-    if ruling.verdict not in ("fail", "inconclusive") or complete(recall).is_empty():
+    if complete(recall).is_empty():
         return ruling
     gain = estimate(recall)
     if gain.mean <= 0 or gain.p is None or gain.p >= case.alpha:

@@ -230,7 +230,7 @@ def _case(evidence: Evidence, study: Study, bar: Bar) -> Case:
 def _result(evidence: Evidence, study: Study, bar: Bar) -> BarResult:
     case = _case(evidence, study, bar)
     ruling = judge(case)
-    if bar.room_for_recall and "recall" in evidence.metrics():
+    if bar.room_for_recall and ruling.verdict in ("fail", "inconclusive") and "recall" in evidence.metrics():
         recall = _case(evidence, study, bar.model_copy(update={"metric": "recall", "worse": None}))
         ruling = with_room_for_recall(case, ruling, recall.pairs)
 
