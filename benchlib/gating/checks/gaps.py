@@ -30,7 +30,8 @@ def something_was_found(pair: ArmPair) -> Ruling | None:
     for (target,), trials in counted.group_by("target", maintain_order=True):
         calls, own = pair.calls_of(arm).filter(target=target), trials.filter(arm=arm)
         if _tour_shows_baseline_works(pair, str(target), trials):
-            only_toured += [str(target)] if _found_no_answer(pair, trials) else []
+            if _found_no_answer(pair, trials):
+                only_toured.append(str(target))
             continue
         # Naming places is enough, unless the study says which files' source should come.
         enough = SOURCE if own["answers_missed"].count() and pair.evidence.replayed else PLACES
