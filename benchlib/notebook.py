@@ -18,7 +18,7 @@ _NAMES = {
     "gating.pairs": ["pairs"],
     "frames.replays": ["sent_files"],
     "gating.comparison": ["changes", "metrics_to_compare"],
-    "gating.evidence": ["Evidence", "metric_columns"],
+    "gating.evidence": ["Evidence"],
     "gating.verdict": ["gate", "under_study"],
     "frames.load": ["load"],
     "frames.results": ["csv_text"],
@@ -31,7 +31,7 @@ _NAMES = {
 
     # Numbers, text, tables and charts.
     "frames": ["numbers"],
-    "frames.metrics": ["format_of", "metric_named"],
+    "frames.metrics": ["format_of", "metric_columns", "metric_named"],
     "pages": ["failure_text", "findings", "method", "run_tables"],
     "pages.change_chart": ["change_chart"],
     "pages.chart_style": ["BASELINE_COLOUR", "INK", "PALETTE", "WIDTH"],

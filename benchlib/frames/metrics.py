@@ -243,6 +243,16 @@ def quality_of(trials: pl.DataFrame) -> str | None:
     return next((name for name in measured if trials[name].count()), None)
 
 
+def metric_columns(dtypes: "dict[str, pl.DataType] | pl.Schema") -> list[str]:
+    """The columns that can be compared: numbers and flags, except those that only identify a trial."""
+    placing = ("repeat", "attempt", "retry_of", "counted")
+    return [
+        name
+        for name, dtype in dtypes.items()
+        if (dtype.is_numeric() or dtype == pl.Boolean) and name not in placing
+    ]
+
+
 def usual_metrics() -> list[str]:
     """The metrics that an A/B shows by default, the most important first."""
     ranks = {name: metric.rank for name, metric in METRICS.items() if metric.rank is not None}

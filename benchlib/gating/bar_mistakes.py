@@ -4,10 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import polars as pl
-
 from benchlib.frames import frame_schema
-from benchlib.frames.metrics import Metric, metric_named
+from benchlib.frames.metrics import Metric, metric_columns, metric_named
 from benchlib.frames.spreadsheets import column_name
 from benchlib.study.bars import Bar
 from benchlib.study.schema import Study
@@ -34,16 +32,6 @@ def check_bars(study: Study, path: Path | None = None, evidence: "Evidence | Non
         else:
             continue
         raise BenchlibError(f'{where(path, ("bars", place, "metric"))}bar "{bar.name}": {problem}')
-
-
-def metric_columns(dtypes: "dict[str, pl.DataType] | pl.Schema") -> list[str]:
-    """The columns that can be compared: numbers and flags, except those that only identify a trial."""
-    placing = ("repeat", "attempt", "retry_of", "counted")
-    return [
-        name
-        for name, dtype in dtypes.items()
-        if (dtype.is_numeric() or dtype == pl.Boolean) and name not in placing
-    ]
 
 
 def column_of(bar: Bar, metrics: Sequence[str]) -> str:

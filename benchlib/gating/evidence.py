@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from benchlib.frames.metrics import Metric, Worse, metric_named
+from benchlib.frames.metrics import Metric, Worse, metric_columns, metric_named
 from benchlib.frames.slots import SLOT, with_retries
-from benchlib.gating.bar_mistakes import metric_columns
 from benchlib.gating.statistics import ALPHA, sequential_alpha, until_decided_alpha
 from benchlib.study.answer_keys import split_answer
 from benchlib.study.questions import Task

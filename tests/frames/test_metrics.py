@@ -3,8 +3,7 @@ import pytest
 
 import benchlib
 from benchlib.frames import frame_schema
-from benchlib.frames.metrics import METRICS, SIZE, Metric, format_of, metric_named
-from benchlib.gating.bar_mistakes import metric_columns
+from benchlib.frames.metrics import METRICS, SIZE, Metric, format_of, metric_columns, metric_named
 from benchlib.gating.comparison import changes, metrics_to_compare
 from benchlib.pages.tables import table
 from tests.test_format_1 import RUNS
